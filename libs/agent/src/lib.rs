@@ -1,0 +1,1 @@
+//! The node agent's protocol and task catalogue, over a Host trait.

@@ -1,0 +1,1 @@
+//! Typed ids, owners, roles, errors, money and time. No I/O.

@@ -1,0 +1,1 @@
+//! What every service runs on: configuration, mTLS, authorization, retries, telemetry and shutdown.

@@ -1,0 +1,1 @@
+//! The internal certificate authority, identities and TLS settings.

@@ -1,0 +1,1 @@
+//! Connections, transactions, idempotency records, the outbox and sealed secrets.

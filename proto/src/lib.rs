@@ -1,0 +1,1 @@
+//! The gRPC contract, and what is derived from its descriptors.

@@ -1,0 +1,1 @@
+//! The one binary: services, dev mode and the demo.
