@@ -1,0 +1,125 @@
+//! Fresh databases and patient assertions, for tests.
+//!
+//! Each server starts on first use, serves every test of the process, and dies with it; the next
+//! run removes its files. Databases made on an existing server are left there.
+
+#![allow(clippy::expect_used, clippy::panic)]
+
+use std::fs;
+use std::path::PathBuf;
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
+
+use anyhow::Result;
+use tokio::runtime::{self, Runtime};
+use tokio::sync::OnceCell;
+use tokio::task::spawn_blocking;
+use tokio::time::{sleep, timeout};
+
+use crate::ports::{self, Port};
+use crate::{DirLock, MongoDb, Postgres, Redis, Store, Supervisor, install, stores};
+
+const DEADLINE: Duration = Duration::from_secs(60);
+const POLL_INTERVAL: Duration = Duration::from_millis(25);
+
+/// The URL of a new, empty PostgreSQL database.
+pub async fn postgres() -> String {
+    let server = or_panic(Postgres::locate(serve(Store::Postgres).await));
+    or_panic(server.url(&unique_name()).await)
+}
+
+/// The URL of a new, empty MongoDB database on a replica set.
+pub async fn mongodb() -> String {
+    or_panic(MongoDb::locate(serve(Store::MongoDb).await)).url(&unique_name())
+}
+
+/// The URL of an empty Redis database that no other test of this process has.
+pub async fn redis() -> String {
+    static NEXT: AtomicU32 = AtomicU32::new(1);
+    let server = or_panic(Redis::locate(serve(Store::Redis).await));
+    // On an existing server, other people's keys are skipped rather than flushed.
+    loop {
+        let index = NEXT.fetch_add(1, Ordering::Relaxed);
+        if let Some(url) = or_panic(server.url_if_empty(index).await) {
+            return url;
+        }
+    }
+}
+
+/// Polls `condition` until it gives a value. Panics, naming `what`, after a minute.
+pub async fn eventually<T, F>(what: &str, mut condition: impl FnMut() -> F) -> T
+where
+    F: Future<Output = Option<T>>,
+{
+    let polling = async {
+        loop {
+            match condition().await {
+                Some(value) => return value,
+                None => sleep(POLL_INTERVAL).await,
+            }
+        }
+    };
+    let outcome = timeout(DEADLINE, polling).await;
+    outcome.unwrap_or_else(|_| panic!("waited {DEADLINE:?} in vain for: {what}"))
+}
+
+struct Server {
+    port: Port,
+    _supervisor: Supervisor,
+    _dir: Option<DirLock>,
+}
+
+/// Starts this process's server of `store`, once, and gives its port.
+async fn serve(store: Store) -> u16 {
+    // A test's own runtime ends with that test, and would take the server along.
+    static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
+        let runtime = runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
+        runtime.expect("a runtime for the test servers")
+    });
+    // A failure is kept too, so that it is not repeated by every test.
+    static SERVERS: [OnceCell<Result<Server>>; 3] = [const { OnceCell::const_new() }; 3];
+
+    let starting = RUNTIME.spawn(SERVERS[store as usize].get_or_init(move || start(store)));
+    match starting.await.expect("starting a test server does not panic") {
+        Ok(server) => server.port.number(),
+        Err(error) => panic!("cannot start {}: {error:#}", store.name()),
+    }
+}
+
+async fn start(store: Store) -> Result<Server> {
+    let port = ports::pick()?;
+    let mut supervisor = Supervisor::new();
+    let mut lock = None;
+    if store.existing_server()?.is_none() {
+        let (dir, held) = spawn_blocking(scratch_dir).await??;
+        stores::launch(&mut supervisor, &dir, &[(store, port.number())]).await?;
+        lock = Some(held);
+    }
+    Ok(Server { port, _supervisor: supervisor, _dir: lock })
+}
+
+/// Makes a locked directory, after removing those whose test process has ended.
+fn scratch_dir() -> Result<(PathBuf, DirLock)> {
+    let root = install::cache_dir()?.join("tests");
+    // Otherwise a sweep could remove a new directory before its owner has locked it.
+    let _turn = DirLock::wait(&root)?;
+    for entry in fs::read_dir(&root)? {
+        let dir = entry?.path();
+        if dir.is_dir() && matches!(DirLock::try_acquire(&dir), Ok(Some(_))) {
+            // Whatever resists now goes next time.
+            let _ = fs::remove_dir_all(dir);
+        }
+    }
+    let dir = root.join(unique_name());
+    let lock = DirLock::acquire(&dir)?;
+    Ok((dir, lock))
+}
+
+fn unique_name() -> String {
+    format!("test_{}", uuid::Uuid::new_v4().simple())
+}
+
+fn or_panic<T>(result: Result<T>) -> T {
+    result.unwrap_or_else(|error| panic!("{error:#}"))
+}
