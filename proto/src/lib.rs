@@ -1,1 +1,30 @@
 //! The gRPC contract, and what is derived from its descriptors.
+//!
+//! An RPC is declared once, in a `.proto` file. [`Rpc`] reads its rule and HTTP binding back, so
+//! that routes, authorization and the OpenAPI document cannot drift from it.
+
+mod redact;
+mod rpc;
+pub mod time;
+
+use std::sync::LazyLock;
+
+pub use generated::{google::api::HttpBody, gpuaas::*};
+use prost_reflect::DescriptorPool;
+pub use rpc::{Access, Binding, Caller, ContractError, Rpc, is_required, is_sensitive};
+
+#[allow(clippy::all, unused_qualifications, dead_code)]
+mod generated {
+    include!(concat!(env!("OUT_DIR"), "/generated.rs"));
+}
+
+/// The whole contract as an encoded `FileDescriptorSet`, with comments and options.
+pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+
+/// The whole contract, for reflection.
+pub fn pool() -> &'static DescriptorPool {
+    #[expect(clippy::expect_used, reason = "the build script encoded these bytes from a valid pool")]
+    static POOL: LazyLock<DescriptorPool> =
+        LazyLock::new(|| DescriptorPool::decode(DESCRIPTORS).expect("valid descriptors"));
+    &POOL
+}

@@ -1,1 +1,24 @@
 //! What every service runs on: configuration, mTLS, authorization, retries, telemetry and shutdown.
+//!
+//! A service calls [`Mesh::start`], spawns its background work, says what it serves, and ends in
+//! [`Mesh::run`].
+
+mod admin;
+mod call;
+mod client;
+pub mod config;
+pub mod context;
+mod guard;
+pub mod headers;
+mod listener;
+pub mod passport;
+mod renewal;
+pub mod retry;
+mod runtime;
+mod telemetry;
+
+pub use call::{RepeatKey, UserCall};
+pub use client::Channel;
+pub use config::Config;
+pub use listener::Peer;
+pub use runtime::{Grpc, Mesh};

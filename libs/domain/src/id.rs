@@ -1,0 +1,129 @@
+//! Typed ids. Holding one proves that its text is safe in a path, a filter or a header.
+
+use std::{fmt, str::FromStr};
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::quoted;
+
+#[derive(Debug, thiserror::Error)]
+#[error("{text} is not {expected}")]
+pub struct MalformedId {
+    text: String,
+    expected: &'static str,
+}
+
+fn malformed(text: &str, expected: &'static str) -> MalformedId {
+    MalformedId { text: quoted(text), expected }
+}
+
+/// A name that someone else chose.
+fn name(text: &str) -> Result<String, MalformedId> {
+    let valid = text.len() <= 64
+        && text.starts_with(|first: char| first.is_ascii_alphanumeric())
+        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
+    let expected = "1 to 64 letters, digits, '-', '_' or '.', starting with a letter or digit";
+    valid.then(|| text.to_owned()).ok_or_else(|| malformed(text, expected))
+}
+
+fn caseless_name(text: &str) -> Result<String, MalformedId> {
+    name(text).map(|name| name.to_ascii_lowercase())
+}
+
+fn uuid(text: &str) -> Result<String, MalformedId> {
+    Uuid::try_parse(text).map(|uuid| uuid.to_string()).map_err(|_| malformed(text, "a UUID"))
+}
+
+fn correlation(text: &str) -> Result<String, MalformedId> {
+    let valid = (1..=128).contains(&text.len()) && text.bytes().all(|b| (b' '..=b'~').contains(&b));
+    valid.then(|| text.to_owned()).ok_or_else(|| malformed(text, "1 to 128 ASCII characters"))
+}
+
+fn guid(text: &str) -> Result<String, MalformedId> {
+    let lower = text.to_ascii_lowercase();
+    let digits = lower.strip_prefix("0x").unwrap_or(&lower).replace(':', "");
+    let valid = digits.len() == 16 && digits.bytes().all(|byte| byte.is_ascii_hexdigit());
+    valid.then_some(digits).ok_or_else(|| malformed(text, "a GUID of 16 hexadecimal digits"))
+}
+
+macro_rules! ids {
+    ($($(#[$doc:meta])* $id:ident: $canonical:ident $(+ $generate:ident)?;)*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[serde(try_from = "String", into = "String")]
+        pub struct $id(String);
+
+        impl $id {
+            pub fn as_str(&self) -> &str {
+                &self.0
+            }
+
+            $(
+                /// A new id, which sorts after those made earlier.
+                pub fn $generate() -> Self {
+                    Self(Uuid::now_v7().to_string())
+                }
+            )?
+        }
+
+        impl FromStr for $id {
+            type Err = MalformedId;
+
+            fn from_str(text: &str) -> Result<Self, MalformedId> {
+                $canonical(text).map(Self)
+            }
+        }
+
+        impl TryFrom<String> for $id {
+            type Error = MalformedId;
+
+            fn try_from(text: String) -> Result<Self, MalformedId> {
+                text.parse()
+            }
+        }
+
+        impl From<$id> for String {
+            fn from(id: $id) -> Self {
+                id.0
+            }
+        }
+
+        impl AsRef<str> for $id {
+            fn as_ref(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl fmt::Display for $id {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(f)
+            }
+        }
+    )*};
+}
+
+ids! {
+    /// The portal's own id for a tenant.
+    TenantId: name;
+    /// The portal's own id for a project, unique within its tenant only.
+    ProjectId: name;
+    /// A realm of the identity provider.
+    RealmName: name;
+    /// A piece of hardware, by its system id in MAAS.
+    MachineId: name;
+    /// Held in lower case, so that it matches in any.
+    FlavorName: caseless_name;
+    /// Held in lower case, so that it matches in any.
+    ImageName: caseless_name;
+    /// One lease of a machine. Never used again.
+    NodeId: uuid + generate;
+    OrderId: uuid + generate;
+    NetworkId: uuid + generate;
+    DirectoryId: uuid + generate;
+    EventId: uuid + generate;
+    /// Ties together everything that one request caused.
+    CorrelationId: correlation + generate;
+    /// An InfiniBand port, as 16 lower-case digits.
+    PortGuid: guid;
+}

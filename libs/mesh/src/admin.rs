@@ -1,0 +1,31 @@
+//! The plain HTTP port for scrapers and probes.
+
+use std::time::Duration;
+
+use axum::{Router, routing::get};
+use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
+use tokio::net::TcpListener;
+
+const BUCKETS: &[f64] = &[0.001, 0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 60.0];
+
+pub(crate) fn install_metrics() -> anyhow::Result<PrometheusHandle> {
+    Ok(PrometheusBuilder::new().set_buckets(BUCKETS)?.install_recorder()?)
+}
+
+pub(crate) async fn serve(listener: TcpListener, metrics: PrometheusHandle) -> anyhow::Result<()> {
+    let scraped = metrics.clone();
+    let router = Router::new()
+        .route("/metrics", get(move || std::future::ready(scraped.render())))
+        .route("/health", get(|| std::future::ready("ok\n")));
+    // Without this, histograms grow for as long as nobody scrapes them.
+    let upkeep = async {
+        loop {
+            tokio::time::sleep(Duration::from_secs(5)).await;
+            metrics.run_upkeep();
+        }
+    };
+    tokio::select! {
+        served = axum::serve(listener, router) => Ok(served?),
+        never = upkeep => never,
+    }
+}

@@ -1,0 +1,40 @@
+//! Outgoing calls.
+
+use std::time::Duration;
+
+use tonic::{
+    Request, Status,
+    metadata::MetadataValue,
+    service::{Interceptor, interceptor::InterceptedService},
+};
+
+use crate::{
+    context::{self, Origin},
+    headers,
+};
+
+/// No call waits longer than this, whatever time its request has left.
+pub(crate) const MAX_CALL_TIME: Duration = Duration::from_secs(30);
+
+/// An mTLS channel to another service. Each call carries the deadline, correlation id and trace of
+/// the request at hand.
+pub type Channel = InterceptedService<tonic::transport::Channel, Propagate>;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Propagate;
+
+impl Interceptor for Propagate {
+    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
+        request.set_timeout(context::time_left().unwrap_or(MAX_CALL_TIME).min(MAX_CALL_TIME));
+        let origin = Origin::current();
+        for (name, value) in [
+            (headers::CORRELATION_ID, origin.correlation_id.as_str()),
+            (headers::TRACEPARENT, &origin.traceparent),
+        ] {
+            if let Ok(value) = MetadataValue::try_from(value) {
+                request.metadata_mut().insert(name, value);
+            }
+        }
+        Ok(request)
+    }
+}
