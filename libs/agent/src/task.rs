@@ -1,0 +1,108 @@
+//! The tasks that an agent will run, and the signed form in which they travel.
+//!
+//! A task is a typed value, never shell text. Its envelope is a compact JWS (EdDSA) that names one
+//! node and expires, so it is useless on any other lease.
+
+use aws_lc_rs::signature::{Ed25519KeyPair, KeyPair};
+use chrono::{DateTime, Utc};
+use domain::NodeId;
+use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, Header, Validation};
+use serde::{Deserialize, Serialize};
+
+/// A freshly installed machine's clock may be this far off.
+const CLOCK_SKEW_SECONDS: u64 = 30;
+
+/// Each task is safe to run twice.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Task {
+    /// Stop the tenant's workloads, ahead of a release.
+    Drain,
+}
+
+/// A task whose envelope was verified.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Assignment {
+    /// Names the task in its result.
+    pub id: String,
+    pub task: Task,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the task key is not an Ed25519 key in PKCS#8")]
+    Key,
+    #[error("cannot sign the task")]
+    Sign(#[source] jsonwebtoken::errors::Error),
+    #[error("the task is forged, expired, unknown or meant for another node")]
+    Refused(#[source] jsonwebtoken::errors::Error),
+}
+
+#[derive(Deserialize, Serialize)]
+struct Claims {
+    jti: String,
+    aud: NodeId,
+    exp: i64,
+    task: Task,
+}
+
+/// The control plane's half.
+pub struct Signer {
+    key: EncodingKey,
+    public_key: Vec<u8>,
+}
+
+impl Signer {
+    /// Makes a key for [`Signer::from_pkcs8`].
+    pub fn generate_pkcs8() -> Result<Vec<u8>, Error> {
+        let document = Ed25519KeyPair::generate().and_then(|pair| pair.to_pkcs8v1());
+        Ok(document.map_err(|_| Error::Key)?.as_ref().to_vec())
+    }
+
+    pub fn from_pkcs8(der: &[u8]) -> Result<Self, Error> {
+        let pair = Ed25519KeyPair::from_pkcs8(der).map_err(|_| Error::Key)?;
+        let public_key = pair.public_key().as_ref().to_vec();
+        Ok(Self { key: EncodingKey::from_ed_der(der), public_key })
+    }
+
+    /// The 32 bytes that an agent is given at enrolment.
+    pub fn public_key(&self) -> &[u8] {
+        &self.public_key
+    }
+
+    pub fn sign(
+        &self,
+        node_id: &NodeId,
+        task_id: &str,
+        task: Task,
+        expires_at: DateTime<Utc>,
+    ) -> Result<String, Error> {
+        let claims =
+            Claims { jti: task_id.into(), aud: node_id.clone(), exp: expires_at.timestamp(), task };
+        jsonwebtoken::encode(&Header::new(Algorithm::EdDSA), &claims, &self.key)
+            .map_err(Error::Sign)
+    }
+}
+
+/// The agent's half.
+pub struct Verifier {
+    key: DecodingKey,
+    validation: Validation,
+}
+
+impl Verifier {
+    /// Accepts what the holder of `public_key` addresses to `node_id`.
+    pub fn new(public_key: &[u8], node_id: &NodeId) -> Self {
+        let mut validation = Validation::new(Algorithm::EdDSA);
+        validation.set_audience(&[node_id]);
+        validation.set_required_spec_claims(&["aud", "exp"]);
+        validation.leeway = CLOCK_SKEW_SECONDS;
+        Self { key: DecodingKey::from_ed_der(public_key), validation }
+    }
+
+    pub fn verify(&self, envelope: &str) -> Result<Assignment, Error> {
+        let token = jsonwebtoken::decode::<Claims>(envelope, &self.key, &self.validation)
+            .map_err(Error::Refused)?;
+        Ok(Assignment { id: token.claims.jti, task: token.claims.task })
+    }
+}
