@@ -1,0 +1,56 @@
+//! A typed client of the REST API. A request message picks its own route from the contract.
+//!
+//! ```ignore
+//! let portal = Client::builder("https://127.0.0.1:8443")
+//!     .trust(&ca_pem)
+//!     .identity(&certificate_pem, &key_pem)
+//!     .build()?
+//!     .with_token(token);
+//!
+//! let node: Node = portal.call(&GetNodeRequest { node_id }).await?;
+//! let order: Reply<AllocateResponse> = portal.request(&order).idempotency_key("a1").send().await?;
+//! let csv = portal.request(&export).bytes().await?.body;
+//! ```
+
+mod builder;
+mod error;
+mod request;
+mod route;
+
+use secrecy::SecretString;
+use url::Url;
+
+pub use builder::Builder;
+pub use error::{Error, Problem, Quota, Result};
+pub use request::{Reply, Request};
+
+/// Cheap to clone. Clones share their connections.
+#[derive(Clone, Debug)]
+pub struct Client {
+    http: reqwest::Client,
+    base: Url,
+    token: Option<SecretString>,
+}
+
+impl Client {
+    /// `base` is the API's address, such as `https://127.0.0.1:8443`.
+    pub fn builder(base: impl Into<String>) -> Builder {
+        Builder::new(base.into())
+    }
+
+    /// A client on the same connections that calls as the bearer of `token`.
+    #[must_use]
+    pub fn with_token(&self, token: impl Into<String>) -> Self {
+        Self { token: Some(token.into().into()), ..self.clone() }
+    }
+
+    /// Sends a request and reads its reply.
+    pub async fn call<R: prost::Name + Default>(&self, message: &impl prost::Name) -> Result<R> {
+        Ok(self.request(message).send().await?.body)
+    }
+
+    /// Prepares a request, for callers who set its headers or read the reply's.
+    pub fn request<'a, M: prost::Name>(&'a self, message: &'a M) -> Request<'a, M> {
+        Request::new(self, message)
+    }
+}
