@@ -11,7 +11,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=gpuaas");
     println!("cargo::rerun-if-changed=google");
 
-    let mut files = Vec::new();
+    let mut files = vec![PathBuf::from("google/api/httpbody.proto")];
     find_protos(Path::new("gpuaas"), &mut files)?;
     files.sort();
 

@@ -18,7 +18,7 @@ fn malformed(text: &str, expected: &'static str) -> MalformedId {
     MalformedId { text: quoted(text), expected }
 }
 
-/// A name that someone else chose.
+/// Ids are opaque to callers, so ours follow the same rule as those that others choose.
 fn name(text: &str) -> Result<String, MalformedId> {
     let valid = text.len() <= 64
         && text.starts_with(|first: char| first.is_ascii_alphanumeric())
@@ -29,10 +29,6 @@ fn name(text: &str) -> Result<String, MalformedId> {
 
 fn caseless_name(text: &str) -> Result<String, MalformedId> {
     name(text).map(|name| name.to_ascii_lowercase())
-}
-
-fn uuid(text: &str) -> Result<String, MalformedId> {
-    Uuid::try_parse(text).map(|uuid| uuid.to_string()).map_err(|_| malformed(text, "a UUID"))
 }
 
 fn correlation(text: &str) -> Result<String, MalformedId> {
@@ -117,11 +113,11 @@ ids! {
     /// Held in lower case, so that it matches in any.
     ImageName: caseless_name;
     /// One lease of a machine. Never used again.
-    NodeId: uuid + generate;
-    OrderId: uuid + generate;
-    NetworkId: uuid + generate;
-    DirectoryId: uuid + generate;
-    EventId: uuid + generate;
+    NodeId: name + generate;
+    OrderId: name + generate;
+    NetworkId: name + generate;
+    DirectoryId: name + generate;
+    EventId: name + generate;
     /// Ties together everything that one request caused.
     CorrelationId: correlation + generate;
     /// An InfiniBand port, as 16 lower-case digits.

@@ -22,10 +22,21 @@ pub fn load<T: DeserializeOwned>(file: Option<&Path>) -> anyhow::Result<T> {
     }
     let merged =
         sources.add_source(config::Environment::with_prefix("GPUAAS").separator("__")).build()?;
-    serde_path_to_error::deserialize(merged).map_err(|error| match error.path().to_string() {
-        top if top == "." => anyhow!("bad settings: {}", error.inner()),
-        key => anyhow!("bad setting `{key}`: {}", error.inner()),
+    serde_path_to_error::deserialize(merged).map_err(|error| {
+        let problem = without_value(error.inner().to_string());
+        match error.path().to_string() {
+            top if top == "." => anyhow!("bad settings: {problem}"),
+            key => anyhow!("bad setting `{key}`: {problem}"),
+        }
     })
+}
+
+/// Deserializers quote the text that they refuse, which may be a key or a URL with a password.
+fn without_value(mut problem: String) -> String {
+    if let (Some(open), Some(close)) = (problem.find('"'), problem.rfind('"')) {
+        problem.replace_range(open..=close, "(not shown)");
+    }
+    problem
 }
 
 /// The parser's own message quotes the line, which may hold a password.

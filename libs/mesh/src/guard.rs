@@ -90,8 +90,10 @@ pub(crate) async fn observe(
 ) -> Response {
     // A peer must not be able to invent metric labels.
     let rpc = guard.rpcs.get(request.uri().path()).map_or("other", |rpc| &rpc.path[1..]);
-    let header = |name| headers::get(request.headers(), name).unwrap_or_default();
-    let origin = Origin::received(header(headers::CORRELATION_ID), header(headers::TRACEPARENT));
+    let origin = {
+        let header = |name| headers::get(request.headers(), name).unwrap_or_default();
+        Origin::received(header(headers::CORRELATION_ID), header(headers::TRACEPARENT))
+    };
     let started = Instant::now();
     let deadline = started + timeout(request.headers()).unwrap_or(MAX_CALL_TIME).min(MAX_CALL_TIME);
 
