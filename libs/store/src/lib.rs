@@ -1,1 +1,46 @@
 //! Connections, transactions, idempotency records, the outbox and sealed secrets.
+//!
+//! The logic is written once, over [`Database`]; [`Mongo`] and [`Postgres`] supply the queries.
+
+mod database;
+mod error;
+pub mod idempotency;
+pub mod mongo;
+pub mod outbox;
+pub mod postgres;
+mod seal;
+
+use secrecy::SecretString;
+use serde::Deserialize;
+
+pub use database::{Database, Transaction, retry, signing_key};
+pub use error::{Error, Result};
+pub use mongo::Mongo;
+pub use postgres::Postgres;
+pub use seal::{Sealed, Sealer};
+
+/// The `[database]` section.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Config {
+    /// Names the service's own database.
+    pub url: SecretString,
+    /// 32 bytes in base64.
+    pub sealing_key: SecretString,
+    /// Earlier keys, which still open what they sealed.
+    #[serde(default)]
+    pub old_sealing_keys: Vec<SecretString>,
+    #[serde(default = "Config::default_connections")]
+    pub max_connections: std::num::NonZeroU32,
+}
+
+impl Config {
+    pub fn new(url: impl Into<SecretString>, sealing_key: SecretString) -> Self {
+        let max_connections = Self::default_connections();
+        Self { url: url.into(), sealing_key, old_sealing_keys: Vec::new(), max_connections }
+    }
+
+    fn default_connections() -> std::num::NonZeroU32 {
+        const { std::num::NonZeroU32::new(16).unwrap() }
+    }
+}

@@ -1,0 +1,138 @@
+use domain::{
+    EventId, ProjectId, Service, TenantId,
+    time::{self, Time},
+};
+use mesh::context::Origin;
+use prost_types::Any;
+use proto::{common::v1 as api, events::v1::Event};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+/// How many phases a record remembers.
+const HISTORY: usize = 32;
+
+/// Something that the loop moves through phases.
+pub trait Resource: Clone + PartialEq + Serialize + DeserializeOwned + Send + Sync + Unpin + 'static {
+    /// The name of the collection or table.
+    const KIND: &'static str;
+    /// The service that owns it.
+    const SERVICE: Service;
+    /// Who hears its events.
+    const CONSUMERS: &'static [Service] = &[];
+
+    type Id: AsRef<str> + Send + Sync + ?Sized;
+
+    fn id(&self) -> &Self::Id;
+
+    /// The present phase, as the API shows it.
+    fn phase(&self) -> &'static str;
+
+    /// The event that a change amounts to, if any. It commits with the change, whoever makes that.
+    fn announce(_before: Option<&Self>, _after: &Record<Self>) -> Option<Announcement> {
+        None
+    }
+}
+
+/// A resource as it is stored.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Record<R> {
+    pub resource: R,
+    /// Grows with each change.
+    pub version: u64,
+    pub progress: Progress,
+    /// The latest request that changed what is wanted.
+    pub origin: Origin,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Progress {
+    pub created_at: Time,
+    /// When the present phase began.
+    pub since: Time,
+    pub waiting_for: Option<String>,
+    pub deadline: Option<Time>,
+    pub history: Vec<(String, Time)>,
+}
+
+/// The part of an event that only the resource knows.
+pub struct Announcement {
+    /// Such as `node.active`.
+    pub kind: String,
+    pub tenant_id: Option<TenantId>,
+    pub project_id: Option<ProjectId>,
+    pub data: Any,
+}
+
+impl Announcement {
+    /// `data` is the resource as the API shows it.
+    pub fn new<M: prost::Name>(kind: impl Into<String>, data: &M) -> Self {
+        let data = Any { type_url: M::type_url(), value: data.encode_to_vec() };
+        Self { kind: kind.into(), tenant_id: None, project_id: None, data }
+    }
+
+    #[must_use]
+    pub fn about(self, tenant_id: &TenantId, project_id: Option<&ProjectId>) -> Self {
+        Self { tenant_id: Some(tenant_id.clone()), project_id: project_id.cloned(), ..self }
+    }
+}
+
+impl<R: Resource> Record<R> {
+    pub fn id(&self) -> &str {
+        self.resource.id().as_ref()
+    }
+
+    pub(crate) fn new(resource: R) -> Self {
+        let now = time::now();
+        let progress = Progress {
+            created_at: now,
+            since: now,
+            waiting_for: None,
+            deadline: None,
+            history: vec![(resource.phase().to_owned(), now)],
+        };
+        Self { resource, version: 1, progress, origin: Origin::current() }
+    }
+
+    /// The next version, holding `resource`.
+    pub(crate) fn succeed(&self, resource: R) -> Self {
+        let mut progress = self.progress.clone();
+        if resource.phase() != self.resource.phase() {
+            let now = time::now();
+            progress = Progress { since: now, waiting_for: None, deadline: None, ..progress };
+            progress.history.push((resource.phase().to_owned(), now));
+            progress.history.drain(..progress.history.len().saturating_sub(HISTORY));
+        }
+        Self { resource, version: self.version + 1, progress, origin: self.origin.clone() }
+    }
+
+    pub(crate) fn event(&self, before: Option<&R>) -> Option<Event> {
+        let Announcement { kind, tenant_id, project_id, data } = R::announce(before, self)?;
+        Some(Event {
+            event_id: EventId::generate().into(),
+            r#type: kind,
+            time: Some(proto::time::encode(time::now())),
+            source: R::SERVICE.to_string(),
+            tenant_id: tenant_id.map(String::from).unwrap_or_default(),
+            project_id: project_id.map(String::from).unwrap_or_default(),
+            resource_id: self.id().to_owned(),
+            resource_version: self.version,
+            correlation_id: self.origin.correlation_id.to_string(),
+            traceparent: Origin::current().traceparent,
+            data: Some(data),
+        })
+    }
+}
+
+impl From<&Progress> for api::Progress {
+    fn from(progress: &Progress) -> Self {
+        let entry = |(phase, at): &(String, Time)| api::PhaseEntry {
+            phase: phase.clone(),
+            at: Some(proto::time::encode(*at)),
+        };
+        Self {
+            since: Some(proto::time::encode(progress.since)),
+            waiting_for: progress.waiting_for.clone().unwrap_or_default(),
+            deadline: progress.deadline.map(proto::time::encode),
+            history: progress.history.iter().map(entry).collect(),
+        }
+    }
+}

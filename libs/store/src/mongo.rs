@@ -1,0 +1,234 @@
+//! MongoDB holds what is orchestrated. It must be a replica set; reads and writes are by majority.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::{Context, anyhow};
+use domain::{Scope, Service};
+use futures::TryStreamExt;
+use mongodb::{
+    Client, ClientSession, Collection, IndexModel,
+    bson::{Binary, DateTime, Document, Timestamp, doc, oid::ObjectId, spec::BinarySubtype},
+    error::UNKNOWN_TRANSACTION_COMMIT_RESULT,
+    options::{ClientOptions, IndexOptions, ReadConcern, ReturnDocument, WriteConcern},
+};
+use secrecy::ExposeSecret;
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+
+use crate::{
+    Config, Database, Error, Result, Sealed, Sealer, Transaction,
+    database::{Actions, wait_until_up},
+    idempotency::FirstAnswer,
+};
+
+#[derive(Clone)]
+pub struct Mongo {
+    database: mongodb::Database,
+    sealer: Arc<Sealer>,
+    outbox_signal: watch::Sender<()>,
+}
+
+impl Mongo {
+    /// Waits for the server, then creates the shared collections.
+    pub async fn connect(config: &Config) -> anyhow::Result<Self> {
+        let sealer = Arc::new(Sealer::new(config)?);
+        let bad_url =
+            || anyhow!("bad setting `database.url`: expected a mongodb:// URL with a database");
+        let mut options =
+            ClientOptions::parse(config.url.expose_secret()).await.map_err(|_| bad_url())?;
+        options.read_concern = Some(ReadConcern::majority());
+        options.write_concern = Some(WriteConcern::majority());
+        options.max_pool_size = Some(config.max_connections.get());
+        options.server_selection_timeout.get_or_insert(Duration::from_secs(5));
+        let database = Client::with_options(options)?.default_database().ok_or_else(bad_url)?;
+
+        let mongo = Self { database, sealer, outbox_signal: watch::Sender::new(()) };
+        wait_until_up(|| async {
+            mongo.index("outbox", doc! { "consumer": 1, "position": 1 }).await?;
+            let expiring = IndexOptions::builder().expire_after(Duration::ZERO).build();
+            mongo.create_index("first_answers", doc! { "expires_at": 1 }, expiring).await
+        })
+        .await
+        .context("bad setting `database.url`")?;
+        Ok(mongo)
+    }
+
+    pub fn collection<T: Send + Sync>(&self, name: &str) -> Collection<T> {
+        self.database.collection(name)
+    }
+
+    /// Creates the collection too, which a transaction should not have to.
+    pub async fn index(&self, collection: &str, keys: Document) -> Result<()> {
+        self.create_index(collection, keys, IndexOptions::default()).await
+    }
+
+    /// Among the documents that match `among`, no two may share `keys`.
+    pub async fn unique(&self, collection: &str, keys: Document, among: Document) -> Result<()> {
+        let among = Some(among).filter(|filter| !filter.is_empty());
+        let options = IndexOptions::builder().unique(true).partial_filter_expression(among).build();
+        self.create_index(collection, keys, options).await
+    }
+
+    async fn create_index(&self, name: &str, keys: Document, options: IndexOptions) -> Result<()> {
+        let index = IndexModel::builder().keys(keys).options(options).build();
+        self.collection::<Document>(name).create_index(index).await?;
+        Ok(())
+    }
+
+    fn outbox(&self) -> Collection<Entry> {
+        self.collection("outbox")
+    }
+
+    fn answers(&self) -> Collection<StoredAnswer> {
+        self.collection("first_answers")
+    }
+}
+
+/// A filter for what `scope` may see, where the [`Owner`](domain::Owner) lies at the path `owner`.
+pub fn owned_within(scope: &Scope, owner: &str) -> Document {
+    let mut filter = Document::new();
+    if let Some(tenant_id) = scope.tenant_id() {
+        filter.insert(format!("{owner}.tenant_id"), tenant_id.as_str());
+    }
+    if let Some(project_id) = scope.project_id() {
+        filter.insert(format!("{owner}.project_id"), project_id.as_str());
+    }
+    filter
+}
+
+/// Run operations with `.session(tx.session())`.
+pub struct Tx {
+    session: ClientSession,
+    actions: Actions,
+}
+
+impl Tx {
+    pub fn session(&mut self) -> &mut ClientSession {
+        &mut self.session
+    }
+}
+
+impl Transaction for Tx {
+    fn after_commit(&mut self, action: impl FnOnce() + Send + 'static) {
+        self.actions.push(Box::new(action));
+    }
+
+    async fn commit(mut self) -> Result<()> {
+        match self.session.commit_transaction().await {
+            // It may have committed, so the work must not be started over.
+            Err(error) if error.contains_label(UNKNOWN_TRANSACTION_COMMIT_RESULT) => {
+                return Err(Error::Unavailable(error.into()));
+            }
+            known => known?,
+        }
+        self.actions.into_iter().for_each(|action| action());
+        Ok(())
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Entry {
+    #[serde(rename = "_id")]
+    id: ObjectId,
+    position: Timestamp,
+    consumer: Service,
+    event: Binary,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredAnswer {
+    #[serde(rename = "_id")]
+    id: String,
+    fingerprint: String,
+    reply: Sealed,
+    expires_at: Option<DateTime>,
+}
+
+#[derive(Deserialize)]
+struct StoredSecret {
+    value: Sealed,
+}
+
+impl Database for Mongo {
+    type Tx = Tx;
+    type Position = ObjectId;
+
+    async fn begin(&self) -> Result<Tx> {
+        let mut session = self.database.client().start_session().await?;
+        session.start_transaction().read_concern(ReadConcern::snapshot()).await?;
+        Ok(Tx { session, actions: Vec::new() })
+    }
+
+    fn sealer(&self) -> &Sealer {
+        &self.sealer
+    }
+
+    fn outbox_signal(&self) -> &watch::Sender<()> {
+        &self.outbox_signal
+    }
+
+    async fn append_events(&self, tx: &mut Tx, consumer: Service, events: &[Vec<u8>]) -> Result<()> {
+        let entries = events.iter().map(|event| Entry {
+            id: ObjectId::new(),
+            // The server replaces an empty timestamp with its own, which only ever grows.
+            position: Timestamp { time: 0, increment: 0 },
+            consumer,
+            event: Binary { subtype: BinarySubtype::Generic, bytes: event.clone() },
+        });
+        self.outbox().insert_many(entries).session(tx.session()).await?;
+        Ok(())
+    }
+
+    async fn pending_events(
+        &self,
+        consumer: Service,
+        limit: u32,
+    ) -> Result<Vec<(ObjectId, Vec<u8>)>> {
+        let outbox = self.outbox();
+        let oldest = outbox
+            .find(doc! { "consumer": consumer.name() })
+            .sort(doc! { "position": 1 })
+            .limit(limit.into())
+            .read_concern(ReadConcern::snapshot());
+        Ok(oldest.await?.map_ok(|entry| (entry.id, entry.event.bytes)).try_collect().await?)
+    }
+
+    async fn remove_events(&self, entries: &[ObjectId]) -> Result<()> {
+        self.outbox().delete_many(doc! { "_id": { "$in": entries } }).await?;
+        Ok(())
+    }
+
+    async fn find_answer(&self, id: &str) -> Result<Option<FirstAnswer>> {
+        Ok(self.answers().find_one(doc! { "_id": id }).await?.map(|stored| FirstAnswer {
+            id: stored.id,
+            fingerprint: stored.fingerprint,
+            reply: stored.reply,
+            expires_at: stored.expires_at.map(|at| at.to_system_time().into()),
+        }))
+    }
+
+    async fn save_answer(&self, tx: &mut Tx, answer: &FirstAnswer) -> Result<()> {
+        let FirstAnswer { id, fingerprint, reply, expires_at } = answer.clone();
+        let expires_at = expires_at.map(|at| DateTime::from_millis(at.timestamp_millis()));
+        let stored = StoredAnswer { id, fingerprint, reply, expires_at };
+        self.answers().insert_one(stored).session(tx.session()).await?;
+        Ok(())
+    }
+
+    async fn remove_answer(&self, answer: &FirstAnswer) -> Result<()> {
+        let reply = mongodb::bson::serialize_to_bson(&answer.reply)?;
+        self.answers().delete_one(doc! { "_id": &answer.id, "reply": reply }).await?;
+        Ok(())
+    }
+
+    async fn keep_secret(&self, name: &str, candidate: Sealed) -> Result<Sealed> {
+        let value = mongodb::bson::serialize_to_bson(&candidate)?;
+        let kept = self
+            .collection::<StoredSecret>("secrets")
+            .find_one_and_update(doc! { "_id": name }, doc! { "$setOnInsert": { "value": value } })
+            .upsert(true)
+            .return_document(ReturnDocument::After)
+            .await?;
+        kept.map(|secret| secret.value).ok_or_else(|| Error::broken("an upsert returned nothing"))
+    }
+}

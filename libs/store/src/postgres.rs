@@ -1,0 +1,174 @@
+//! PostgreSQL holds what is counted.
+
+use std::{
+    ops::{Deref, DerefMut},
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::{Context, anyhow};
+use domain::Service;
+use secrecy::ExposeSecret;
+use sqlx::{
+    ConnectOptions, Connection, PgConnection, PgPool,
+    migrate::Migrator,
+    postgres::{PgConnectOptions, PgPoolOptions},
+};
+use tokio::sync::watch;
+
+use crate::{
+    Config, Database, Result, Sealed, Sealer, Transaction,
+    database::{Actions, wait_until_up},
+    idempotency::FirstAnswer,
+};
+
+#[derive(Clone)]
+pub struct Postgres {
+    pool: PgPool,
+    sealer: Arc<Sealer>,
+    outbox_signal: watch::Sender<()>,
+}
+
+impl Postgres {
+    /// Waits for the server, then applies the shared migrations and the service's own.
+    pub async fn connect(config: &Config, migrations: &Migrator) -> anyhow::Result<Self> {
+        let sealer = Arc::new(Sealer::new(config)?);
+        let url = config.url.expose_secret();
+        let options: PgConnectOptions = (url.parse().ok())
+            .filter(|_| url.starts_with("postgres"))
+            .ok_or_else(|| anyhow!("bad setting `database.url`: expected a postgres:// URL"))?;
+        let options = options.options([("client_min_messages", "warning")]);
+        wait_until_up(|| async { Ok(options.connect().await?.close().await?) })
+            .await
+            .context("bad setting `database.url`")?;
+        let pool = PgPoolOptions::new()
+            .max_connections(config.max_connections.get())
+            .acquire_timeout(Duration::from_secs(5))
+            .connect_lazy_with(options);
+
+        let mut shared = sqlx::migrate!();
+        shared.dangerous_set_table_name("_store_migrations");
+        shared.run(&pool).await.context("cannot migrate the shared tables")?;
+        migrations.run(&pool).await.context("cannot migrate the database")?;
+        Ok(Self { pool, sealer, outbox_signal: watch::Sender::new(()) })
+    }
+
+    pub fn pool(&self) -> &PgPool {
+        &self.pool
+    }
+}
+
+/// Run queries on `&mut *tx`.
+pub struct Tx {
+    inner: sqlx::Transaction<'static, sqlx::Postgres>,
+    actions: Actions,
+}
+
+impl Deref for Tx {
+    type Target = PgConnection;
+
+    fn deref(&self) -> &PgConnection {
+        &self.inner
+    }
+}
+
+impl DerefMut for Tx {
+    fn deref_mut(&mut self) -> &mut PgConnection {
+        &mut self.inner
+    }
+}
+
+impl Transaction for Tx {
+    fn after_commit(&mut self, action: impl FnOnce() + Send + 'static) {
+        self.actions.push(Box::new(action));
+    }
+
+    async fn commit(self) -> Result<()> {
+        self.inner.commit().await?;
+        self.actions.into_iter().for_each(|action| action());
+        Ok(())
+    }
+}
+
+impl Database for Postgres {
+    type Tx = Tx;
+    type Position = i64;
+
+    async fn begin(&self) -> Result<Tx> {
+        // In a task of its own: sqlx returns a connection to the pool with the transaction still
+        // open if the caller gives up halfway through BEGIN.
+        let pool = self.pool.clone();
+        let begun = tokio::spawn(async move { pool.begin().await }).await;
+        Ok(Tx { inner: begun.map_err(crate::Error::broken)??, actions: Vec::new() })
+    }
+
+    fn sealer(&self) -> &Sealer {
+        &self.sealer
+    }
+
+    fn outbox_signal(&self) -> &watch::Sender<()> {
+        &self.outbox_signal
+    }
+
+    async fn append_events(&self, tx: &mut Tx, consumer: Service, events: &[Vec<u8>]) -> Result<()> {
+        sqlx::query(
+            "INSERT INTO outbox (consumer, event)
+             SELECT $1, event FROM unnest($2::bytea[]) WITH ORDINALITY AS e (event, n) ORDER BY n",
+        )
+        .bind(consumer.name())
+        .bind(events)
+        .execute(&mut **tx)
+        .await?;
+        Ok(())
+    }
+
+    async fn pending_events(&self, consumer: Service, limit: u32) -> Result<Vec<(i64, Vec<u8>)>> {
+        let query = sqlx::query_as(
+            "SELECT position, event FROM outbox WHERE consumer = $1 ORDER BY position LIMIT $2",
+        );
+        Ok(query.bind(consumer.name()).bind(i64::from(limit)).fetch_all(&self.pool).await?)
+    }
+
+    async fn remove_events(&self, entries: &[i64]) -> Result<()> {
+        let query = sqlx::query("DELETE FROM outbox WHERE position = ANY($1)");
+        query.bind(entries).execute(&self.pool).await?;
+        Ok(())
+    }
+
+    async fn find_answer(&self, id: &str) -> Result<Option<FirstAnswer>> {
+        let query = sqlx::query_as("SELECT * FROM first_answers WHERE id = $1");
+        Ok(query.bind(id).fetch_optional(&self.pool).await?)
+    }
+
+    async fn save_answer(&self, tx: &mut Tx, answer: &FirstAnswer) -> Result<()> {
+        // Each new answer clears out a few expired ones, so the table needs no janitor.
+        sqlx::query(
+            "WITH cleared AS (
+                 DELETE FROM first_answers WHERE id IN (
+                     SELECT id FROM first_answers WHERE expires_at < now()
+                     LIMIT 8 FOR UPDATE SKIP LOCKED))
+             INSERT INTO first_answers VALUES ($1, $2, $3, $4)",
+        )
+        .bind(&answer.id)
+        .bind(&answer.fingerprint)
+        .bind(&answer.reply)
+        .bind(answer.expires_at)
+        .execute(&mut **tx)
+        .await?;
+        Ok(())
+    }
+
+    async fn remove_answer(&self, answer: &FirstAnswer) -> Result<()> {
+        let query = sqlx::query("DELETE FROM first_answers WHERE id = $1 AND reply = $2");
+        query.bind(&answer.id).bind(&answer.reply).execute(&self.pool).await?;
+        Ok(())
+    }
+
+    async fn keep_secret(&self, name: &str, candidate: Sealed) -> Result<Sealed> {
+        let query = sqlx::query_scalar(
+            "INSERT INTO secrets VALUES ($1, $2)
+             ON CONFLICT (name) DO UPDATE SET name = excluded.name RETURNING value",
+        );
+        Ok(query.bind(name).bind(candidate).fetch_one(&self.pool).await?)
+    }
+}

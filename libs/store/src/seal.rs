@@ -1,0 +1,64 @@
+//! Secrets at rest, under AES-256-GCM.
+
+use anyhow::Context;
+use aws_lc_rs::aead::{AES_256_GCM, Aad, NONCE_LEN, Nonce, RandomizedNonceKey};
+use base64::{Engine, engine::general_purpose::STANDARD};
+use domain::{Error, Result};
+use secrecy::{ExposeSecret, SecretString};
+use serde::{Deserialize, Serialize};
+
+use crate::Config;
+
+/// A nonce and a ciphertext, in base64.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, sqlx::Type)]
+#[serde(transparent)]
+#[sqlx(transparent)]
+pub struct Sealed(String);
+
+/// Seals with the present key, and opens with that or any earlier one.
+pub struct Sealer {
+    present: RandomizedNonceKey,
+    earlier: Vec<RandomizedNonceKey>,
+}
+
+impl Sealer {
+    pub(crate) fn new(config: &Config) -> anyhow::Result<Self> {
+        let key = |setting: &str, text: &SecretString| {
+            let bytes = STANDARD.decode(text.expose_secret().trim()).ok();
+            bytes.and_then(|bytes| RandomizedNonceKey::new(&AES_256_GCM, &bytes).ok()).with_context(
+                || format!("bad setting `database.{setting}`: expected 32 bytes in base64"),
+            )
+        };
+        let earlier = config.old_sealing_keys.iter().map(|text| key("old_sealing_keys", text));
+        Ok(Self {
+            present: key("sealing_key", &config.sealing_key)?,
+            earlier: earlier.collect::<Result<_, _>>()?,
+        })
+    }
+
+    /// 32 random bytes in base64.
+    pub fn generate_key() -> Result<SecretString> {
+        let mut bytes = [0; 32];
+        aws_lc_rs::rand::fill(&mut bytes).map_err(Error::internal)?;
+        Ok(STANDARD.encode(bytes).into())
+    }
+
+    /// `place` says where the secret belongs. Copied anywhere else, it does not open.
+    pub fn seal(&self, place: &str, secret: &[u8]) -> Result<Sealed> {
+        let mut text = secret.to_vec();
+        let nonce = self.present.seal_in_place_append_tag(Aad::from(place), &mut text);
+        let nonce = nonce.map_err(Error::internal)?;
+        Ok(Sealed(STANDARD.encode([nonce.as_ref(), &text[..]].concat())))
+    }
+
+    pub fn open(&self, place: &str, sealed: &Sealed) -> Result<Vec<u8>> {
+        let unopened = || Error::internal(format!("no sealing key opens the secret of {place}"));
+        let bytes = STANDARD.decode(&sealed.0).map_err(|_| unopened())?;
+        let (nonce, text) = bytes.split_first_chunk::<NONCE_LEN>().ok_or_else(unopened)?;
+        let open = |key: &RandomizedNonceKey| {
+            let (nonce, mut text) = (Nonce::assume_unique_for_key(*nonce), text.to_vec());
+            key.open_in_place(nonce, Aad::from(place), &mut text).ok().map(|secret| secret.to_vec())
+        };
+        std::iter::once(&self.present).chain(&self.earlier).find_map(open).ok_or_else(unopened)
+    }
+}
