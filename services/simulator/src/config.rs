@@ -1,0 +1,218 @@
+//! The simulator's settings. Every one has a default, and every default is on loopback.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::ensure;
+use serde::{Deserialize, Serialize};
+
+/// The address plan gives each machine one host of a /16.
+const MAX_MACHINES: u32 = 50_000;
+
+/// What to simulate, and where.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    /// Holds the devices' state and keys. A simulator started on it again resumes from there.
+    pub dir: PathBuf,
+    /// How many `h100-8` machines there are, beside four of `cpu-32`.
+    pub machines: u32,
+    pub listen: Addresses,
+    pub credentials: Credentials,
+    /// Without it, the portal is not served.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub portal_tls: Option<PortalTls>,
+    pub delays: Delays,
+    pub lustre_version: LustreVersion,
+    pub ufm_missing_partition: MissingPartition,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            dir: "simulator".into(),
+            machines: 64,
+            listen: Addresses::default(),
+            credentials: Credentials::default(),
+            portal_tls: None,
+            delays: Delays::default(),
+            lustre_version: LustreVersion::default(),
+            ufm_missing_partition: MissingPartition::default(),
+        }
+    }
+}
+
+impl Config {
+    /// A site of `machines` GPU machines on free ports, as a test wants it.
+    pub fn on_free_ports(dir: impl Into<PathBuf>, machines: u32) -> Self {
+        Self { dir: dir.into(), machines, listen: Addresses::free_ports(), ..Self::default() }
+    }
+
+    pub(crate) fn validate(&self) -> anyhow::Result<()> {
+        // The control routes mint tokens and run commands for anyone who can connect.
+        for (name, address) in self.listen.named() {
+            ensure!(address.ip().is_loopback(), "listen.{name}: {address} is not on loopback");
+        }
+        ensure!(self.machines <= MAX_MACHINES, "machines: at most {MAX_MACHINES} fit");
+        ensure!(
+            self.credentials.maas_api_key.split(':').count() == 3,
+            "credentials.maas_api_key: expected consumer_key:token_key:token_secret"
+        );
+        Ok(())
+    }
+}
+
+/// One address for each listener.
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Addresses {
+    pub control: SocketAddr,
+    pub maas: SocketAddr,
+    pub ndfc: SocketAddr,
+    pub ufm: SocketAddr,
+    pub lustre: SocketAddr,
+    pub portal: SocketAddr,
+    pub idp: SocketAddr,
+}
+
+impl Default for Addresses {
+    fn default() -> Self {
+        Self::on_loopback([8900, 8901, 8902, 8903, 8904, 8905, 8906])
+    }
+}
+
+impl Addresses {
+    /// Leaves the choice of ports to the kernel.
+    pub fn free_ports() -> Self {
+        Self::on_loopback([0; 7])
+    }
+
+    fn on_loopback(ports: [u16; 7]) -> Self {
+        let [control, maas, ndfc, ufm, lustre, portal, idp] =
+            ports.map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port)));
+        Self { control, maas, ndfc, ufm, lustre, portal, idp }
+    }
+
+    fn named(&self) -> [(&'static str, SocketAddr); 7] {
+        [
+            ("control", self.control),
+            ("maas", self.maas),
+            ("ndfc", self.ndfc),
+            ("ufm", self.ufm),
+            ("lustre", self.lustre),
+            ("portal", self.portal),
+            ("idp", self.idp),
+        ]
+    }
+}
+
+/// What the devices demand of their clients. Lustre's key comes from [`crate::SshKeys`].
+#[derive(Clone, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Credentials {
+    /// `consumer_key:token_key:token_secret`.
+    pub maas_api_key: String,
+    pub ndfc_username: String,
+    pub ndfc_password: String,
+    /// With the password, opens `/ufmRest`.
+    pub ufm_username: String,
+    pub ufm_password: String,
+    /// Opens `/ufmRestV3`.
+    pub ufm_token: String,
+    pub lustre_username: String,
+    /// The bearer token that the portal expects.
+    pub portal_token: String,
+}
+
+impl Default for Credentials {
+    fn default() -> Self {
+        Self {
+            maas_api_key: "sim-consumer:sim-token:sim-maas-secret".into(),
+            ndfc_username: "admin".into(),
+            ndfc_password: "sim-ndfc-password".into(),
+            ufm_username: "admin".into(),
+            ufm_password: "sim-ufm-password".into(),
+            ufm_token: "sim-ufm-token".into(),
+            lustre_username: "root".into(),
+            portal_token: "sim-portal-token".into(),
+        }
+    }
+}
+
+impl std::fmt::Debug for Credentials {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Credentials").finish_non_exhaustive()
+    }
+}
+
+/// The portal's PEM files.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct PortalTls {
+    pub cert: PathBuf,
+    pub key: PathBuf,
+    /// Callers' certificates must chain to this.
+    pub ca: PathBuf,
+}
+
+/// How long the devices take, written as `"40ms"`.
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Delays {
+    /// MAAS: Deploying.
+    #[serde(with = "humantime_serde")]
+    pub deploy: Duration,
+    /// MAAS: Disk erasing.
+    #[serde(with = "humantime_serde")]
+    pub erase: Duration,
+    /// MAAS: Releasing.
+    #[serde(with = "humantime_serde")]
+    pub release: Duration,
+    /// NDFC: IN PROGRESS.
+    #[serde(with = "humantime_serde")]
+    pub fabric: Duration,
+    /// What the `slow` fault adds to each call.
+    #[serde(with = "humantime_serde")]
+    pub slow: Duration,
+    /// How long an NDFC token lives.
+    #[serde(with = "humantime_serde")]
+    pub ndfc_token: Duration,
+}
+
+impl Default for Delays {
+    fn default() -> Self {
+        Self {
+            deploy: Duration::from_millis(60),
+            erase: Duration::from_millis(60),
+            release: Duration::from_millis(20),
+            fabric: Duration::from_millis(30),
+            slow: Duration::from_secs(2),
+            ndfc_token: Duration::from_secs(1200),
+        }
+    }
+}
+
+/// The release whose messages, exit codes and output formats Lustre uses.
+#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize, PartialEq, Eq, PartialOrd, Ord)]
+pub enum LustreVersion {
+    #[serde(rename = "2.14")]
+    V2_14,
+    #[default]
+    #[serde(rename = "2.15")]
+    V2_15,
+    #[serde(rename = "2.16")]
+    V2_16,
+    #[serde(rename = "2.17")]
+    V2_17,
+}
+
+/// How UFM answers a read of a partition that does not exist. Both are seen in the field.
+#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize, PartialEq, Eq)]
+#[serde(rename_all = "snake_case")]
+pub enum MissingPartition {
+    /// 200 with `{}`.
+    #[default]
+    EmptyObject,
+    NotFound,
+}

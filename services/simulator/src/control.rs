@@ -1,0 +1,198 @@
+//! The control routes: the physical truth, faults, and the portal's tokens and inbox.
+
+use axum::Json;
+use axum::body::Bytes;
+use axum::extract::{Path, Query, State};
+use axum::http::StatusCode;
+use axum::routing::{get, post};
+use chrono::{TimeDelta, Utc};
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use crate::faults::{Device, Fault};
+use crate::host::{self, CloudConfig, MachineFault};
+use crate::http::{Refusal, Routes, SiteState, parse_json};
+use crate::inventory::MachineId;
+use crate::ndfc::{MANAGEMENT_VLAN, PROVISIONING_VLAN};
+use crate::world::{Site, World};
+use crate::{idp, lustre, maas, ndfc, ufm};
+
+type Reply = Result<Json<Value>, Refusal>;
+
+/// "GPU has fallen off the bus."
+const DEFAULT_XID: u32 = 79;
+
+pub fn routes() -> Routes {
+    Routes::new()
+        .route("/health", get(async || Json(json!({"status": "ok"}))))
+        .route("/token", post(token))
+        .route("/inbox", get(inbox))
+        .route("/cabling", get(cabling))
+        .route("/reach", get(reach))
+        .route("/machines", get(machines))
+        .route("/machines/{id}", get(machine))
+        .route("/machines/{id}/faults", post(fault_machine))
+        .route("/devices/{name}", get(device))
+        .route("/devices/{name}/faults", post(fault_device))
+        .route("/lustre/exec", post(exec))
+}
+
+fn items(items: impl Iterator<Item = Value>) -> Json<Value> {
+    Json(Map::from_iter([("items".to_owned(), items.collect())]).into())
+}
+
+fn find_machine(site: &Site, id: &str) -> Result<MachineId, Refusal> {
+    site.inventory.machine(id).ok_or_else(|| Refusal::not_found(format!("no machine is {id}")))
+}
+
+fn find_device(name: &str) -> Result<Device, Refusal> {
+    name.parse().map_err(|_| Refusal::not_found(format!("no device is named {name}")))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct TokenRequest {
+    realm: String,
+    #[serde(default)]
+    claims: Map<String, Value>,
+}
+
+async fn token(State(site): SiteState, body: Bytes) -> Reply {
+    let TokenRequest { realm, claims } = parse_json(&body)?;
+    Ok(Json(json!({"access_token": idp::mint(&site, &realm, claims).await?})))
+}
+
+async fn inbox(State(site): SiteState) -> Json<Value> {
+    let calls = site.read().inbox.clone();
+    items(calls.iter().map(|call| json!(call)))
+}
+
+async fn cabling(State(site): SiteState) -> Json<Value> {
+    items(site.inventory.machines().map(|id| {
+        let ports = id
+            .links()
+            .map(|(switch, port)| json!({"switch": switch.to_string(), "port": port.to_string()}));
+        json!({
+            "machine_id": id.to_string(),
+            "flavor": id.flavor().name,
+            "ports": ports,
+            "ib_guids": id.guids().map(|guid| guid.to_string()).collect::<Value>(),
+            "ib_address": id.ib_address(),
+        })
+    }))
+}
+
+#[derive(Deserialize)]
+struct Pair {
+    from: String,
+    to: String,
+}
+
+async fn reach(State(site): SiteState, Query(pair): Query<Pair>) -> Reply {
+    let (from, to) = (find_machine(&site, &pair.from)?, find_machine(&site, &pair.to)?);
+    let world = site.read();
+    let (ethernet, infiniband) = (world.ndfc.connects(from, to), world.ufm.connects(from, to));
+    Ok(Json(json!({"ethernet": ethernet, "infiniband": infiniband})))
+}
+
+fn summary(world: &World, id: MachineId) -> Value {
+    let machine = world.machine(id);
+    let (shared, tenant): (Vec<u16>, Vec<u16>) = (world.ndfc.vlans(id).into_iter())
+        .partition(|vlan| [MANAGEMENT_VLAN, PROVISIONING_VLAN].contains(vlan));
+    json!({
+        "machine_id": id.to_string(),
+        "flavor": id.flavor().name,
+        "powered": machine.powered,
+        "disk_dirty": machine.disk.is_some(),
+        "vlans": tenant,
+        "shared_vlans": shared,
+        "pkeys": world.ufm.pkeys(id).iter().map(ToString::to_string).collect::<Value>(),
+        "nodemap": world.lustre.nodemap_of(id),
+    })
+}
+
+async fn machines(State(site): SiteState) -> Json<Value> {
+    let world = site.read();
+    items(site.inventory.machines().map(|id| summary(&world, id)))
+}
+
+async fn machine(State(site): SiteState, Path(id): Path<String>) -> Reply {
+    let id = find_machine(&site, &id)?;
+    let world = site.read();
+    let machine = world.machine(id);
+    let user_data = machine.disk.as_ref().map(|disk| &*disk.user_data);
+    let mut reply = summary(&world, id);
+    reply["user_data"] = json!(user_data);
+    reply["ssh_authorized_keys"] =
+        json!(CloudConfig::parse(user_data.unwrap_or_default()).ssh_authorized_keys);
+    reply["agent_running"] = json!(machine.agent_running());
+    reply["drained"] = json!(machine.disk.as_ref().is_some_and(|disk| disk.drained));
+    reply["fault"] = json!(machine.fault);
+    reply["xid"] = json!(machine.xid);
+    Ok(Json(reply))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct MachineFaultRequest {
+    kind: MachineFault,
+    code: Option<u32>,
+}
+
+async fn fault_machine(State(site): SiteState, Path(id): Path<String>, body: Bytes) -> Reply {
+    let id = find_machine(&site, &id)?;
+    let MachineFaultRequest { kind, code } = parse_json(&body)?;
+    let mut world = site.write();
+    let machine = world.machine_mut(id);
+    machine.fault = kind;
+    machine.xid = (kind == MachineFault::Xid).then(|| code.unwrap_or(DEFAULT_XID));
+    host::supervise(&site, &mut world, id);
+    Ok(Json(json!({"kind": kind})))
+}
+
+async fn device(State(site): SiteState, Path(name): Path<String>) -> Reply {
+    let world = site.read();
+    Ok(Json(match find_device(&name)? {
+        Device::Maas => maas::dump(site.inventory, &world),
+        Device::Ndfc => ndfc::dump(&world.ndfc),
+        Device::Ufm => ufm::dump(&world.ufm),
+        Device::Lustre => world.lustre.dump(),
+        Device::Keycloak | Device::Portal => {
+            return Err(Refusal::not_found(format!("{name} has no state to show")));
+        }
+    }))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct DeviceFaultRequest {
+    kind: Fault,
+    seconds: Option<f64>,
+}
+
+async fn fault_device(State(site): SiteState, Path(name): Path<String>, body: Bytes) -> Reply {
+    let device = find_device(&name)?;
+    let DeviceFaultRequest { kind, seconds } = parse_json(&body)?;
+    let end = |seconds| {
+        let span = TimeDelta::from_std(std::time::Duration::try_from_secs_f64(seconds).ok()?);
+        Utc::now().checked_add_signed(span.ok()?)
+    };
+    let until = seconds
+        .map(|seconds| end(seconds).ok_or_else(|| Refusal::bad_request("seconds is out of range")))
+        .transpose()?;
+    site.write().faults.set(device, kind, until);
+    Ok(Json(json!({"kind": kind, "until": until})))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ExecRequest {
+    command: String,
+}
+
+async fn exec(State(site): SiteState, body: Bytes) -> Reply {
+    let ExecRequest { command } = parse_json(&body)?;
+    let output = lustre::execute(&site, &command).await;
+    let unreachable = || Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "Lustre did not answer");
+    Ok(Json(json!(output.ok_or_else(unreachable)?)))
+}

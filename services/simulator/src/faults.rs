@@ -1,0 +1,90 @@
+//! The ways in which a device can be told to misbehave.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use axum::extract::Request;
+use axum::http::StatusCode;
+use axum::middleware::{Next, from_fn};
+use axum::response::IntoResponse;
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+
+use crate::http::{LoseReply, Refusal, Routes};
+use crate::world::Site;
+
+#[derive(
+    Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize, strum::EnumString,
+)]
+#[strum(serialize_all = "lowercase")]
+pub enum Device {
+    Maas,
+    Ndfc,
+    Ufm,
+    Lustre,
+    Keycloak,
+    Portal,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Fault {
+    None,
+    /// Answers 503, or drops the connection, without acting.
+    Down,
+    Slow,
+    /// Acts, then drops the connection.
+    LoseReplies,
+    /// Refuses whatever would add something. Each device knows which of its calls those are.
+    Reject,
+}
+
+#[derive(Clone, Default, Deserialize, Serialize)]
+pub struct Faults(BTreeMap<Device, (Fault, Option<DateTime<Utc>>)>);
+
+impl Faults {
+    /// Replaces the device's fault. One without an end lasts until it is replaced.
+    pub fn set(&mut self, device: Device, fault: Fault, until: Option<DateTime<Utc>>) {
+        self.0.insert(device, (fault, until));
+    }
+
+    pub fn of(&self, device: Device) -> Fault {
+        match self.0.get(&device) {
+            Some((fault, until)) if until.is_none_or(|until| Utc::now() < until) => *fault,
+            _ => Fault::None,
+        }
+    }
+
+    pub fn rejects(&self, device: Device) -> bool {
+        self.of(device) == Fault::Reject
+    }
+
+    /// Refuses a call that would add something, while the device rejects those.
+    pub fn admit_addition(&self, device: Device) -> Result<(), Refusal> {
+        if self.rejects(device) { Err(Refusal::rejected()) } else { Ok(()) }
+    }
+}
+
+/// Subjects a device's routes to its faults.
+pub fn afflict(routes: Routes, site: &Arc<Site>, device: Device) -> Routes {
+    let site = site.clone();
+    routes.layer(from_fn(move |request: Request, next: Next| {
+        let fault = site.read().faults.of(device);
+        let delay = site.config.delays.slow;
+        async move {
+            match fault {
+                Fault::Down => {
+                    return (StatusCode::SERVICE_UNAVAILABLE, "Service Unavailable")
+                        .into_response();
+                }
+                Fault::Slow => tokio::time::sleep(delay).await,
+                Fault::None | Fault::LoseReplies | Fault::Reject => {}
+            }
+            let mut response = next.run(request).await;
+            if fault == Fault::LoseReplies {
+                response.extensions_mut().insert(LoseReply);
+            }
+            response
+        }
+    }))
+}

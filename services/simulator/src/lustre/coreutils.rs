@@ -1,0 +1,127 @@
+//! The ordinary commands, on a filesystem that holds only directories.
+
+use super::filesystem::{Directory, MOUNT};
+use super::shell::{Arguments, Failure, Outcome, Shell};
+
+const MISSING: &str = "No such file or directory";
+
+/// An absolute path without `.`, `..` or spare slashes.
+pub fn resolve(path: &str) -> String {
+    let mut parts = if path.starts_with('/') { vec![] } else { vec!["root"] };
+    for part in path.split('/') {
+        match part {
+            "" | "." => {}
+            ".." => drop(parts.pop()),
+            _ => parts.push(part),
+        }
+    }
+    format!("/{}", parts.join("/"))
+}
+
+fn cannot(command: &str, verb: &str, path: &str, reason: &str) -> Failure {
+    Failure::new(1, format!("{command}: cannot {verb} '{path}': {reason}"))
+}
+
+fn parse_mode(command: &str, text: &str) -> Result<u32, Failure> {
+    let mode = u32::from_str_radix(text, 8).ok().filter(|mode| *mode <= 0o7777);
+    mode.ok_or_else(|| Failure::new(1, format!("{command}: invalid mode: '{text}'")))
+}
+
+impl Shell<'_> {
+    pub fn mkdir(&mut self, words: &[&str]) -> Outcome {
+        let arguments = Arguments::parse("mkdir", words, &["-p"], &["-m"])?;
+        let mode = parse_mode("mkdir", arguments.value("-m").unwrap_or("755"))?;
+        self.admit_addition("mkdir")?;
+        self.make_directory(&resolve(arguments.only_operand()?), mode, arguments.has("-p"))?;
+        Ok(String::new())
+    }
+
+    fn make_directory(&mut self, path: &str, mode: u32, parents: bool) -> Result<(), Failure> {
+        let refuse = |reason| cannot("mkdir", "create directory", path, reason);
+        if self.fs.directories.contains_key(path) {
+            return if parents { Ok(()) } else { Err(refuse("File exists")) };
+        }
+        let parent = path.rsplit_once('/').filter(|_| path.starts_with(&format!("{MOUNT}/")));
+        let (parent, _) = parent.ok_or_else(|| refuse("Permission denied"))?;
+        if parents {
+            self.make_directory(parent, 0o755, true)?;
+        }
+        let Directory { project, inherit, .. } =
+            *self.fs.directories.get(parent).ok_or_else(|| refuse(MISSING))?;
+        let project = if inherit { project } else { 0 };
+        self.fs.directories.insert(path.to_owned(), Directory { mode, project, inherit });
+        Ok(())
+    }
+
+    pub fn chmod(&mut self, words: &[&str]) -> Outcome {
+        let [mode, path] = Arguments::parse("chmod", words, &[], &[])?.operands[..] else {
+            return Err(Failure::usage("chmod"));
+        };
+        let directory = self.fs.directories.get_mut(&resolve(path));
+        directory.ok_or_else(|| cannot("chmod", "access", path, MISSING))?.mode =
+            parse_mode("chmod", mode)?;
+        Ok(String::new())
+    }
+
+    pub fn rmdir(&mut self, words: &[&str]) -> Outcome {
+        let path = resolve(Arguments::parse("rmdir", words, &[], &[])?.only_operand()?);
+        let refuse =
+            |reason| Failure::new(1, format!("rmdir: failed to remove '{path}': {reason}"));
+        if path == MOUNT {
+            return Err(refuse("Device or resource busy"));
+        }
+        if !self.fs.below(&path).is_empty() {
+            return Err(refuse("Directory not empty"));
+        }
+        self.fs.directories.remove(&path).ok_or_else(|| refuse(MISSING))?;
+        Ok(String::new())
+    }
+
+    /// Aimed at the mount point, this empties the filesystem before it fails, as the real one does.
+    pub fn rm(&mut self, words: &[&str]) -> Outcome {
+        let arguments = Arguments::parse("rm", words, &["-r", "-f", "--one-file-system"], &[])?;
+        let path = resolve(arguments.only_operand()?);
+        let refuse = |reason| Err(cannot("rm", "remove", &path, reason));
+        if !self.fs.directories.contains_key(&path) {
+            return if arguments.has("-f") { Ok(String::new()) } else { refuse(MISSING) };
+        }
+        if !arguments.has("-r") {
+            return refuse("Is a directory");
+        }
+        for inner in self.fs.below(&path) {
+            self.fs.directories.remove(&inner);
+        }
+        if path == MOUNT {
+            return refuse("Device or resource busy");
+        }
+        self.fs.directories.remove(&path);
+        Ok(String::new())
+    }
+
+    pub fn test(&self, words: &[&str]) -> Outcome {
+        let exists = |path| self.fs.directories.contains_key(&resolve(path));
+        let holds = match words {
+            ["-d" | "-e", path] => exists(path),
+            ["!", "-d" | "-e", path] => !exists(path),
+            _ => return Err(Failure::new(2, "test: unsupported expression")),
+        };
+        holds.then(String::new).ok_or_else(|| Failure::new(1, ""))
+    }
+
+    pub fn stat(&self, words: &[&str]) -> Outcome {
+        let arguments = Arguments::parse("stat", words, &[], &["-c", "--format"])?;
+        let path = arguments.only_operand()?;
+        let directory = self.fs.directories.get(&resolve(path));
+        let mode = directory.ok_or_else(|| cannot("stat", "statx", path, MISSING))?.mode;
+        let format = arguments.value("-c").or(arguments.value("--format"));
+        let fields = [
+            ("%a", format!("{mode:o}")),
+            ("%F", "directory".into()),
+            ("%u", "0".into()),
+            ("%g", "0".into()),
+            ("%n", path.into()),
+        ];
+        let format = format!("{}\n", format.unwrap_or("  File: %n\n  Type: %F\nAccess: (%a)"));
+        Ok(fields.iter().fold(format, |text, (field, value)| text.replace(field, value)))
+    }
+}

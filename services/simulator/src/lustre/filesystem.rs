@@ -1,0 +1,210 @@
+//! The filesystem's directories, project quotas and nodemaps.
+
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::nid::{NETWORK, Range};
+use crate::LustreVersion;
+use crate::inventory::MachineId;
+
+pub const NAME: &str = "lustre";
+pub const MOUNT: &str = "/lustre";
+pub const DEFAULT_NODEMAP: &str = "default";
+/// The empty directory that unmapped hosts are confined to.
+const CLOSED: &str = "/.closed";
+
+#[derive(Clone, Copy, Deserialize, Serialize)]
+pub struct Directory {
+    pub mode: u32,
+    pub project: u32,
+    /// Whether new entries take the directory's project.
+    pub inherit: bool,
+}
+
+/// Blocks are in KiB, and zero is no limit.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize, Serialize)]
+pub struct Quota {
+    pub block_soft: u64,
+    pub block_hard: u64,
+    pub inode_soft: u64,
+    pub inode_hard: u64,
+}
+
+#[derive(Clone, Default, Deserialize, Serialize)]
+pub struct Nodemap {
+    /// By the names that `nodemap_modify` takes.
+    pub properties: BTreeMap<String, String>,
+    pub fileset: Option<String>,
+    ranges: BTreeMap<u32, Range>,
+}
+
+impl Nodemap {
+    pub fn ranges(&self) -> &BTreeMap<u32, Range> {
+        &self.ranges
+    }
+}
+
+#[derive(Clone, Deserialize, Serialize)]
+struct Owner {
+    end: Ipv4Addr,
+    nodemap: String,
+    range_id: u32,
+}
+
+#[derive(Clone, Deserialize, Serialize)]
+pub struct Filesystem {
+    pub directories: BTreeMap<String, Directory>,
+    pub quotas: BTreeMap<u32, Quota>,
+    /// The kinds of quota that `mdt` and `ost` enforce, as letters of `ugp`.
+    pub enforced: BTreeMap<String, String>,
+    pub nodemaps_active: bool,
+    /// What `set_param -P` recorded. A record outlives its nodemap.
+    pub saved_filesets: BTreeMap<String, String>,
+    nodemaps: BTreeMap<String, Nodemap>,
+    /// The ranges of each network, by their first address.
+    owners: BTreeMap<String, BTreeMap<Ipv4Addr, Owner>>,
+    last_range_id: u32,
+}
+
+impl Default for Filesystem {
+    /// As an operator prepared it: nodemaps active, and the default one closed.
+    fn default() -> Self {
+        let pairs = |pairs: &[(&str, &str)]| {
+            pairs.iter().map(|&(key, value)| (key.to_owned(), value.to_owned())).collect()
+        };
+        let properties = pairs(&[
+            ("admin", "0"),
+            ("trusted", "0"),
+            ("deny_unknown", "1"),
+            ("squash_uid", "65534"),
+            ("squash_gid", "65534"),
+            ("squash_projid", "65534"),
+            ("readonly_mount", "0"),
+            ("rbac", "file_perms,dne_ops,quota_ops,byfid_ops,chlg_ops,fscrypt_admin"),
+            ("deny_mount", "0"),
+        ]);
+        let default = Nodemap { properties, fileset: Some(CLOSED.into()), ..Nodemap::default() };
+        let directory = Directory { mode: 0o755, project: 0, inherit: false };
+        Self {
+            directories: [(MOUNT.into(), directory), (format!("{MOUNT}{CLOSED}"), directory)]
+                .into(),
+            quotas: BTreeMap::new(),
+            enforced: pairs(&[("mdt", "ugp"), ("ost", "ugp")]),
+            nodemaps_active: true,
+            saved_filesets: pairs(&[(DEFAULT_NODEMAP, CLOSED)]),
+            nodemaps: [(DEFAULT_NODEMAP.into(), default)].into(),
+            owners: BTreeMap::new(),
+            last_range_id: 0,
+        }
+    }
+}
+
+impl Filesystem {
+    /// Before 2.17, a fileset that was not also saved with `set_param -P` is lost at a restart.
+    pub fn restart(&mut self, version: LustreVersion) {
+        if version < LustreVersion::V2_17 {
+            for (name, nodemap) in &mut self.nodemaps {
+                nodemap.fileset = self.saved_filesets.get(name).cloned();
+            }
+        }
+    }
+
+    /// The directories below `path`, at any depth.
+    pub fn below(&self, path: &str) -> Vec<String> {
+        // '0' is the character after '/'.
+        let below = self.directories.range(format!("{path}/")..format!("{path}0"));
+        below.map(|(path, _)| path.clone()).collect()
+    }
+
+    pub fn nodemaps(&self) -> &BTreeMap<String, Nodemap> {
+        &self.nodemaps
+    }
+
+    pub fn nodemap_mut(&mut self, name: &str) -> Option<&mut Nodemap> {
+        self.nodemaps.get_mut(name)
+    }
+
+    /// A new nodemap takes the default one's properties, and any fileset saved under its name.
+    pub fn add_nodemap(&mut self, name: &str) {
+        let default = self.nodemaps.get(DEFAULT_NODEMAP);
+        let nodemap = Nodemap {
+            properties: default.map(|default| default.properties.clone()).unwrap_or_default(),
+            fileset: self.saved_filesets.get(name).cloned(),
+            ranges: BTreeMap::new(),
+        };
+        self.nodemaps.insert(name.to_owned(), nodemap);
+    }
+
+    /// Whether there was such a nodemap.
+    pub fn delete_nodemap(&mut self, name: &str) -> bool {
+        let Some(nodemap) = self.nodemaps.remove(name) else { return false };
+        for range in nodemap.ranges.into_values() {
+            self.owners.entry(range.network).or_default().remove(&range.start);
+        }
+        true
+    }
+
+    /// The nodemap that holds any address of the range.
+    pub fn holder(&self, range: &Range) -> Option<&str> {
+        let (_, owner) = self.owners.get(&range.network)?.range(..=range.end).next_back()?;
+        (owner.end >= range.start).then_some(&owner.nodemap)
+    }
+
+    /// Gives an existing nodemap a range that nobody holds.
+    pub fn add_range(&mut self, name: &str, range: Range) {
+        if let Some(nodemap) = self.nodemaps.get_mut(name) {
+            self.last_range_id += 1;
+            let owner =
+                Owner { end: range.end, nodemap: name.into(), range_id: self.last_range_id };
+            self.owners.entry(range.network.clone()).or_default().insert(range.start, owner);
+            nodemap.ranges.insert(self.last_range_id, range);
+        }
+    }
+
+    /// Removes a range, which must be this nodemap's and match exactly.
+    pub fn delete_range(&mut self, name: &str, range: &Range) -> Option<Range> {
+        let owners = self.owners.get_mut(&range.network)?;
+        owners.get(&range.start).filter(|owner| owner.end == range.end && owner.nodemap == name)?;
+        let owner = owners.remove(&range.start)?;
+        self.nodemaps.get_mut(name)?.ranges.remove(&owner.range_id)
+    }
+
+    pub fn nodemap_of(&self, id: MachineId) -> Option<&str> {
+        let address = id.ib_address();
+        self.holder(&Range { network: NETWORK.into(), start: address, end: address })
+    }
+
+    /// What was added to the prepared site, for tests.
+    pub fn dump(&self) -> Value {
+        let directories = self.directories.iter();
+        let directories = directories
+            .filter(|(path, _)| !matches!(path.strip_prefix(MOUNT), Some("" | CLOSED)))
+            .map(|(path, Directory { mode, project, inherit })| {
+                json!({"path": path, "mode": format!("{mode:o}"), "project": project, "inherit": inherit})
+            });
+        let nodemaps = self.nodemaps.iter().filter(|(name, _)| *name != DEFAULT_NODEMAP);
+        let nodemaps = nodemaps.map(|(name, nodemap)| {
+            json!({
+                "name": name,
+                "fileset": nodemap.fileset,
+                "saved_fileset": self.saved_filesets.get(name),
+                "properties": nodemap.properties,
+                "ranges": nodemap.ranges.values().collect::<Vec<_>>(),
+            })
+        });
+        let quotas = self.quotas.iter().map(|(project, quota)| {
+            let mut entry = json!(quota);
+            entry["project"] = json!(project);
+            entry
+        });
+        json!({
+            "directories": directories.collect::<Value>(),
+            "nodemaps": nodemaps.collect::<Value>(),
+            "quotas": quotas.collect::<Value>(),
+            "nodemaps_active": self.nodemaps_active,
+        })
+    }
+}

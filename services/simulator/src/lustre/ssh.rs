@@ -1,0 +1,147 @@
+//! The SSH server in front of the shell: one user, one key, and commands only.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use russh::keys::ssh_key::LineEnding;
+use russh::keys::ssh_key::private::Ed25519Keypair;
+use russh::keys::{PrivateKey, PublicKey};
+use russh::server::{Auth, ChannelOpenHandle, Config, Handler, Msg, Session, VerifiedPublicKey};
+use russh::{Channel, ChannelId, Disconnect};
+use tokio::net::{TcpListener, TcpStream};
+
+use crate::faults::{Device, Fault};
+use crate::world::Site;
+use crate::{files, http};
+
+const HOST_KEY: &str = "ssh/host_key";
+const CLIENT_KEY: &str = "ssh/client_key";
+const STDERR: u32 = 1;
+
+/// What a client needs to log in to the simulated Lustre host, and to recognise it.
+#[derive(Clone, Debug)]
+pub struct SshKeys {
+    /// The one authorised private key: Ed25519, in OpenSSH's format, without a passphrase.
+    pub client_key: PathBuf,
+    /// The host's public key, as `ssh-ed25519 AAAA...`.
+    pub host_key: String,
+}
+
+impl SshKeys {
+    /// The keys of the simulator whose state is in `dir`. They are created the first time, so this
+    /// can be called before it starts.
+    pub fn ensure(dir: &Path) -> anyhow::Result<Self> {
+        let server = SshServer::load(dir)?;
+        let host_key = server.host_key.public_key().to_openssh()?;
+        Ok(Self { client_key: dir.join(CLIENT_KEY), host_key })
+    }
+}
+
+fn load_or_generate(path: &Path) -> anyhow::Result<PrivateKey> {
+    let text = files::read_or_create(path, || {
+        let mut seed = [0; 32];
+        aws_lc_rs::rand::fill(&mut seed).map_err(|_| anyhow!("no randomness is available"))?;
+        let key = PrivateKey::from(Ed25519Keypair::from_seed(&seed));
+        Ok(key.to_openssh(LineEnding::LF)?.to_string())
+    })?;
+    PrivateKey::from_openssh(text).with_context(|| format!("cannot load {}", path.display()))
+}
+
+pub struct SshServer {
+    host_key: PrivateKey,
+    authorised: PublicKey,
+}
+
+impl SshServer {
+    pub fn load(dir: &Path) -> anyhow::Result<Self> {
+        let authorised = load_or_generate(&dir.join(CLIENT_KEY))?.public_key().clone();
+        Ok(Self { host_key: load_or_generate(&dir.join(HOST_KEY))?, authorised })
+    }
+
+    pub async fn run(self, site: Arc<Site>, listener: TcpListener) {
+        let config = Arc::new(Config {
+            keys: vec![self.host_key],
+            auth_rejection_time: Duration::ZERO,
+            ..Config::default()
+        });
+        loop {
+            let tcp = http::accept(&listener).await;
+            if site.read().faults.of(Device::Lustre) != Fault::Down {
+                let client = Client { site: site.clone(), authorised: self.authorised.clone() };
+                site.spawn(converse(config.clone(), tcp, client));
+            }
+        }
+    }
+}
+
+async fn converse(config: Arc<Config>, tcp: TcpStream, client: Client) {
+    // russh runs the connection in a task of its own, which outlives this one. So it gets one end
+    // of a pipe, and the socket closes here when the simulator stops.
+    let (mut tcp, (mut ours, theirs)) = (tcp, tokio::io::duplex(64 * 1024));
+    let session = async { russh::server::run_stream(config, theirs, client).await?.await };
+    let (_, outcome) = tokio::join!(tokio::io::copy_bidirectional(&mut tcp, &mut ours), session);
+    if let Err(error) = outcome {
+        tracing::debug!(%error, "an SSH connection broke off");
+    }
+}
+
+struct Client {
+    site: Arc<Site>,
+    authorised: PublicKey,
+}
+
+impl Handler for Client {
+    type Error = russh::Error;
+
+    async fn auth_publickey(
+        &mut self,
+        user: &str,
+        key: VerifiedPublicKey<'_>,
+    ) -> Result<Auth, Self::Error> {
+        let known = user == self.site.config.credentials.lustre_username
+            && key.public_key.key_data() == self.authorised.key_data();
+        Ok(if known { Auth::Accept } else { Auth::reject() })
+    }
+
+    async fn channel_open_session(
+        &mut self,
+        _: Channel<Msg>,
+        reply: ChannelOpenHandle,
+        _: &mut Session,
+    ) -> Result<(), Self::Error> {
+        reply.accept().await;
+        Ok(())
+    }
+
+    async fn exec_request(
+        &mut self,
+        channel: ChannelId,
+        line: &[u8],
+        session: &mut Session,
+    ) -> Result<(), Self::Error> {
+        session.channel_success(channel)?;
+        let (site, peer) = (self.site.clone(), session.handle());
+        let line = String::from_utf8_lossy(line).into_owned();
+        // In its own task, so that a slow command holds up no other channel.
+        self.site.spawn(async move {
+            // Sending fails only once the client has gone, and then there is nobody to tell.
+            let Some(output) = super::execute(&site, &line).await else {
+                let _ = peer.disconnect(Disconnect::ConnectionLost, "".into(), "".into()).await;
+                return;
+            };
+            if !output.stdout.is_empty() {
+                let _ = peer.data(channel, output.stdout).await;
+            }
+            if !output.stderr.is_empty() {
+                let _ = peer.extended_data(channel, STDERR, output.stderr).await;
+            }
+            // OpenSSH often sends the end of the output before the exit status.
+            let _ = peer.eof(channel).await;
+            let _ = peer.exit_status_request(channel, output.exit).await;
+            let _ = peer.close(channel).await;
+        });
+        Ok(())
+    }
+}

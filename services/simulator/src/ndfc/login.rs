@@ -1,0 +1,105 @@
+//! Logins and their tokens. A restart forgets them, so clients must log in again on a 401.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use axum::body::Bytes;
+use axum::extract::{Request, State};
+use axum::http::HeaderMap;
+use axum::http::header::{COOKIE, SET_COOKIE};
+use axum::middleware::{Next, from_fn};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Extension, Json};
+use parking_lot::Mutex;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use uuid::Uuid;
+
+use super::problem;
+use crate::http::{Refusal, Routes, SiteState, authorization, parse_json};
+use crate::world::Site;
+
+struct Tokens {
+    lifetime: Duration,
+    issued: Mutex<HashMap<String, Instant>>,
+}
+
+impl Tokens {
+    fn issue(&self) -> Response {
+        let token = Uuid::new_v4().simple().to_string();
+        let mut issued = self.issued.lock();
+        issued.retain(|_, at| at.elapsed() < self.lifetime);
+        issued.insert(token.clone(), Instant::now());
+        let cookie = format!("AuthCookie={token}; Path=/; HttpOnly");
+        ([(SET_COOKIE, cookie)], Json(json!({"token": token, "jwttoken": token}))).into_response()
+    }
+
+    fn is_live(&self, token: &str) -> bool {
+        self.issued.lock().get(token).is_some_and(|at| at.elapsed() < self.lifetime)
+    }
+}
+
+/// Adds the login calls to `api`, and demands a token for everything else.
+pub fn guard(api: Routes, site: &Site) -> Routes {
+    let tokens = Tokens { lifetime: site.config.delays.ndfc_token, issued: Mutex::default() };
+    api.route("/refresh", post(refresh))
+        .route("/logout", post(logout))
+        .route("/api/config/dn/apigwcfg/default", get(gateway_config))
+        .layer(from_fn(require_token))
+        .route("/login", post(login))
+        .layer(Extension(Arc::new(tokens)))
+}
+
+fn presented(headers: &HeaderMap) -> Option<&str> {
+    authorization(headers, "Bearer").or_else(|| {
+        let mut cookies = headers.get(COOKIE)?.to_str().ok()?.split(';');
+        cookies.find_map(|cookie| cookie.trim().strip_prefix("AuthCookie="))
+    })
+}
+
+async fn require_token(tokens: Extension<Arc<Tokens>>, request: Request, next: Next) -> Response {
+    match presented(request.headers()).map(|token| tokens.is_live(token)) {
+        Some(true) => next.run(request).await,
+        Some(false) => problem(Refusal::unauthorized("token has expired")),
+        None => problem(Refusal::unauthorized("authorization field is missing")),
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Login {
+    user_name: String,
+    user_passwd: String,
+    domain: String,
+}
+
+async fn login(State(site): SiteState, tokens: Extension<Arc<Tokens>>, body: Bytes) -> Response {
+    let expected = &site.config.credentials;
+    match parse_json::<Login>(&body) {
+        Ok(login)
+            if login.user_name == expected.ndfc_username
+                && login.user_passwd == expected.ndfc_password
+                && login.domain == "local" =>
+        {
+            tokens.issue()
+        }
+        Ok(_) => problem(Refusal::unauthorized("Invalid username or password")),
+        Err(refusal) => problem(refusal),
+    }
+}
+
+async fn refresh(tokens: Extension<Arc<Tokens>>) -> Response {
+    tokens.issue()
+}
+
+async fn logout(tokens: Extension<Arc<Tokens>>, headers: HeaderMap) {
+    if let Some(token) = presented(&headers) {
+        tokens.issued.lock().remove(token);
+    }
+}
+
+async fn gateway_config(tokens: Extension<Arc<Tokens>>) -> Json<Value> {
+    Json(json!({"config": {"jwt_session_timeout_sec": tokens.lifetime.as_secs()}}))
+}

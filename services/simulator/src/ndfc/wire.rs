@@ -1,0 +1,219 @@
+//! NDFC's JSON, whose requests and replies name the same things differently.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Map, Value, json};
+
+use super::fabric::{Fabric, Kind, NO_VRF, Object, State};
+use super::{FABRIC, check_fabric};
+use crate::http::Refusal;
+use crate::inventory::{Port, Switch};
+
+impl Kind {
+    /// A field such as `vrfName` or `networkName`.
+    pub fn field(self, suffix: &str) -> String {
+        let prefix = if self == Self::Vrf { "vrf" } else { "network" };
+        format!("{prefix}{suffix}")
+    }
+
+    pub fn names_parameter(self) -> &'static str {
+        if self == Self::Vrf { "vrf-names" } else { "network-names" }
+    }
+
+    fn template(self) -> &'static Template {
+        if self == Self::Vrf { &VRF } else { &NETWORK }
+    }
+}
+
+struct Template {
+    name: &'static str,
+    extension: &'static str,
+    longest_name: usize,
+    vni_key: &'static str,
+    vlan_key: &'static str,
+    defaults: &'static [(&'static str, &'static str)],
+}
+
+const VRF: Template = Template {
+    name: "Default_VRF_Universal",
+    extension: "Default_VRF_Extension_Universal",
+    longest_name: 32,
+    vni_key: "vrfSegmentId",
+    vlan_key: "vrfVlanId",
+    defaults: &[("vrfVlanId", ""), ("vrfDescription", ""), ("mtu", "9216"), ("tag", "12345")],
+};
+
+const NETWORK: Template = Template {
+    name: "Default_Network_Universal",
+    extension: "Default_Network_Extension_Universal",
+    longest_name: 64,
+    vni_key: "segmentId",
+    vlan_key: "vlanId",
+    defaults: &[
+        ("vlanId", ""),
+        ("gatewayIpAddress", ""),
+        ("isLayer2Only", "false"),
+        ("suppressArp", "false"),
+        ("mtu", ""),
+        ("tag", "12345"),
+        ("type", "Normal"),
+    ],
+};
+
+pub fn text<'a>(body: &'a Value, field: &str) -> Result<&'a str, Refusal> {
+    body[field].as_str().ok_or_else(|| Refusal::bad_request(format!("{field} must be a string")))
+}
+
+/// Ids are accepted as numbers and as strings.
+pub fn number(value: &Value) -> Option<u64> {
+    value.as_u64().or_else(|| value.as_str()?.parse().ok())
+}
+
+pub fn vlan(number: u64) -> Result<u16, Refusal> {
+    let vlan = u16::try_from(number).ok().filter(|vlan| (2..=4094).contains(vlan));
+    vlan.ok_or_else(|| Refusal::bad_request(format!("VLAN {number} is outside 2-4094")))
+}
+
+fn require(holds: bool, field: &str) -> Result<(), Refusal> {
+    holds.then_some(()).ok_or_else(|| invalid(field))
+}
+
+fn invalid(field: &str) -> Refusal {
+    Refusal::bad_request(format!("Invalid value for {field}"))
+}
+
+pub fn parse_object(kind: Kind, body: &Value) -> Result<Object, Refusal> {
+    let template = kind.template();
+    check_fabric(text(body, "fabric")?)?;
+    require(text(body, &kind.field("Template"))? == template.name, &kind.field("Template"))?;
+
+    let name = text(body, &kind.field("Name"))?;
+    let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
+    require(plain && (1..=template.longest_name).contains(&name.len()), &kind.field("Name"))?;
+    let vni = number(&body[kind.field("Id")]).and_then(|vni| u32::try_from(vni).ok());
+    let vni = vni.filter(|vni| (1..=16_777_214).contains(vni));
+    let vni = vni.ok_or_else(|| invalid(&kind.field("Id")))?;
+
+    let mut config = parse_config(kind, body)?;
+    for (key, value) in
+        [(kind.field("Name"), name.into()), (template.vni_key.into(), vni.to_string())]
+    {
+        require(*config.entry(key.clone()).or_insert_with(|| value.clone()) == value, &key)?;
+    }
+    let setting = |key: &str| {
+        let value = config.get(key).filter(|value| !value.is_empty());
+        value.map(|value| value.parse::<u64>().map_err(|_| invalid(key))).transpose()
+    };
+    require(setting("mtu")?.is_none_or(|mtu| (68..=9216).contains(&mtu)), "mtu")?;
+    let vlan = setting(template.vlan_key)?.map(vlan).transpose()?;
+
+    let vrf = match kind {
+        Kind::Vrf => None,
+        Kind::Network => {
+            let vrf = text(body, "vrf")?;
+            let unrouted = config.get("isLayer2Only").is_some_and(|value| value == "true");
+            require(unrouted == (vrf == NO_VRF), "vrf")?;
+            (!unrouted).then(|| vrf.to_owned())
+        }
+    };
+    Ok(Object { name: name.to_owned(), vni, vlan, vrf, config, attachments: BTreeMap::new() })
+}
+
+/// The template config is a string that holds JSON. Whatever its values were, they become strings.
+fn parse_config(kind: Kind, body: &Value) -> Result<BTreeMap<String, String>, Refusal> {
+    let field = kind.field("TemplateConfig");
+    let given: Map<String, Value> =
+        serde_json::from_str(text(body, &field)?).map_err(|_| invalid(&field))?;
+    let given = given.into_iter().map(|(key, value)| match value {
+        Value::String(text) => (key, text),
+        Value::Null => (key, String::new()),
+        other => (key, other.to_string()),
+    });
+    let defaults = kind.template().defaults.iter().map(|&(key, value)| (key.into(), value.into()));
+    Ok(defaults.chain(given).collect())
+}
+
+pub fn object(kind: Kind, object: &Object) -> Value {
+    let mut reply = json!({
+        "fabric": FABRIC,
+        kind.field("Name"): object.name,
+        kind.field("Id"): object.vni,
+        kind.field("Template"): kind.template().name,
+        kind.field("ExtensionTemplate"): kind.template().extension,
+        kind.field("TemplateConfig"): json!(object.config).to_string(),
+        kind.field("Status"): object.status(),
+    });
+    if kind == Kind::Network {
+        reply["vrf"] = object.vrf.as_deref().unwrap_or(NO_VRF).into();
+    }
+    reply
+}
+
+/// A switch that was detached stays in the list, as `NA`.
+pub fn attachments(kind: Kind, object: &Object) -> Value {
+    let entries = object.attachments.iter().map(|(switch, attachment)| {
+        let ports: Vec<_> = attachment.wanted.iter().flatten().map(Port::to_string).collect();
+        json!({
+            kind.field("Name"): object.name,
+            "fabricName": FABRIC,
+            "switchSerialNo": switch.to_string(),
+            "switchName": switch.name(),
+            "lanAttachState": attachment.state,
+            "isLanAttached": attachment.wanted.is_some(),
+            "vlanId": (attachment.state != State::Absent).then_some(attachment.vlan),
+            "portNames": (!ports.is_empty()).then(|| ports.join(",")),
+        })
+    });
+    json!({kind.field("Name"): object.name, "lanAttachList": entries.collect::<Value>()})
+}
+
+pub fn switch(switch: Switch) -> Value {
+    json!({
+        "serialNumber": switch.to_string(),
+        "logicalName": switch.name(),
+        "fabricName": FABRIC,
+        "switchRole": "leaf",
+        "isVpcConfigured": true,
+        "peerSerialNumber": switch.peer().to_string(),
+    })
+}
+
+pub fn vrf_vlan_pool(fabric: &Fabric) -> Value {
+    let held = fabric.leaves.iter().flat_map(|(switch, leaf)| {
+        let of_vrfs = leaf.vlans.iter().filter(|(_, (kind, _))| *kind == Kind::Vrf);
+        of_vrfs.map(move |(vlan, (_, name))| (switch, vlan, name))
+    });
+    held.enumerate()
+        .map(|(id, (switch, vlan, name))| {
+            json!({
+                "id": id,
+                "entityName": name,
+                "allocatedIp": vlan.to_string(),
+                "allocatedFlag": true,
+                "allocatedScopeValue": switch.to_string(),
+            })
+        })
+        .collect()
+}
+
+/// The fabric's state, for tests. `ports` are those that the switches really have.
+pub fn dump(fabric: &Fabric) -> Value {
+    let describe = |object: &Object| {
+        let ports = object.attachments.iter().flat_map(|(switch, attachment)| {
+            let live = attachment.live.iter();
+            live.map(|port| json!({"switch": switch.to_string(), "port": port.to_string()}))
+        });
+        json!({
+            "name": object.name,
+            "vni": object.vni,
+            "vlan": object.vlan,
+            "vrf": object.vrf,
+            "isolated": object.is_isolated(),
+            "status": object.status(),
+            "config": object.config,
+            "ports": ports.collect::<Value>(),
+        })
+    };
+    let all = |kind| fabric.objects(kind).values().map(describe).collect::<Value>();
+    json!({"vrfs": all(Kind::Vrf), "networks": all(Kind::Network)})
+}
