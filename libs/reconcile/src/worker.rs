@@ -183,7 +183,7 @@ impl<W: Workflow> Worker<W> {
         Decision { after, effects: step.effects, next, failures }
     }
 
-    /// False if a handler changed the record meanwhile, or another worker took it over.
+    /// False if a handler changed the record, another worker took it over, or an effect is stale.
     async fn commit(
         &self,
         before: &Record<W::Resource>,
@@ -196,7 +196,10 @@ impl<W: Workflow> Worker<W> {
                 return Ok(false);
             }
             for effect in effects {
-                self.workflow.apply(&mut tx, effect).await?;
+                match self.workflow.apply(&mut tx, effect).await {
+                    Err(store::Error::Stale) => return Ok(false),
+                    applied => applied?,
+                }
             }
             tx.commit().await?;
             Ok(true)

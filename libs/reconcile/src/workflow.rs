@@ -33,7 +33,8 @@ pub trait Workflow: Send + Sync + 'static {
     /// Teardown itself never gives up: if the phase stays as it is, the step is tried again.
     fn fail(&self, resource: &mut Self::Resource, reason: String, step: &mut Step<Self::Effect>);
 
-    /// Makes an effect's writes. An error rolls back the whole step, which then runs again.
+    /// Makes an effect's writes. An error rolls back the whole step, which then runs again:
+    /// at once after [`store::Error::Stale`], and otherwise after a pause.
     fn apply(
         &self,
         _tx: &mut <Self::Database as Database>::Tx,

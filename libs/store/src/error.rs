@@ -9,6 +9,9 @@ pub enum Error {
     /// Another writer got there first. [`retry`](crate::retry) starts over.
     #[error("the record changed meanwhile")]
     Contended,
+    /// What was decided before the transaction no longer holds, so starting it over is no use.
+    #[error("the records no longer allow this change")]
+    Stale,
     /// A unique index refused the write.
     #[error("the record already exists")]
     Duplicate,
@@ -76,7 +79,7 @@ impl From<Error> for domain::Error {
     fn from(error: Error) -> Self {
         match error {
             Error::Refused(refusal) => refusal,
-            Error::Contended => Self::unavailable("too many changes at once; try again"),
+            Error::Contended | Error::Stale => Self::unavailable("too many changes at once; try again"),
             Error::Unavailable(cause) => {
                 Self::unavailable("the database is unavailable; try again").caused_by(cause)
             }
