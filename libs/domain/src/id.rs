@@ -112,6 +112,7 @@ ids! {
     FlavorName: caseless_name;
     /// Held in lower case, so that it matches in any.
     ImageName: caseless_name;
+    RateCardName: name;
     /// One lease of a machine. Never used again.
     NodeId: name + generate;
     OrderId: name + generate;

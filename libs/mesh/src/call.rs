@@ -6,6 +6,7 @@ use tonic::Request;
 
 use crate::{guard::Admitted, headers};
 
+#[derive(Clone, Debug)]
 pub struct UserCall {
     /// The RPC's permission has been checked. Checking the resource's owner is left to the handler.
     pub grant: Grant,
@@ -25,8 +26,18 @@ pub struct RepeatKey {
 }
 
 impl UserCall {
+    /// A request that counts as already admitted, for calling a handler within the process.
+    pub fn join<M>(self, message: M) -> Request<M> {
+        let mut request = Request::new(message);
+        request.extensions_mut().insert(self);
+        request
+    }
+
     pub fn split<M: prost::Message>(request: Request<M>) -> Result<(Self, M)> {
         let (metadata, mut extensions, message) = request.into_parts();
+        if let Some(call) = extensions.remove() {
+            return Ok((call, message));
+        }
         let Some(Admitted { grant, rpc }) = extensions.remove() else {
             return Err(Error::internal("a background call has no user"));
         };
