@@ -1,0 +1,93 @@
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use reqwest::Method;
+use serde_json::json;
+use simulator::{Config, Simulator};
+use tokio::net::TcpListener;
+
+use crate::client::{GPU, Site, send, until};
+
+/// A tenant's script, then the part that brings the agent's bootstrap.
+fn user_data(endpoint: &str) -> String {
+    let ca = rcgen::generate_simple_self_signed(["ca".to_owned()]).unwrap().cert.pem();
+    let bootstrap =
+        json!({"endpoint": endpoint, "ca": ca, "node_id": uuid::Uuid::new_v4(), "token": "t"});
+    let content = BASE64_STANDARD.encode(bootstrap.to_string());
+    let config = json!({
+        "ssh_authorized_keys": ["ssh-ed25519 AAAA"],
+        "write_files": [{"path": "/etc/gpuaas/agent.json", "encoding": "b64", "content": content}],
+    });
+    BASE64_STANDARD.encode(format!(
+        "Content-Type: multipart/mixed; boundary=\"b\"\r\nMIME-Version: 1.0\r\n\r\n\
+         --b\r\nContent-Type: text/x-shellscript\r\n\r\n#!/bin/sh\r\n\
+         --b\r\nContent-Type: text/cloud-config\r\n\r\n#cloud-config\n{config}\r\n--b--\r\n"
+    ))
+}
+
+#[tokio::test]
+async fn the_agent_starts_on_the_management_network_and_stops_with_the_power() {
+    let site = Site::start().await;
+    let manager = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    site.deploy(GPU, &user_data(&manager.local_addr().unwrap().to_string())).await;
+    let machine = site.machine(GPU).await;
+    assert_eq!(machine["ssh_authorized_keys"], json!(["ssh-ed25519 AAAA"]));
+    assert_eq!(machine["agent_running"], false);
+
+    site.patch(GPU, "management", true).await;
+    tokio::time::timeout(Duration::from_secs(30), manager.accept()).await.unwrap().unwrap();
+    site.patch(GPU, "management", false).await;
+    let site = site.restart_with(|_| {}).await;
+    assert_eq!(site.machine(GPU).await["agent_running"], true);
+    site.operate(GPU, "power_off", &[]).await;
+    assert_eq!(site.machine(GPU).await["agent_running"], false);
+}
+
+#[tokio::test]
+async fn a_restart_resumes_what_was_under_way() {
+    let site = Site::start_with(|config| config.delays.deploy = Duration::from_secs(3600)).await;
+    site.patch(GPU, "provisioning", true).await;
+    site.operate(GPU, "deploy", &[]).await;
+    // A killed process gets no chance to save, so the state must reach the disk by itself.
+    let snapshot = site.config.dir.join("state.json");
+    let saved = || std::fs::read_to_string(&snapshot).unwrap_or_default();
+    until("a snapshot", async || saved().contains("Deploying")).await;
+
+    let site = site
+        .restart_with(|config| (config.delays.deploy, config.machines) = (Duration::ZERO, 40))
+        .await;
+    site.await_status(GPU, "Deployed").await;
+    assert_eq!(site.get("/machines").await["items"].as_array().unwrap().len(), 44);
+}
+
+#[tokio::test]
+async fn a_lost_reply_still_acts_and_an_outage_ends_by_itself() {
+    let site = Site::start().await;
+    site.fault("devices/maas", "lose_replies").await;
+    let deploy = site.maas(Method::POST, &format!("machines/{GPU}/?op=deploy"));
+    assert!(deploy.send().await.is_err());
+    assert_eq!(site.machine(GPU).await["disk_dirty"], true);
+
+    let status = async || send(site.maas(Method::GET, "version/")).await.0;
+    site.fault("devices/maas", "down").await;
+    assert_eq!(status().await, 503);
+    site.post("/devices/maas/faults", json!({"kind": "down", "seconds": 0.05})).await;
+    until("the outage to end", async || status().await == 200).await;
+    assert_eq!(site.post("/devices/panos/faults", json!({"kind": "down"})).await.0, 404);
+}
+
+#[tokio::test]
+async fn the_last_of_ten_thousand_machines_deploys() {
+    let site = Site::start_with(|config| config.machines = 10_000).await;
+    site.deploy("m10003", "").await;
+    assert_eq!(site.machine("m10003").await["shared_vlans"], json!([902]));
+}
+
+#[tokio::test]
+async fn listens_on_loopback_only() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut config = Config::on_free_ports(dir.path(), 1);
+    config.listen.ufm = "0.0.0.0:0".parse().unwrap();
+    let error = Simulator::start(config).await.err().unwrap();
+    assert!(error.to_string().starts_with("listen.ufm"), "{error}");
+}
