@@ -1,0 +1,84 @@
+//! The edge's settings.
+
+use std::{net::SocketAddr, num::NonZeroU64, path::PathBuf, time::Duration};
+
+use anyhow::anyhow;
+use secrecy::{ExposeSecret, SecretString};
+use serde::Deserialize;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    pub mesh: mesh::Config,
+    pub api: Api,
+    pub redis: Redis,
+    pub rate_limit: RateLimit,
+}
+
+/// The `[api]` section.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Api {
+    /// The portal's listener, which takes a client certificate and a token.
+    pub listen: SocketAddr,
+    /// A second listener, which takes the token alone.
+    pub token_only_listen: Option<SocketAddr>,
+    /// Defaults to `api.pem` in `mesh.pki_dir`.
+    pub certificate: Option<PathBuf>,
+    /// Defaults to `api.key` in `mesh.pki_dir`. TLS 1.2 needs it to be RSA.
+    pub key: Option<PathBuf>,
+    /// The authority of the portal's client certificates, in place of the internal one.
+    pub portal_ca: Option<PathBuf>,
+}
+
+impl Default for Api {
+    fn default() -> Self {
+        Self {
+            listen: mesh::config::loopback(8443),
+            token_only_listen: None,
+            certificate: None,
+            key: None,
+            portal_ca: None,
+        }
+    }
+}
+
+/// The `[redis]` section.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Redis {
+    /// Without it, each replica counts requests alone.
+    pub url: Option<SecretString>,
+}
+
+impl Redis {
+    pub(crate) fn client(&self) -> anyhow::Result<Option<redis::Client>> {
+        let client = self.url.as_ref().map(|url| redis::Client::open(url.expose_secret()));
+        // The parser's own message could quote the password.
+        client.transpose().map_err(|_| {
+            anyhow!("bad setting `redis.url`: must be like redis://host:6379/0, or rediss://")
+        })
+    }
+}
+
+/// The `[rate_limit]` section: how many requests each window admits.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct RateLimit {
+    pub per_principal: NonZeroU64,
+    pub per_tenant: NonZeroU64,
+    #[serde(with = "humantime_serde")]
+    pub window: Duration,
+}
+
+impl Default for RateLimit {
+    fn default() -> Self {
+        const PER_PRINCIPAL: NonZeroU64 = NonZeroU64::new(20_000).unwrap();
+        const PER_TENANT: NonZeroU64 = NonZeroU64::new(40_000).unwrap();
+        Self {
+            per_principal: PER_PRINCIPAL,
+            per_tenant: PER_TENANT,
+            window: Duration::from_secs(1),
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! What every request passes through: its context, admission, routing, and the record of its end.
+
+use std::{sync::Arc, time::Duration};
+
+use axum::{
+    Json, Router,
+    extract::Request,
+    response::{IntoResponse, Response},
+};
+use bytes::Bytes;
+use domain::{Code, CorrelationId, Error, quoted};
+use http::{
+    HeaderValue, StatusCode,
+    header::{CACHE_CONTROL, CONTENT_TYPE, STRICT_TRANSPORT_SECURITY, X_CONTENT_TYPE_OPTIONS},
+};
+use mesh::{
+    Peer,
+    context::Origin,
+    headers::{self, CORRELATION_ID, TRACEPARENT},
+};
+use serde_json::json;
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, timeout_at},
+};
+
+use crate::{
+    Lookup, Routes, Target, VERSION,
+    gateway::{Exchange, Gateway},
+    listener::Admission,
+    openapi,
+    problem::Problem,
+    upload,
+};
+
+const DEADLINE: Duration = Duration::from_secs(30);
+/// Past this many calls at once, the edge sheds load instead of queueing it.
+const MAX_CALLS: usize = 2048;
+/// What metrics call every request without a route, so that callers cannot invent labels.
+const UNMATCHED: &str = "unmatched";
+
+pub(crate) struct Front {
+    routes: Routes,
+    gateway: Gateway,
+    openapi: Bytes,
+    calls: Semaphore,
+}
+
+impl Front {
+    pub(crate) fn new(routes: Routes, gateway: Gateway) -> Self {
+        let openapi = openapi::describe(&routes).to_string().into();
+        Self { routes, gateway, openapi, calls: Semaphore::new(MAX_CALLS) }
+    }
+
+    pub(crate) fn router(self: Arc<Self>, admission: Admission) -> Router {
+        Router::new()
+            .fallback(move |request: Request| async move { self.handle(admission, request).await })
+    }
+
+    async fn handle(&self, admission: Admission, request: Request) -> Response {
+        let started = Instant::now();
+        let (head, body) = request.into_parts();
+        let header = |name| headers::get(&head.headers, name).unwrap_or_default();
+        let origin = Origin::received(header(CORRELATION_ID), header(TRACEPARENT));
+        let correlation_id = origin.correlation_id.clone();
+
+        let lookup = self.routes.find(&head.method, head.uri.path());
+        let (method, route) = match &lookup {
+            Lookup::Found(route, _) => (route.method.as_str(), route.template.as_str()),
+            Lookup::WrongMethod(_) | Lookup::Unknown => ("*", UNMATCHED),
+        };
+        let deadline = started + DEADLINE;
+        let served = async {
+            let mut exchange = Exchange { head: &head, body, principal: None };
+            let answer = timeout_at(deadline, self.answer(admission, &lookup, &mut exchange))
+                .await
+                .unwrap_or_else(|_| Err(Error::unavailable("no answer came in time").into()));
+            let (response, error) = match answer {
+                Ok(response) => (response, None),
+                Err(problem) => (problem.response(&correlation_id), Some(problem.error)),
+            };
+
+            let (status, seconds) = (response.status(), started.elapsed().as_secs_f64());
+            log(&exchange, route, status, seconds, error.as_ref());
+            let labels = [("method", method), ("route", route), ("status", status.as_str())];
+            let labels = labels.map(|(name, value)| (name, value.to_owned()));
+            metrics::histogram!("gpuaas_http_seconds", &labels).record(seconds);
+
+            upload::discard(exchange.body);
+            with_common_headers(response, &correlation_id)
+        };
+        origin.run(&format!("{method} {route}"), Some(deadline), served).await
+    }
+
+    async fn answer(
+        &self,
+        admission: Admission,
+        lookup: &Lookup<'_>,
+        exchange: &mut Exchange<'_>,
+    ) -> Result<Response, Problem> {
+        admission.check(exchange.head.extensions.get())?;
+        let (route, parameters) = match lookup {
+            Lookup::Found(route, parameters) => (route, parameters),
+            Lookup::WrongMethod(allowed) => return Err(Problem::wrong_method(allowed)),
+            Lookup::Unknown => {
+                let path = quoted(exchange.head.uri.path());
+                let detail = format!("there is no route {path}; /openapi.json lists them");
+                return Err(Error::new(Code::NotFound, detail).into());
+            }
+        };
+        match &route.target {
+            Target::Health => Ok(Json(json!({"status": "ok"})).into_response()),
+            Target::Version => Ok(Json(json!({"version": VERSION})).into_response()),
+            Target::OpenApi => {
+                Ok(([(CONTENT_TYPE, "application/json")], self.openapi.clone()).into_response())
+            }
+            Target::Call(call) => {
+                let _permit = (self.calls.try_acquire())
+                    .map_err(|_| Error::unavailable("the API is overloaded; try again"))?;
+                self.gateway.forward(call, parameters, exchange).await
+            }
+        }
+    }
+}
+
+/// The query and a refusal's detail stay out: both may repeat whatever the caller wrote.
+fn log(
+    exchange: &Exchange<'_>,
+    route: &str,
+    status: StatusCode,
+    seconds: f64,
+    error: Option<&Error>,
+) {
+    let head = exchange.head;
+    let path = head.uri.path();
+    tracing::info!(
+        method = %head.method,
+        route,
+        path = &path[..path.floor_char_boundary(256)],
+        status = status.as_u16(),
+        seconds,
+        peer = head.extensions.get::<Peer>().map(|peer| tracing::field::display(peer.address)),
+        principal = exchange.principal.as_deref(),
+        code = error.map(|error| tracing::field::display(error.code)),
+        error = error.filter(|_| status.is_server_error()).map(|error| domain::chain(error)),
+        "served a request",
+    );
+}
+
+fn with_common_headers(mut response: Response, correlation_id: &CorrelationId) -> Response {
+    let headers = response.headers_mut();
+    for (name, value) in [
+        (STRICT_TRANSPORT_SECURITY, "max-age=31536000; includeSubDomains"),
+        (CACHE_CONTROL, "no-store"),
+        (X_CONTENT_TYPE_OPTIONS, "nosniff"),
+    ] {
+        headers.insert(name, HeaderValue::from_static(value));
+    }
+    if let Ok(id) = HeaderValue::from_str(correlation_id.as_str()) {
+        headers.insert(CORRELATION_ID, id);
+    }
+    response
+}

@@ -1,0 +1,137 @@
+//! The OpenAPI 3.1 document, written from the route table.
+
+mod comments;
+mod components;
+mod schema;
+
+use http::Method;
+use prost_reflect::FieldDescriptor;
+use proto::Access;
+use serde_json::{Value, json};
+
+use self::{
+    components::reference,
+    schema::{Direction, Schemas},
+};
+use crate::{Call, Route, Routes, Target, VERSION};
+
+/// The document that `/openapi.json` serves.
+pub fn openapi() -> anyhow::Result<Value> {
+    Ok(describe(&Routes::from_contract()?))
+}
+
+pub(crate) fn describe(routes: &Routes) -> Value {
+    let mut schemas = Schemas::default();
+    let mut paths = json!({});
+    for route in routes.iter() {
+        let text =
+            |name: &str| json!({"properties": {name: {"type": "string"}}, "required": [name]});
+        paths[&route.template][route.method.as_str().to_ascii_lowercase()] = match &route.target {
+            Target::Health => own("GetHealth", "Answers while the edge runs.", text("status")),
+            Target::Version => own("GetVersion", "Reads the product's version.", text("version")),
+            Target::OpenApi => own("GetOpenApi", "Reads this document.", json!({})),
+            Target::Call(call) => operation(route, call, &mut schemas),
+        };
+    }
+    json!({
+        "openapi": "3.1.0",
+        "info": {
+            "title": "gpuaas",
+            "version": VERSION,
+            "description": "Bare-metal GPU nodes, with their networks, storage and bills.",
+        },
+        "servers": [{"url": "/"}],
+        "security": [{"token": [], "portal_certificate": []}, {"token": []}],
+        "paths": paths,
+        "components": components::all(schemas.into_definitions()),
+    })
+}
+
+/// A route that the edge answers itself, without a token.
+fn own(id: &str, summary: &str, mut schema: Value) -> Value {
+    schema["type"] = "object".into();
+    json!({
+        "operationId": id,
+        "summary": summary,
+        "tags": ["Edge"],
+        "security": [{"portal_certificate": []}, {}],
+        "responses": {
+            "200": {"description": "OK", "content": {"application/json": {"schema": schema}}},
+            "401": reference("responses", "401"),
+        },
+    })
+}
+
+fn operation(route: &Route, call: &Call, schemas: &mut Schemas) -> Value {
+    let (method, input) = (&call.rpc.descriptor, call.rpc.descriptor.input());
+    let comment = comments::leading(&method.parent_file(), method.path());
+    let (summary, details) = comment.split_once("\n\n").unwrap_or((&comment, ""));
+    let in_path = |field: &FieldDescriptor| route.parameters().any(|name| name == field.name());
+    let (path_fields, other_fields): (Vec<_>, Vec<_>) = input.fields().partition(in_path);
+
+    let mut parameters: Vec<_> =
+        path_fields.iter().map(|field| parameter(field, "path", schemas)).collect();
+    if !call.has_body {
+        parameters.extend(other_fields.iter().map(|field| parameter(field, "query", schemas)));
+    }
+    parameters.push(reference("parameters", "X-Correlation-ID"));
+    if route.method == Method::POST {
+        parameters.push(reference("parameters", "Idempotency-Key"));
+    }
+
+    let mut operation = json!({
+        "operationId": method.name(),
+        "summary": summary,
+        "tags": [method.parent_service().name().trim_end_matches("Service")],
+        "parameters": parameters,
+        "responses": responses(route, call, schemas),
+    });
+    if let Access::User(permission) = call.rpc.access {
+        let description = format!("{details}\n\nNeeds the permission `{permission}`.");
+        operation["description"] = description.trim_start().into();
+        operation["x-permission"] = permission.to_string().into();
+    }
+    if call.has_body {
+        operation["requestBody"] = json!({
+            "required": other_fields.iter().any(proto::is_required),
+            "content": {"application/json": {"schema": schemas.body(&input, &other_fields)}},
+        });
+    }
+    operation
+}
+
+fn parameter(field: &FieldDescriptor, place: &str, schemas: &mut Schemas) -> Value {
+    let mut parameter = json!({
+        "name": field.name(),
+        "in": place,
+        "required": place == "path" || proto::is_required(field),
+        "schema": schemas.value(field, Direction::Request),
+    });
+    comments::describe(&mut parameter, &field.parent_file(), field.path());
+    parameter
+}
+
+fn responses(route: &Route, call: &Call, schemas: &mut Schemas) -> Value {
+    let content = if call.raw {
+        json!({"*/*": {"schema": {"type": "string", "format": "binary"}}})
+    } else {
+        let schema = schemas.message(&call.rpc.descriptor.output(), Direction::Reply);
+        json!({"application/json": {"schema": schema}})
+    };
+    let mut success = json!({
+        "description": call.status.canonical_reason(),
+        "headers": {"X-Correlation-ID": reference("headers", "X-Correlation-ID")},
+        "content": content,
+    });
+    if route.method == Method::POST {
+        success["headers"]["Idempotent-Replayed"] = reference("headers", "Idempotent-Replayed");
+    }
+
+    let mut responses = json!({call.status.as_str(): success});
+    for refusal in components::REFUSALS {
+        if route.method != Method::GET || !refusal.writes_only {
+            responses[refusal.status] = reference("responses", refusal.status);
+        }
+    }
+    responses
+}

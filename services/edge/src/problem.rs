@@ -1,0 +1,107 @@
+//! Refusals, as RFC 9457 problem documents.
+
+use std::time::Duration;
+
+use axum::response::{IntoResponse, Response};
+use domain::{Code, CorrelationId, Error};
+use http::{
+    HeaderValue, StatusCode,
+    header::{ALLOW, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE},
+};
+use serde_json::json;
+
+use crate::Limited;
+
+pub(crate) const MEDIA_TYPE: &str = "application/problem+json";
+
+/// An error with what only HTTP has to say about it.
+#[derive(Debug)]
+pub(crate) struct Problem {
+    pub(crate) error: Error,
+    particular: Option<Particular>,
+}
+
+#[derive(Debug)]
+enum Particular {
+    WrongMethod { allowed: String },
+    SlowBody,
+    RetryAfter(Duration),
+}
+
+impl Problem {
+    pub(crate) fn wrong_method(allowed: &[&str]) -> Self {
+        let allowed = allowed.join(", ");
+        let error = Error::invalid("method", format_args!("this path allows only {allowed}"));
+        Self { error, particular: Some(Particular::WrongMethod { allowed }) }
+    }
+
+    pub(crate) fn slow_body(limit: Duration) -> Self {
+        let error = Error::invalid("body", format_args!("did not arrive within {limit:?}"));
+        Self { error, particular: Some(Particular::SlowBody) }
+    }
+
+    pub(crate) fn response(&self, correlation_id: &CorrelationId) -> Response {
+        let (code, status) = (self.error.code, self.status());
+        let words = code.to_string().to_ascii_lowercase();
+        let mut document = json!({
+            "type": format!("urn:gpuaas:problem:{}", words.replace('_', "-")),
+            "title": words.replace('_', " "),
+            "status": status.as_u16(),
+            "code": code.to_string(),
+            "detail": self.error.detail,
+            "correlation_id": correlation_id,
+        });
+        if let Some(breach) = &self.error.quota {
+            document["resource"] = breach.resource.as_str().into();
+            document["limit"] = breach.limit.into();
+            document["used"] = breach.used.into();
+            document["requested"] = breach.requested.into();
+        }
+
+        let mut response =
+            (status, [(CONTENT_TYPE, MEDIA_TYPE)], document.to_string()).into_response();
+        let headers = response.headers_mut();
+        if code == Code::Unauthenticated {
+            headers.insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer realm=\"gpuaas\""));
+        }
+        if let Some(wait) = self.retry_after() {
+            headers.insert(RETRY_AFTER, wait.as_secs().into());
+        }
+        if let Some(Particular::WrongMethod { allowed }) = &self.particular {
+            headers.extend(allowed.parse().ok().map(|allowed| (ALLOW, allowed)));
+        }
+        response
+    }
+
+    fn status(&self) -> StatusCode {
+        match self.particular {
+            Some(Particular::WrongMethod { .. }) => StatusCode::METHOD_NOT_ALLOWED,
+            Some(Particular::SlowBody) => StatusCode::REQUEST_TIMEOUT,
+            _ => StatusCode::from_u16(self.error.code.http_status())
+                .unwrap_or(StatusCode::INTERNAL_SERVER_ERROR),
+        }
+    }
+
+    fn retry_after(&self) -> Option<Duration> {
+        match (&self.particular, self.error.code) {
+            (Some(Particular::RetryAfter(wait)), _) => Some(*wait),
+            (_, Code::RateLimited | Code::Unavailable | Code::InProgress) => {
+                Some(Duration::from_secs(1))
+            }
+            _ => None,
+        }
+    }
+}
+
+impl From<Error> for Problem {
+    fn from(error: Error) -> Self {
+        Self { error, particular: None }
+    }
+}
+
+impl From<Limited> for Problem {
+    fn from(limited: Limited) -> Self {
+        let error = Error::new(Code::RateLimited, limited.detail);
+        Self { error, particular: Some(Particular::RetryAfter(limited.retry_after)) }
+    }
+}

@@ -1,0 +1,125 @@
+//! Calls an RPC that is known only by its descriptor, and turns its reply into HTTP.
+
+use std::{collections::HashMap, time::Duration};
+
+use axum::{
+    Json,
+    body::Body,
+    response::{IntoResponse, Response},
+};
+use bytes::{Buf, BufMut, Bytes};
+use domain::{Error, Result, Service};
+use futures::{StreamExt, stream};
+use http::{HeaderValue, header::CONTENT_TYPE};
+use mesh::{Channel, Mesh, headers::IDEMPOTENT_REPLAYED};
+use prost::Message;
+use prost_reflect::DynamicMessage;
+use proto::HttpBody;
+use tonic::{
+    Request, Status, Streaming,
+    client::Grpc,
+    codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder},
+};
+
+use crate::Call;
+
+const MAX_REPLY_SIZE: usize = 16 << 20;
+/// How long a streamed file may stall.
+const CHUNK_TIMEOUT: Duration = Duration::from_secs(30);
+
+pub(crate) struct Upstream(HashMap<Service, Channel>);
+
+impl Upstream {
+    pub(crate) fn new(mesh: &Mesh) -> anyhow::Result<Self> {
+        let others = Service::ALL.iter().filter(|&&service| service != Service::Edge);
+        let channels = others.map(|&service| Ok((service, mesh.channel(service)?)));
+        channels.collect::<anyhow::Result<_>>().map(Self)
+    }
+
+    pub(crate) async fn call(&self, call: &Call, request: Request<Bytes>) -> Result<Response> {
+        let channel = self.0.get(&call.server).ok_or_else(|| Error::internal("no channel"))?;
+        let mut grpc = Grpc::new(channel.clone()).max_decoding_message_size(MAX_REPLY_SIZE);
+        grpc.ready().await.map_err(|error| Status::from_error(error.into()))?;
+
+        let path = call.grpc_path.clone();
+        let (metadata, mut response) = if call.raw {
+            // On the wire, a single reply is a stream of one.
+            let (metadata, chunks, _) =
+                grpc.server_streaming(request, path, Encoded).await?.into_parts();
+            (metadata, file(chunks).await?)
+        } else {
+            let (metadata, reply, _) = grpc.unary(request, path, Encoded).await?.into_parts();
+            let reply = DynamicMessage::decode(call.rpc.descriptor.output(), reply);
+            (metadata, Json(proto::json::render(&reply.map_err(Error::internal)?)).into_response())
+        };
+        *response.status_mut() = call.status;
+        if metadata.contains_key(IDEMPOTENT_REPLAYED) {
+            response.headers_mut().insert(IDEMPOTENT_REPLAYED, HeaderValue::from_static("true"));
+        }
+        Ok(response)
+    }
+}
+
+/// Waits for the first chunk, which names the media type; a failure until then is still a problem
+/// document. A later one breaks the transfer off, so that part of a file never passes for all of it.
+async fn file(mut chunks: Streaming<Bytes>) -> Result<Response> {
+    let first = next_chunk(&mut chunks).await?.unwrap_or_default();
+    let content_type = (first.content_type.parse().ok())
+        .filter(|value: &HeaderValue| !value.is_empty())
+        .unwrap_or(HeaderValue::from_static("application/octet-stream"));
+
+    let span = tracing::Span::current();
+    let rest = stream::try_unfold(chunks, |mut chunks| async {
+        Ok(next_chunk(&mut chunks).await?.map(|chunk| (chunk.data, chunks)))
+    });
+    let data = stream::iter([Ok(first.data)]).chain(rest).inspect(move |chunk: &Result<_>| {
+        if let Err(error) = chunk {
+            span.in_scope(|| tracing::warn!(error = domain::chain(error), "broke off a download"));
+        }
+    });
+    Ok(([(CONTENT_TYPE, content_type)], Body::from_stream(data)).into_response())
+}
+
+async fn next_chunk(chunks: &mut Streaming<Bytes>) -> Result<Option<HttpBody>> {
+    let chunk = tokio::time::timeout(CHUNK_TIMEOUT, chunks.message())
+        .await
+        .map_err(|_| Error::unavailable("the service stopped sending; try again"))??;
+    chunk.map(HttpBody::decode).transpose().map_err(Error::internal)
+}
+
+/// The codec of messages that are already encoded.
+struct Encoded;
+
+impl Codec for Encoded {
+    type Encode = Bytes;
+    type Decode = Bytes;
+    type Encoder = Self;
+    type Decoder = Self;
+
+    fn encoder(&mut self) -> Self {
+        Self
+    }
+
+    fn decoder(&mut self) -> Self {
+        Self
+    }
+}
+
+impl Encoder for Encoded {
+    type Item = Bytes;
+    type Error = Status;
+
+    fn encode(&mut self, message: Bytes, buffer: &mut EncodeBuf<'_>) -> Result<(), Status> {
+        buffer.put(message);
+        Ok(())
+    }
+}
+
+impl Decoder for Encoded {
+    type Item = Bytes;
+    type Error = Status;
+
+    fn decode(&mut self, buffer: &mut DecodeBuf<'_>) -> Result<Option<Bytes>, Status> {
+        Ok(Some(buffer.copy_to_bytes(buffer.remaining())))
+    }
+}
