@@ -1,0 +1,9 @@
+//! The gRPC handlers. They validate and record what is wanted; the control loop does the rest.
+
+mod passports;
+mod tenants;
+
+pub use passports::PassportApi;
+pub(crate) use tenants::TenantApi;
+
+type Reply<M> = Result<tonic::Response<M>, tonic::Status>;

@@ -1,0 +1,98 @@
+//! The portal's identity provider: how it names issuers, and where it publishes their keys.
+
+use std::{collections::HashMap, fs, path::Path, time::Duration};
+
+use anyhow::{Context, ensure};
+use domain::RealmName;
+use jsonwebtoken::DecodingKey;
+use reqwest::{Certificate, Client, StatusCode, redirect};
+use serde::Deserialize;
+
+use crate::config::Identity;
+
+/// Short, because a caller is waiting.
+const TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_KEY_SET_BYTES: usize = 1 << 20;
+
+/// A realm's RS256 signing keys, by key id.
+pub type Keys = HashMap<String, DecodingKey>;
+
+#[derive(Clone)]
+pub struct Keycloak {
+    http: Client,
+    /// An issuer is this, followed by its realm.
+    issuer_prefix: String,
+}
+
+impl Keycloak {
+    pub fn new(config: &Identity) -> anyhow::Result<Self> {
+        // Keys come from the configured host and from nowhere else.
+        let http = Client::builder().timeout(TIMEOUT).redirect(redirect::Policy::none()).no_proxy();
+        let http = match &config.ca_file {
+            Some(path) => {
+                http.tls_certs_only(authorities(path).context("bad setting `identity.ca_file`")?)
+            }
+            // Plain HTTP needs no roots, and the system may have none to load.
+            None if config.base_url.starts_with("http:") => http.tls_certs_only([]),
+            None => http,
+        };
+        Ok(Self {
+            http: http.build().context("bad setting `identity.ca_file`")?,
+            issuer_prefix: format!("{}/realms/", config.base_url.trim_end_matches('/')),
+        })
+    }
+
+    /// The realm whose issuer is exactly this, if it is one of this provider's.
+    pub fn realm_of(&self, issuer: &str) -> Option<RealmName> {
+        issuer.strip_prefix(&self.issuer_prefix)?.parse().ok()
+    }
+
+    /// What the realm signs with at present. A realm that the provider lacks has no keys.
+    pub async fn signing_keys(&self, realm: &RealmName) -> anyhow::Result<Keys> {
+        let url = format!("{}{realm}/protocol/openid-connect/certs", self.issuer_prefix);
+        let mut response = self.http.get(url).send().await?;
+        let status = response.status();
+        if status == StatusCode::NOT_FOUND {
+            return Ok(Keys::new());
+        }
+        ensure!(status.is_success(), "the provider answered {status}");
+
+        let mut body = Vec::new();
+        while let Some(chunk) = response.chunk().await? {
+            body.extend_from_slice(&chunk);
+            ensure!(body.len() <= MAX_KEY_SET_BYTES, "the key set is too large");
+        }
+        let set: KeySet = serde_json::from_slice(&body).context("the answer is not a key set")?;
+        Ok(set.keys.iter().filter_map(signing_key).collect())
+    }
+}
+
+/// Entries are read one by one, so that a kind of key we do not know spoils none of the others.
+#[derive(Deserialize)]
+struct KeySet {
+    keys: Vec<serde_json::Value>,
+}
+
+#[derive(Deserialize)]
+struct RsaKey {
+    kid: String,
+    kty: String,
+    r#use: Option<String>,
+    alg: Option<String>,
+    n: String,
+    e: String,
+}
+
+fn signing_key(entry: &serde_json::Value) -> Option<(String, DecodingKey)> {
+    let RsaKey { kid, kty, r#use, alg, n, e } = RsaKey::deserialize(entry).ok()?;
+    let key = DecodingKey::from_rsa_components(&n, &e).ok()?;
+    let signs = r#use.is_none_or(|r#use| r#use == "sig") && alg.is_none_or(|alg| alg == "RS256");
+    (kty == "RSA" && signs).then_some((kid, key))
+}
+
+fn authorities(path: &Path) -> anyhow::Result<Vec<Certificate>> {
+    let pem = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let certificates = Certificate::from_pem_bundle(&pem)?;
+    ensure!(!certificates.is_empty(), "{} holds no PEM certificate", path.display());
+    Ok(certificates)
+}

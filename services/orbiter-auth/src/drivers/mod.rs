@@ -1,0 +1,3 @@
+//! The outside systems that the service talks to.
+
+pub mod keycloak;

@@ -1,0 +1,149 @@
+//! What the portal asks for when it onboards a tenant.
+
+use std::collections::BTreeMap;
+
+use domain::{
+    Error, ProjectId, RealmName, Result, TenantId,
+    money::Currency,
+    parse,
+    time::{Tz, parse_zone},
+};
+use proto::{
+    auth::v1::{CreateTenantRequest, NewProject},
+    common::v1::QuotaLimits,
+};
+use serde::{Deserialize, Serialize};
+
+const MAX_NAME_CHARS: usize = 200;
+/// More can be added one by one afterwards.
+const MAX_PROJECTS: usize = 1000;
+const MAX_QUOTA: i64 = 1_000_000_000;
+/// Keycloak's own realm, whose administrators control all the others.
+const MASTER_REALM: &str = "master";
+
+/// What the site's settings say about new tenants.
+#[derive(Clone, Debug)]
+pub struct Rules {
+    pub platform_realm: RealmName,
+    pub default_currency: Currency,
+}
+
+/// A valid request with its defaults filled in, so that two which mean the same are equal.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Spec {
+    pub tenant_id: TenantId,
+    pub name: String,
+    pub realm_name: RealmName,
+    pub timezone: Tz,
+    pub currency: Currency,
+    /// The first projects' names.
+    pub projects: BTreeMap<ProjectId, String>,
+    /// The first limits. orbiter-metering holds the present ones.
+    pub quota: Quota,
+}
+
+/// `None` is unlimited.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Quota {
+    pub gpus: Option<i64>,
+    pub nodes: Option<i64>,
+    pub vcpus: Option<i64>,
+    pub clusters: Option<i64>,
+    pub storage_gb: Option<i64>,
+}
+
+impl Spec {
+    pub fn parse(request: &CreateTenantRequest, rules: &Rules) -> Result<Self> {
+        let spec = Self {
+            tenant_id: parse("tenant_id", &request.tenant_id)?,
+            name: name("name", &request.name)?,
+            realm_name: parse("realm_name", or(&request.realm_name, &request.tenant_id))?,
+            timezone: parse_zone("timezone", or(&request.timezone, "UTC"))?,
+            currency: parse("currency", or(&request.currency, rules.default_currency.code()))?,
+            projects: projects(&request.projects)?,
+            quota: Quota::parse(request.quota.unwrap_or_default())?,
+        };
+        let realm = spec.realm_name.as_str();
+        let reserved = [MASTER_REALM, rules.platform_realm.as_str()];
+        if reserved.iter().any(|reserved| reserved.eq_ignore_ascii_case(realm)) {
+            return Err(Error::conflict(format!("realm {realm} is reserved")));
+        }
+        Ok(spec)
+    }
+
+    /// The first field in which another request for the same tenant differs.
+    pub fn difference(&self, other: &Self) -> Option<&'static str> {
+        let Self { tenant_id: _, name, realm_name, timezone, currency, projects, quota } = self;
+        let fields = [
+            ("name", *name == other.name),
+            ("realm_name", *realm_name == other.realm_name),
+            ("timezone", *timezone == other.timezone),
+            ("currency", *currency == other.currency),
+            ("projects", *projects == other.projects),
+            ("quota", *quota == other.quota),
+        ];
+        fields.into_iter().find_map(|(field, same)| (!same).then_some(field))
+    }
+}
+
+impl Quota {
+    fn parse(limits: QuotaLimits) -> Result<Self> {
+        let limit = |resource: &str, limit: Option<i64>| match limit {
+            None | Some(0..=MAX_QUOTA) => Ok(limit),
+            Some(_) => Err(Error::invalid(
+                &format!("quota.{resource}"),
+                format!("must be from 0 to {MAX_QUOTA}"),
+            )),
+        };
+        Ok(Self {
+            gpus: limit("gpus", limits.gpus)?,
+            nodes: limit("nodes", limits.nodes)?,
+            vcpus: limit("vcpus", limits.vcpus)?,
+            clusters: limit("clusters", limits.clusters)?,
+            storage_gb: limit("storage_gb", limits.storage_gb)?,
+        })
+    }
+}
+
+impl From<Quota> for QuotaLimits {
+    fn from(Quota { gpus, nodes, vcpus, clusters, storage_gb }: Quota) -> Self {
+        Self { gpus, nodes, vcpus, clusters, storage_gb }
+    }
+}
+
+fn projects(requested: &[NewProject]) -> Result<BTreeMap<ProjectId, String>> {
+    if requested.len() > MAX_PROJECTS {
+        return Err(Error::invalid("projects", format!("must list at most {MAX_PROJECTS}")));
+    }
+    let mut projects = BTreeMap::new();
+    for (index, project) in requested.iter().enumerate() {
+        let id_field = format!("projects[{index}].project_id");
+        let id: ProjectId = parse(&id_field, &project.project_id)?;
+        let name = project_name(&format!("projects[{index}].name"), &project.name, &id)?;
+        if projects.contains_key(&id) {
+            return Err(Error::invalid(&id_field, format!("{id} is listed twice")));
+        }
+        projects.insert(id, name);
+    }
+    Ok(projects)
+}
+
+/// A project without a name goes by its id.
+pub(crate) fn project_name(field: &str, text: &str, id: &ProjectId) -> Result<String> {
+    name(field, or(text, id.as_str()))
+}
+
+fn name(field: &str, text: &str) -> Result<String> {
+    if text.trim().is_empty()
+        || text.chars().count() > MAX_NAME_CHARS
+        || text.contains(char::is_control)
+    {
+        let allowed = format!("must be 1 to {MAX_NAME_CHARS} printable characters, not all blank");
+        return Err(Error::invalid(field, allowed));
+    }
+    Ok(text.to_owned())
+}
+
+fn or<'a>(given: &'a str, default: &'a str) -> &'a str {
+    if given.is_empty() { default } else { given }
+}
