@@ -1,0 +1,102 @@
+//! The gRPC handlers. They validate, record what is wanted, and wait a moment for it.
+
+mod parse;
+mod render;
+
+use domain::{Error, NetworkId, Scope, TenantId, page::Page};
+use mesh::UserCall;
+use proto::network::v1::{self as wire, network_service_server::NetworkService};
+use tonic::{Request, Response, Status};
+
+use crate::store::{Stock, Store};
+
+type Reply<M> = Result<Response<M>, Status>;
+
+pub struct Api {
+    store: Store,
+    stock: Stock,
+}
+
+impl Api {
+    pub(crate) fn new(store: Store, stock: Stock) -> Self {
+        Self { store, stock }
+    }
+
+    async fn await_network(&self, id: &NetworkId) -> Reply<wire::Network> {
+        let record = self.store.networks.wait_for(id, |it| it.phase.is_at_rest()).await?;
+        Ok(Response::new(render::network(&record.ok_or_else(|| Error::not_found("network", id))?)))
+    }
+}
+
+#[tonic::async_trait]
+impl NetworkService for Api {
+    async fn get_network(&self, request: Request<wire::GetNetworkRequest>) -> Reply<wire::Network> {
+        let (call, request) = UserCall::split(request)?;
+        let id = domain::parse("network_id", &request.network_id)?;
+        Ok(Response::new(render::network(&self.store.network(&call.grant.scope, &id).await?)))
+    }
+
+    async fn list_networks(
+        &self,
+        request: Request<wire::ListNetworksRequest>,
+    ) -> Reply<wire::ListNetworksResponse> {
+        let (call, request) = UserCall::split(request)?;
+        let scope = call.grant.within(&request.tenant_id, "")?;
+        let page = Page::parse(request.page_size, &request.page_token)?;
+        let found = self.store.list_networks(&scope, &page).await?;
+        let (records, next_page_token) = page.finish(found, |record| record.id().to_owned());
+        let items = records.iter().map(render::network).collect();
+        Ok(Response::new(wire::ListNetworksResponse { items, next_page_token }))
+    }
+
+    async fn ensure_network(
+        &self,
+        request: Request<wire::EnsureNetworkRequest>,
+    ) -> Reply<wire::Network> {
+        let request = request.into_inner();
+        let (tenant_id, id) = parse::network(&request.tenant_id, &request.network_id)?;
+        self.store.ensure_network(&self.stock, &tenant_id, &id).await?;
+        self.await_network(&id).await
+    }
+
+    async fn remove_network(
+        &self,
+        request: Request<wire::RemoveNetworkRequest>,
+    ) -> Reply<wire::Network> {
+        let request = request.into_inner();
+        let (tenant_id, id) = parse::network(&request.tenant_id, &request.network_id)?;
+        self.store.remove_network(&tenant_id, &id).await?;
+        self.await_network(&id).await
+    }
+
+    async fn resolve_network(
+        &self,
+        request: Request<wire::ResolveNetworkRequest>,
+    ) -> Reply<wire::Network> {
+        let request = request.into_inner();
+        let tenant_id: TenantId = domain::parse("tenant_id", &request.tenant_id)?;
+        let scope = Scope::Tenant(tenant_id.clone());
+        let record = match request.network_id.as_str() {
+            "" => (self.store.default_network(&scope).await?)
+                .ok_or_else(|| Error::not_found("the default network of tenant", tenant_id))?,
+            id => self.store.network(&scope, &domain::parse("network_id", id)?).await?,
+        };
+        record.resource.require_active()?;
+        Ok(Response::new(render::network(&record)))
+    }
+
+    async fn place_machine(
+        &self,
+        request: Request<wire::PlaceMachineRequest>,
+    ) -> Reply<wire::PlaceMachineResponse> {
+        let wish = parse::wish(request.get_ref())?;
+        self.store.place_machine(&wish).await?;
+        let id = &wish.machine_id;
+        let record = self.store.machines.wait_for(id, |it| it.is_settled() || !it.follows(&wish));
+        let machine = record.await?.ok_or_else(|| Error::not_found("machine", id))?.resource;
+        if !machine.follows(&wish) {
+            return Err(Error::conflict(format!("machine {id} was placed again meanwhile")).into());
+        }
+        Ok(Response::new(render::placement(&machine)))
+    }
+}

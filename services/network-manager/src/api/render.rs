@@ -1,0 +1,81 @@
+//! Records, as callers see them.
+
+use proto::{
+    common::v1::{IsolationLayer, SetupState},
+    network::v1 as wire,
+};
+use reconcile::Record;
+
+use crate::model::{Device, Ending, Machine, Network, Phase, Purpose};
+
+pub fn network(
+    Record { resource: network, version, progress, .. }: &Record<Network>,
+) -> wire::Network {
+    let reason = match &network.ending {
+        Some(Ending::Failed(reason)) => Some(reason),
+        _ => network
+            .setback
+            .as_ref()
+            .map(|setback| &setback.reason)
+            .or(progress.waiting_for.as_ref()),
+    };
+    let bare = wire::Network {
+        network_id: network.id.to_string(),
+        tenant_id: network.tenant_id.to_string(),
+        state: state(network).into(),
+        phase: network.phase.name().to_owned(),
+        reason: reason.cloned().unwrap_or_default(),
+        progress: Some(progress.into()),
+        version: *version,
+        ..Default::default()
+    };
+    let Some(plan) = &network.plan else { return bare };
+    wire::Network {
+        vrf: plan.vrf.name.clone(),
+        vlans: Some(wire::Vlans {
+            control_plane: plan.control_plane.vlan.0,
+            gpu_worker: plan.gpu_worker.vlan.0,
+            load_balancer: plan.load_balancer.vlan.0,
+            reserved: plan.reserved.vlan.0,
+        }),
+        worker_cidr: plan.layout.gateway(Purpose::GpuWorker).trunc().to_string(),
+        pkey: plan.pkey().map(|pkey| pkey.to_string()).unwrap_or_default(),
+        isolation: isolation(plan.partition.is_some()),
+        ..bare
+    }
+}
+
+fn state(network: &Network) -> SetupState {
+    match network.phase {
+        Phase::Active => SetupState::Active,
+        Phase::Failed => SetupState::Failed,
+        Phase::Deleted => SetupState::Deleted,
+        _ if network.ending == Some(Ending::Removed) => SetupState::Deleting,
+        // FAILED promises clean devices, so a failed network is pending until they are.
+        _ => SetupState::Pending,
+    }
+}
+
+pub fn placement(machine: &Machine) -> wire::PlaceMachineResponse {
+    let setback = machine.awaited().find_map(|device| machine.standing(device).setback());
+    let waiting_for = setback.map(|setback| setback.reason.as_str());
+    let waiting_for = waiting_for.or(machine.awaited().next().map(Device::describe));
+    let bare = wire::PlaceMachineResponse {
+        settled: machine.is_settled(),
+        waiting_for: waiting_for.unwrap_or_default().to_owned(),
+        ..Default::default()
+    };
+    let Some(seat) = &machine.seat else { return bare };
+    wire::PlaceMachineResponse {
+        address: seat.layout.address(seat.host).to_string(),
+        gateway: seat.layout.gateway(Purpose::GpuWorker).addr().to_string(),
+        vlan: seat.vlan.0,
+        isolation: isolation(seat.pkey.is_some() && !machine.cabling.guids.is_empty()),
+        ..bare
+    }
+}
+
+fn isolation(partitioned: bool) -> Vec<i32> {
+    let layers = [Some(IsolationLayer::Vrf), partitioned.then_some(IsolationLayer::Pkey)];
+    layers.into_iter().flatten().map(i32::from).collect()
+}

@@ -1,0 +1,114 @@
+//! What the two REST drivers share.
+
+use std::{path::Path, time::Duration};
+
+use anyhow::{Context, ensure};
+use domain::{Error, Result};
+use mesh::retry::{Breaker, Policy};
+use reqwest::{Certificate, Client, Method, RequestBuilder, StatusCode, redirect};
+use serde::de::DeserializeOwned;
+use url::Url;
+
+/// How much of a device's complaint is logged.
+const EXCERPT: usize = 500;
+
+pub struct Http {
+    device: &'static str,
+    base: String,
+    client: Client,
+    breaker: Breaker,
+}
+
+pub struct Reply {
+    device: &'static str,
+    pub status: StatusCode,
+    body: String,
+}
+
+impl Http {
+    pub fn new(
+        device: &'static str,
+        url: &Url,
+        ca_file: Option<&Path>,
+        timeout: Duration,
+    ) -> anyhow::Result<Self> {
+        let bad = |key| format!("bad setting `{}.{key}`", device.to_ascii_lowercase());
+        let plain = url.username().is_empty() && url.password().is_none() && url.query().is_none();
+        ensure!(
+            matches!(url.scheme(), "http" | "https") && plain,
+            "{}: expected an http(s) URL without credentials or a query",
+            bad("url")
+        );
+        ensure!(!timeout.is_zero(), "{}: must be more than 0s", bad("timeout"));
+
+        // Credentials go to the configured address and nowhere else.
+        let mut client =
+            Client::builder().timeout(timeout).no_proxy().redirect(redirect::Policy::none());
+        if let Some(path) = ca_file {
+            client = client.tls_certs_only(read_roots(path).with_context(|| bad("ca_file"))?);
+        } else if url.scheme() == "http" {
+            // Loading the system's roots fails where there are none.
+            client = client.tls_certs_only([]);
+        }
+        Ok(Self {
+            device,
+            base: url.as_str().trim_end_matches('/').to_owned(),
+            client: client.build().with_context(|| bad("ca_file"))?,
+            breaker: Breaker::new(device, Policy::UNAVAILABLE),
+        })
+    }
+
+    pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        self.client.request(method, format!("{}{path}", self.base))
+    }
+
+    /// Fails if no answer came, in which case the device may have acted all the same.
+    pub async fn send(&self, request: RequestBuilder) -> Result<Reply> {
+        let device = self.device;
+        let silent =
+            |error| Error::unavailable(format!("{device} is not answering")).caused_by(error);
+        let exchange = async {
+            let response = request.send().await.map_err(silent)?;
+            let status = response.status();
+            let reply = Reply { device, status, body: response.text().await.map_err(silent)? };
+            match status.as_u16() {
+                408 | 429 | 502..=504 => {
+                    Err(Error::unavailable(format!("{device} is not answering"))
+                        .caused_by(status.to_string()))
+                }
+                _ => Ok(reply),
+            }
+        };
+        self.breaker.attempt(exchange).await
+    }
+}
+
+impl Reply {
+    /// Turns any status but success into an error. `action` completes "refused to".
+    pub fn accepted(self, action: &str) -> Result<Self> {
+        let Self { device, status, .. } = self;
+        let error = match status.as_u16() {
+            200..=299 => return Ok(self),
+            // An operator can put this right, and the work should then go on.
+            401 => return Err(Error::unavailable(format!("{device} did not accept our login"))),
+            500.. => Error::unavailable(format!("{device} failed to {action}")),
+            _ => Error::conflict(format!("{device} refused to {action}")),
+        };
+        let excerpt: String = self.body.chars().take(EXCERPT).collect();
+        Err(error.caused_by(format!("{status}: {excerpt}")))
+    }
+
+    pub fn json<T: DeserializeOwned>(&self) -> Result<T> {
+        serde_json::from_str(&self.body).map_err(|error| {
+            Error::unavailable(format!("{}'s answer was not understood", self.device))
+                .caused_by(error)
+        })
+    }
+}
+
+fn read_roots(path: &Path) -> anyhow::Result<Vec<Certificate>> {
+    let pem = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let roots = Certificate::from_pem_bundle(&pem)?;
+    ensure!(!roots.is_empty(), "{} holds no certificate", path.display());
+    Ok(roots)
+}

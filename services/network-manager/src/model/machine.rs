@@ -1,0 +1,241 @@
+//! Where a machine's ports belong, and where they may still be.
+//!
+//! A machine first leaves every network that it has joined before, on both devices. Only when both
+//! writers have read that back are those addresses freed, and may it join another.
+
+use std::collections::BTreeSet;
+
+use domain::{Error, MachineId, NetworkId, PortGuid, Result, Service, TenantId};
+use reconcile::Resource;
+use serde::{Deserialize, Serialize};
+
+use super::{Device, Layout, PKey, Setback, Vlan};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Machine {
+    pub id: MachineId,
+    pub generation: u64,
+    pub placement: Placement,
+    pub cabling: Cabling,
+    /// Absent while parked.
+    pub seat: Option<Seat>,
+    pub leaving: Vec<Footprint>,
+    /// Grows whenever the writers' task changes, which voids their findings about the last one.
+    pub task: u64,
+    pub ndfc: Standing,
+    pub ufm: Standing,
+}
+
+/// In the order that one generation goes through them.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "UPPERCASE")]
+pub enum Placement {
+    Staged,
+    Joined,
+    Parked,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Cabling {
+    pub ports: BTreeSet<Port>,
+    pub guids: BTreeSet<PortGuid>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Port {
+    /// The switch's serial number.
+    pub switch: String,
+    pub name: String,
+}
+
+/// An address in a tenant's network, with what its holder needs to know of that network.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Seat {
+    pub tenant_id: TenantId,
+    pub network_id: NetworkId,
+    pub host: u32,
+    pub layout: Layout,
+    pub vlan: Vlan,
+    pub pkey: Option<PKey>,
+}
+
+/// What an earlier join may have left on the devices.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Footprint {
+    pub seat: Seat,
+    pub cabling: Cabling,
+}
+
+/// Whether one device shows the machine's present task done.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "state", rename_all = "snake_case")]
+pub enum Standing {
+    Pending { setback: Option<Setback> },
+    Verified,
+}
+
+/// One request to place a machine.
+#[derive(Clone, Debug)]
+pub struct Wish {
+    pub machine_id: MachineId,
+    pub generation: u64,
+    pub placement: Placement,
+    pub cabling: Cabling,
+    /// Absent when parking.
+    pub network: Option<(TenantId, NetworkId)>,
+}
+
+impl Standing {
+    const FRESH: Self = Self::Pending { setback: None };
+
+    fn pending_if(needed: bool) -> Self {
+        if needed { Self::FRESH } else { Self::Verified }
+    }
+
+    pub fn setback(&self) -> Option<&Setback> {
+        match self {
+            Self::Pending { setback } => setback.as_ref(),
+            Self::Verified => None,
+        }
+    }
+}
+
+impl Machine {
+    /// A machine of which nothing is known yet.
+    pub fn unplaced(id: MachineId) -> Self {
+        Self {
+            id,
+            generation: 0,
+            placement: Placement::Parked,
+            cabling: Cabling::default(),
+            seat: None,
+            leaving: Vec::new(),
+            task: 0,
+            ndfc: Standing::FRESH,
+            ufm: Standing::Verified,
+        }
+    }
+
+    /// Whether this very wish is the one on record.
+    pub fn follows(&self, wish: &Wish) -> bool {
+        (self.generation, self.placement, &self.cabling, self.network())
+            == (wish.generation, wish.placement, &wish.cabling, wish.network.clone())
+    }
+
+    /// Refuses a different wish that comes too late, or that contradicts its own generation.
+    pub fn admit(&self, wish: &Wish) -> Result<()> {
+        let Self { id, generation, placement, .. } = self;
+        let same_lease = wish.generation == *generation && wish.placement != Placement::Parked;
+        let problem = if (wish.generation, wish.placement) < (*generation, *placement) {
+            "cannot go back"
+        } else if same_lease && wish.network != self.network() {
+            "cannot change its network"
+        } else if same_lease && *placement == Placement::Joined {
+            "cannot change its cabling"
+        } else {
+            return Ok(());
+        };
+        Err(Error::conflict(format!(
+            "machine {id} is {placement} at generation {generation}, and {problem}"
+        )))
+    }
+
+    /// Takes on an admitted wish. The seat that it had is left behind, if it was ever joined.
+    pub fn place(&mut self, wish: &Wish, seat: Option<Seat>) {
+        let was_joined = self.placement == Placement::Joined;
+        if let Some(seat) = self.seat.take().filter(|_| was_joined) {
+            self.leaving.push(Footprint { seat, cabling: self.cabling.clone() });
+        }
+        // Staged and parked are the same to the switches.
+        let moves =
+            was_joined || wish.placement == Placement::Joined || wish.cabling != self.cabling;
+        self.ndfc = Standing::pending_if(moves || self.ndfc != Standing::Verified);
+        (self.generation, self.placement) = (wish.generation, wish.placement);
+        (self.cabling, self.seat) = (wish.cabling.clone(), seat);
+        self.begin_task();
+    }
+
+    /// Notes what a writer found when it read its device back.
+    pub fn note(&mut self, device: Device, finding: Result<(), String>) {
+        let standing = match device {
+            Device::Ndfc => &mut self.ndfc,
+            Device::Ufm => &mut self.ufm,
+        };
+        *standing = match finding {
+            Ok(()) => Standing::Verified,
+            Err(reason) => {
+                Standing::Pending { setback: Some(Setback::after(standing.setback(), reason)) }
+            }
+        };
+        if self.is_settled() && !self.leaving.is_empty() {
+            self.leaving.clear();
+            self.ndfc = Standing::pending_if(self.placement == Placement::Joined);
+            self.begin_task();
+        }
+    }
+
+    fn begin_task(&mut self) {
+        let partitioned =
+            |seat: &Seat, cabling: &Cabling| seat.pkey.is_some() && !cabling.guids.is_empty();
+        self.task += 1;
+        self.ufm = Standing::pending_if(
+            self.leaving.iter().any(|old| partitioned(&old.seat, &old.cabling))
+                || self.joining().is_some_and(|seat| partitioned(seat, &self.cabling)),
+        );
+    }
+
+    /// The seat whose network the writers may now put the machine on.
+    pub fn joining(&self) -> Option<&Seat> {
+        self.seat
+            .as_ref()
+            .filter(|_| self.placement == Placement::Joined && self.leaving.is_empty())
+    }
+
+    /// Every address that it holds.
+    pub fn seats(&self) -> impl Iterator<Item = &Seat> {
+        self.seat.iter().chain(self.leaving.iter().map(|old| &old.seat))
+    }
+
+    pub fn standing(&self, device: Device) -> &Standing {
+        match device {
+            Device::Ndfc => &self.ndfc,
+            Device::Ufm => &self.ufm,
+        }
+    }
+
+    /// The devices that do not show the placement yet.
+    pub fn awaited(&self) -> impl Iterator<Item = Device> {
+        Device::ALL.into_iter().filter(|&device| *self.standing(device) != Standing::Verified)
+    }
+
+    pub fn is_settled(&self) -> bool {
+        self.awaited().next().is_none()
+    }
+
+    fn network(&self) -> Option<(TenantId, NetworkId)> {
+        self.seat.as_ref().map(|seat| (seat.tenant_id.clone(), seat.network_id.clone()))
+    }
+}
+
+impl Resource for Machine {
+    const KIND: &'static str = "machines";
+    const SERVICE: Service = Service::NetworkManager;
+    type Id = MachineId;
+
+    fn id(&self) -> &MachineId {
+        &self.id
+    }
+
+    fn phase(&self) -> &'static str {
+        match self.placement {
+            _ if !self.leaving.is_empty() => "leaving",
+            _ if !self.is_settled() => "moving",
+            Placement::Staged => "staged",
+            Placement::Joined => "joined",
+            Placement::Parked => "parked",
+        }
+    }
+}

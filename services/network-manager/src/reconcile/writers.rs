@@ -1,0 +1,155 @@
+//! A device's one writer. Each pass starts from the records and from what the device shows, and
+//! remembers nothing, so a crash or a changed wish needs no handling of its own.
+
+use std::{convert::Infallible, time::Duration};
+
+use domain::{Error, Result, time};
+use reconcile::{Claim, Outcome, Record, Step, Workflow};
+use store::Mongo;
+
+use super::{members, partition, ports, vrf, wiring::Shared};
+use crate::{
+    config::NdfcConfig,
+    drivers::{ndfc::Ndfc, ufm::Ufm},
+    model::{Device, Ending, Machine, Network, Phase, Setback},
+    store::{Finding, Store},
+};
+
+/// Finds work whose wake-up was lost in a crash.
+const BACKSTOP: Duration = Duration::from_secs(10);
+/// Networks are handled one by one, so machines get a turn after this long.
+const NETWORKS_TURN: Duration = Duration::from_secs(2);
+
+pub struct Writers {
+    store: Store,
+    ndfc: Ndfc,
+    shared: Shared,
+    ufm: Option<Ufm>,
+}
+
+impl Writers {
+    pub fn new(store: Store, ndfc: Ndfc, config: &NdfcConfig, ufm: Option<Ufm>) -> Self {
+        Self { store, ndfc, shared: Shared::new(config), ufm }
+    }
+
+    /// Returns how soon there may be more to do.
+    async fn serve_networks(&self, claim: &Claim, device: Device) -> Result<Duration> {
+        let mut waiting = self.store.networks_awaiting(device).await?;
+        waiting.sort_by_key(|record| record.progress.since);
+        let (due, pause) = due(waiting, |record| record.resource.setback.as_ref());
+        let started = tokio::time::Instant::now();
+        for Record { resource, origin, .. } in due {
+            origin.run(resource.phase.name(), None, self.serve_network(claim, &resource)).await?;
+            if started.elapsed() > NETWORKS_TURN {
+                break;
+            }
+        }
+        Ok(pause)
+    }
+
+    async fn serve_network(&self, claim: &Claim, network: &Network) -> Result<()> {
+        let Network { id, phase, .. } = network;
+        let result = self.do_phase(claim, network).await;
+        if let Err(error) = &result {
+            tracing::warn!(network_id = %id, error = domain::chain(error), "a network had a setback");
+        }
+        let conclude = |network: &mut Network| match &result {
+            Ok(()) => network.advance(),
+            Err(refusal) if phase.is_setup() && !refusal.is_transient() => {
+                network.end(Ending::Failed(refusal.detail.clone()));
+            }
+            Err(error) => {
+                network.setback =
+                    Some(Setback::after(network.setback.as_ref(), error.detail.clone()));
+            }
+        };
+        claim.fence(async { Ok(self.store.change_network(id, *phase, conclude).await?) }).await
+    }
+
+    async fn do_phase(&self, claim: &Claim, network: &Network) -> Result<()> {
+        let Self { store, ndfc, .. } = self;
+        let Network { id, phase, plan, .. } = network;
+        let plan = plan.as_ref().ok_or_else(|| Error::internal("a network in hand has no plan"))?;
+        match (phase, plan.partition) {
+            (Phase::CreatingVrf, _) => vrf::create(ndfc, claim, plan).await,
+            (Phase::RemovingVrf, _) => vrf::remove(ndfc, claim, plan).await,
+            (Phase::CheckingPartition, Some(it)) => {
+                partition::check(self.ufm()?, store, id, it).await
+            }
+            (Phase::CreatingPartition, Some(it)) => partition::create(self.ufm()?, claim, it).await,
+            (Phase::RemovingPartition, Some(it)) => {
+                partition::remove(self.ufm()?, claim, store, id, it).await
+            }
+            _ => Err(Error::internal(format!("a writer has nothing to do in {}", phase.name()))),
+        }
+    }
+
+    /// Returns how soon there may be more to do.
+    async fn serve_machines(&self, claim: &Claim, device: Device) -> Result<Duration> {
+        let waiting = self.store.machines_awaiting(device).await?;
+        let (machines, pause) = due(waiting, |machine| machine.standing(device).setback());
+        if !machines.is_empty() {
+            let findings =
+                self.move_machines(claim, device, &machines).await.unwrap_or_else(|error| {
+                    tracing::warn!(?device, error = domain::chain(&error), "cannot move machines");
+                    machines.iter().map(|it| Finding::new(it, Err(error.detail.clone()))).collect()
+                });
+            claim.fence(async { Ok(self.store.note_findings(device, &findings).await?) }).await?;
+        }
+        Ok(pause)
+    }
+
+    async fn move_machines(
+        &self,
+        claim: &Claim,
+        device: Device,
+        machines: &[Machine],
+    ) -> Result<Vec<Finding>> {
+        // Read after the machines: a network that is still active cannot drain without seeing them.
+        let seats: Vec<_> = machines.iter().flat_map(Machine::seats).collect();
+        let networks = self.store.networks_of(&seats).await?;
+        match device {
+            Device::Ndfc => {
+                ports::apply(&self.ndfc, claim, &self.shared, &networks, machines).await
+            }
+            Device::Ufm => members::apply(self.ufm()?, claim, &networks, machines).await,
+        }
+    }
+
+    fn ufm(&self) -> Result<&Ufm> {
+        self.ufm.as_ref().ok_or_else(|| Error::unavailable("this replica has no settings for UFM"))
+    }
+}
+
+impl Workflow for Writers {
+    type Resource = Device;
+    type Database = Mongo;
+    type Effect = Infallible;
+
+    async fn step(&self, device: &mut Device, step: &mut Step<Infallible>) -> Result<Outcome> {
+        let networks = self.serve_networks(&step.claim, *device).await?;
+        let machines = self.serve_machines(&step.claim, *device).await?;
+        Ok(match networks.min(machines) {
+            Duration::ZERO => Outcome::Advance,
+            pause => Outcome::wait("work", pause),
+        })
+    }
+
+    fn deadline(&self, _: &Device) -> Option<Duration> {
+        None
+    }
+
+    /// A writer has no end: it tries again.
+    fn fail(&self, _: &mut Device, _: String, _: &mut Step<Infallible>) {}
+}
+
+/// Those that are not backing off, and the time until the next look: none if any are due.
+fn due<T>(mut waiting: Vec<T>, setback: impl Fn(&T) -> Option<&Setback>) -> (Vec<T>, Duration) {
+    let now = time::now();
+    let time_left = |item: &T| {
+        setback(item).and_then(|setback| (setback.retry_at - now).to_std().ok()).unwrap_or_default()
+    };
+    let pause = waiting.iter().map(time_left).fold(BACKSTOP, Duration::min);
+    waiting.retain(|item| time_left(item).is_zero());
+    (waiting, pause)
+}
