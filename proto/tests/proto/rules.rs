@@ -1,0 +1,109 @@
+use std::collections::HashSet;
+
+use domain::{Identity, NodeId, Service, Service::*};
+use prost_reflect::{
+    DescriptorPool,
+    prost_types::{FileDescriptorProto, MethodDescriptorProto, ServiceDescriptorProto},
+};
+use proto::{Access, Caller, Rpc, auth::v1::ExchangeTokenRequest, baremetal::v1::AllocateRequest};
+
+/// Whom each service may call. Whatever must travel the other way is an event.
+fn below(caller: Service) -> &'static [Service] {
+    match caller {
+        Edge => &[
+            OrbiterAuth,
+            BaremetalManager,
+            NetworkManager,
+            StoragePlugin,
+            OrbiterMetering,
+            AlertRelay,
+            SiteManager,
+        ],
+        OrbiterAuth => &[BaremetalManager, NetworkManager, StoragePlugin, OrbiterMetering],
+        BaremetalManager => &[NetworkManager, StoragePlugin, OrbiterMetering, SiteManager],
+        NetworkManager | StoragePlugin | OrbiterMetering | AlertRelay | SiteManager => &[],
+    }
+}
+
+#[test]
+fn calls_only_go_down() {
+    for rpc in Rpc::all().unwrap() {
+        let name = rpc.descriptor.name();
+        for &caller in &rpc.callers {
+            let allowed = match caller {
+                Caller::Service(caller) => below(caller).contains(&rpc.server().unwrap()),
+                Caller::AnyService => {
+                    ["Deliver", "ListPassportKeys", "RenewCertificate"].contains(&name)
+                }
+                Caller::Node => name == "Attach",
+                Caller::Anonymous => name == "Enroll",
+            };
+            assert!(allowed, "{caller:?} may not call {}", rpc.path);
+        }
+    }
+}
+
+#[test]
+fn the_edge_needs_a_passport_for_all_but_getting_one() {
+    let edge = Caller::Service(Edge);
+    for rpc in Rpc::all().unwrap().iter().filter(|rpc| rpc.callers.contains(&edge)) {
+        let exchange = rpc.descriptor.name() == "ExchangeToken";
+        assert_eq!(rpc.access == Access::Background, exchange, "{}", rpc.path);
+    }
+}
+
+#[test]
+fn a_node_and_the_portal_reach_no_service_call() {
+    let node = Identity::Node(NodeId::generate());
+    for rpc in Rpc::all().unwrap() {
+        assert!(!rpc.admits(Some(&Identity::Portal)), "{}", rpc.path);
+        assert_eq!(rpc.admits(Some(&node)), rpc.descriptor.name() == "Attach", "{}", rpc.path);
+    }
+}
+
+/// The client finds a route by the type of its request.
+#[test]
+fn every_rpc_has_its_own_request_type() {
+    let mut seen = HashSet::new();
+    for rpc in Rpc::all().unwrap() {
+        assert!(seen.insert(rpc.descriptor.input().full_name().to_owned()), "{}", rpc.path);
+    }
+}
+
+#[test]
+fn an_rpc_without_a_rule_is_refused() {
+    let message = Some(".google.api.HttpBody".to_owned());
+    let method = MethodDescriptorProto {
+        name: Some("Open".into()),
+        input_type: message.clone(),
+        output_type: message,
+        ..Default::default()
+    };
+    let service =
+        ServiceDescriptorProto { name: Some("Door".into()), method: vec![method], options: None };
+    let mut pool = DescriptorPool::decode(proto::DESCRIPTORS).unwrap();
+    pool.add_file_descriptor_proto(FileDescriptorProto {
+        name: Some("door.proto".into()),
+        dependency: vec!["google/api/httpbody.proto".into()],
+        service: vec![service],
+        ..Default::default()
+    })
+    .unwrap();
+
+    let method = pool.get_service_by_name("Door").unwrap().methods().next().unwrap();
+    assert_eq!(Rpc::read(method).unwrap_err().to_string(), "Door.Open: it declares no rule");
+}
+
+#[test]
+fn debug_output_hides_sensitive_fields() {
+    let (secret, tenant_id) = ("hunter2".to_owned(), "acme".to_owned());
+    let order = AllocateRequest {
+        user_data: secret.clone(),
+        tenant_id: tenant_id.clone(),
+        ..Default::default()
+    };
+    let exchange = ExchangeTokenRequest { token: secret, tenant_id, ..Default::default() };
+    for shown in [format!("{order:?}"), format!("{exchange:#?}")] {
+        assert!(shown.contains("acme") && !shown.contains("hunter2"), "{shown}");
+    }
+}

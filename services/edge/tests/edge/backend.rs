@@ -1,0 +1,114 @@
+//! Stands in for the services, and shows what the edge sent them.
+
+use std::{
+    collections::BTreeMap,
+    sync::atomic::{AtomicU64, Ordering},
+};
+
+use domain::{Code, Error, QuotaBreach};
+use futures::stream::{self, BoxStream, StreamExt};
+use proto::{
+    HttpBody,
+    auth::v1::{passport_service_server::*, *},
+    baremetal::v1::{node_service_server::*, *},
+    metering::v1::{ExportCsvRequest, GetUsageRequest, Usage, usage_service_server::*},
+};
+use tonic::{Request, Response, Status, service::Routes};
+
+type Reply<T> = Result<Response<T>, Status>;
+
+struct Backend;
+
+pub fn router() -> axum::Router {
+    Routes::new(PassportServiceServer::new(Backend))
+        .add_service(NodeServiceServer::new(Backend))
+        .add_service(UsageServiceServer::new(Backend))
+        .into_axum_router()
+}
+
+/// A node whose labels are the call's metadata.
+fn echo<T>(request: &Request<T>) -> Node {
+    let headers = request.metadata().as_ref().iter();
+    let labels: BTreeMap<_, _> =
+        headers.map(|(name, value)| (name.to_string(), value.to_str().unwrap().into())).collect();
+    Node { labels, state: NodeState::Active.into(), ..Node::default() }
+}
+
+#[tonic::async_trait]
+impl PassportService for Backend {
+    /// Each passport is different, and spells out what the request named.
+    async fn exchange_token(
+        &self,
+        request: Request<ExchangeTokenRequest>,
+    ) -> Reply<ExchangeTokenResponse> {
+        static SERIAL: AtomicU64 = AtomicU64::new(0);
+        let ExchangeTokenRequest { token, tenant_id, project_id } = request.into_inner();
+        if token == "expired" {
+            return Err(Error::new(Code::Unauthenticated, "the token has expired").into());
+        }
+        let serial = SERIAL.fetch_add(1, Ordering::Relaxed);
+        Ok(Response::new(ExchangeTokenResponse {
+            passport: format!("{tenant_id}/{project_id}/{serial}"),
+            reuse_seconds: if token == "changing" { 0 } else { 60 },
+            principal: token,
+            tenant_id: String::new(),
+        }))
+    }
+
+    async fn list_passport_keys(
+        &self,
+        _: Request<ListPassportKeysRequest>,
+    ) -> Reply<ListPassportKeysResponse> {
+        Ok(Response::new(ListPassportKeysResponse::default()))
+    }
+}
+
+#[tonic::async_trait]
+impl NodeService for Backend {
+    async fn allocate(&self, request: Request<AllocateRequest>) -> Reply<AllocateResponse> {
+        if let Some(requested) = request.get_ref().count {
+            let breach = QuotaBreach { resource: "nodes".into(), limit: 2, used: 1, requested };
+            return Err(Error::quota_exceeded(breach).into());
+        }
+        let nodes = vec![echo(&request)];
+        let mut reply = Response::new(AllocateResponse { nodes, ..Default::default() });
+        if request.metadata().contains_key("idempotency-key") {
+            reply.metadata_mut().insert("idempotent-replayed", "true".parse().unwrap());
+        }
+        Ok(reply)
+    }
+
+    async fn get_node(&self, request: Request<GetNodeRequest>) -> Reply<Node> {
+        Ok(Response::new(Node { node_id: request.get_ref().node_id.clone(), ..echo(&request) }))
+    }
+
+    /// Larger than gRPC's default limit.
+    async fn list_nodes(&self, _: Request<ListNodesRequest>) -> Reply<ListNodesResponse> {
+        let items = vec![Node { reason: "x".repeat(5 << 20), ..Node::default() }];
+        Ok(Response::new(ListNodesResponse { items, ..Default::default() }))
+    }
+
+    async fn release_node(&self, request: Request<ReleaseNodeRequest>) -> Reply<Node> {
+        Ok(Response::new(echo(&request)))
+    }
+}
+
+#[tonic::async_trait]
+impl UsageService for Backend {
+    type ExportCsvStream = BoxStream<'static, Result<HttpBody, Status>>;
+
+    async fn get_usage(&self, _: Request<GetUsageRequest>) -> Reply<Usage> {
+        Err(Error::internal("the password is hunter2").into())
+    }
+
+    async fn export_csv(&self, request: Request<ExportCsvRequest>) -> Reply<Self::ExportCsvStream> {
+        let chunk = |kind: &str, data: &str| {
+            Ok(HttpBody { content_type: kind.into(), data: data.as_bytes().into() })
+        };
+        let last = match request.get_ref().period.as_str() {
+            "broken" => Err(Error::unavailable("the database went away").into()),
+            period => chunk("", period),
+        };
+        Ok(Response::new(stream::iter([chunk("text/csv", "period\n"), last]).boxed()))
+    }
+}

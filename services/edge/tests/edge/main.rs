@@ -1,0 +1,9 @@
+#![allow(clippy::unwrap_used, clippy::panic)]
+
+mod api;
+mod backend;
+mod limiter;
+mod openapi;
+mod routes;
+mod settings;
+mod stack;
