@@ -203,3 +203,11 @@ async fn the_client_sends_nothing_that_it_could_not_read() {
     let error = stack().await.client("types").call::<Node>(&order()).await.unwrap_err();
     assert!(error.to_string().contains("gets AllocateResponse, not Node"), "{error}");
 }
+
+#[tokio::test]
+async fn a_body_that_stalls_is_given_up_on() {
+    let never = futures::stream::pending::<std::io::Result<hyper::body::Frame<Bytes>>>();
+    let body = reqwest::Body::wrap(http_body_util::StreamBody::new(never));
+    let request = stack().await.request(RELEASE).bearer_auth("slow").body(body);
+    refused(request, 408, "INVALID_ARGUMENT", "within 10s").await;
+}

@@ -95,6 +95,7 @@ async fn serve_backend(pki: &Path, name: &str) -> String {
     tokio::spawn(async move {
         loop {
             let (tcp, _) = listener.accept().await.unwrap();
+            tcp.set_nodelay(true).unwrap();
             let stream = TokioIo::new(acceptor.accept(tcp).await.unwrap());
             let service = TowerToHyperService::new(backend::router());
             tokio::spawn(async {
