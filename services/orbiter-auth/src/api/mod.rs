@@ -4,6 +4,6 @@ mod passports;
 mod tenants;
 
 pub use passports::PassportApi;
-pub(crate) use tenants::TenantApi;
+pub use tenants::TenantApi;
 
 type Reply<M> = Result<tonic::Response<M>, tonic::Status>;

@@ -14,13 +14,13 @@ use crate::{
     store::Store,
 };
 
-pub(crate) struct TenantApi {
+pub struct TenantApi {
     store: Store,
     rules: Rules,
 }
 
 impl TenantApi {
-    pub(crate) fn new(store: Store, rules: Rules) -> Self {
+    pub fn new(store: Store, rules: Rules) -> Self {
         Self { store, rules }
     }
 }

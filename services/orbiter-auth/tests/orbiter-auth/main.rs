@@ -1,0 +1,13 @@
+//! orbiter-auth on real PostgreSQL, against an identity provider on loopback.
+
+#![allow(clippy::expect_used, clippy::unwrap_used)]
+
+mod fixture;
+mod handlers;
+mod keys;
+mod passports;
+mod projects;
+mod provider;
+mod settings;
+mod tenants;
+mod tokens;
