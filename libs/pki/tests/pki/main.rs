@@ -1,0 +1,6 @@
+#![allow(clippy::unwrap_used)]
+
+mod authority;
+mod fixture;
+mod handshakes;
+mod init;
