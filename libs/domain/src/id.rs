@@ -119,6 +119,8 @@ ids! {
     NetworkId: name + generate;
     DirectoryId: name + generate;
     EventId: name + generate;
+    /// One event on its way to one endpoint.
+    DeliveryId: name + generate;
     /// Ties together everything that one request caused.
     CorrelationId: correlation + generate;
     /// An InfiniBand port, as 16 lower-case digits.
