@@ -33,6 +33,10 @@ pub fn load<T: DeserializeOwned>(file: Option<&Path>) -> anyhow::Result<T> {
 
 /// Deserializers quote the text that they refuse, which may be a key or a URL with a password.
 fn without_value(mut problem: String) -> String {
+    // What is quoted here is the key.
+    if problem.starts_with("missing") {
+        return problem;
+    }
     if let (Some(open), Some(close)) = (problem.find('"'), problem.rfind('"')) {
         problem.replace_range(open..=close, "(not shown)");
     }

@@ -1,0 +1,79 @@
+use std::{
+    cell::Cell,
+    time::{Duration, Instant},
+};
+
+use domain::{Code, Error, Result};
+use mesh::retry::{Breaker, Policy};
+
+const PATIENT: Policy =
+    Policy { failures_to_open: 3, first_backoff: Duration::from_secs(60), ..Policy::UNAVAILABLE };
+const QUICK: Policy = Policy { retries: 2, first_backoff: Duration::from_millis(20), ..PATIENT };
+
+/// Whether the breaker let a call with this result through.
+async fn admits(breaker: &Breaker, result: Result<()>) -> bool {
+    let called = Cell::new(false);
+    let call = async {
+        called.set(true);
+        result
+    };
+    let _ = breaker.attempt(call).await;
+    called.get()
+}
+
+fn away() -> Result<()> {
+    Err(Error::unavailable("away"))
+}
+
+#[test]
+fn backoff_doubles_up_to_its_limit_less_a_fifth_at_most() {
+    for (failures, seconds) in [(1, 1), (2, 2), (3, 4), (6, 32), (7, 60), (u32::MAX, 60)] {
+        let (pause, full) = (Policy::UNAVAILABLE.backoff(failures), Duration::from_secs(seconds));
+        assert!((full * 4 / 5..=full).contains(&pause), "{failures}: {pause:?}");
+    }
+}
+
+#[tokio::test]
+async fn only_transient_failures_in_a_row_open_a_breaker() {
+    let breaker = Breaker::new("the device", PATIENT);
+    for result in [away(), away(), Err(Error::conflict("no")), away(), away(), away()] {
+        assert!(admits(&breaker, result).await);
+    }
+    let error = breaker.attempt(async { Ok(()) }).await.unwrap_err();
+    assert_eq!((error.code, &*error.detail), (Code::Unavailable, "the device is not answering"));
+}
+
+#[tokio::test]
+async fn failures_outside_the_window_do_not_count() {
+    let breaker = Breaker::new("the device", Policy { window: Duration::ZERO, ..PATIENT });
+    for _ in 0..10 {
+        assert!(admits(&breaker, away()).await);
+    }
+}
+
+#[tokio::test]
+async fn a_probe_closes_an_open_breaker() {
+    let (breaker, began) = (Breaker::new("the device", QUICK), Instant::now());
+    for _ in 0..3 {
+        assert!(admits(&breaker, away()).await);
+    }
+    while !admits(&breaker, Ok(())).await {
+        assert!(began.elapsed() < Duration::from_secs(30));
+        tokio::task::yield_now().await;
+    }
+    assert!(began.elapsed() >= QUICK.first_backoff);
+    assert!(admits(&breaker, away()).await && admits(&breaker, away()).await);
+}
+
+#[tokio::test]
+async fn retries_follow_the_first_attempt_but_not_a_refusal() {
+    for (result, expected) in [(away(), 3), (Err(Error::conflict("no")), 1)] {
+        let (breaker, attempts) = (Breaker::new("the device", QUICK), Cell::new(0));
+        let call = || async {
+            attempts.set(attempts.get() + 1);
+            result.clone()
+        };
+        assert!(breaker.retrying(call).await.is_err());
+        assert_eq!(attempts.get(), expected);
+    }
+}

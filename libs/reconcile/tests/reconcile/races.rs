@@ -1,0 +1,128 @@
+//! Handlers, workers and replicas that meet on one record.
+
+use std::{collections::HashSet, time::Duration};
+
+use devstack::testing::eventually;
+use domain::time;
+use reconcile::Outcome;
+use tokio::time::timeout;
+
+use crate::bench::{Bench, Job, PATIENCE, Phase, Store};
+
+const SHORT_CLAIM: Duration = Duration::from_secs(2);
+const QUICK_SWEEP: Duration = Duration::from_millis(20);
+
+on_both_stores!(
+    an_update_during_a_step_wins,
+    an_update_during_an_idle_step_is_not_lost,
+    a_nudge_during_a_step_is_not_lost,
+    two_loops_never_share_a_record,
+    a_live_worker_keeps_its_claim_and_a_dead_one_loses_it,
+    a_zombie_cannot_commit,
+    a_stopping_loop_hands_its_records_over,
+);
+
+async fn an_update_during_a_step_wins<D: Store>() {
+    let bench = Bench::<D>::new().await;
+    let mut running = bench.start();
+    bench.insert(Job::new("a")).await;
+    let mut turn = running.turn().await;
+    bench.note("a", "changed").await;
+    turn.effects.push(Job::new("effect"));
+    turn.enter(Phase::Ready, Outcome::Done);
+
+    let turn = running.turn().await;
+    assert_eq!(turn.job, Job { note: "changed".into(), ..Job::new("a") });
+    assert_eq!(bench.get("effect").await, None);
+    assert_eq!(bench.events("a").await, ["job.new", "job.new"]);
+}
+
+async fn an_update_during_an_idle_step_is_not_lost<D: Store>() {
+    let bench = Bench::<D>::new().await;
+    let mut running = bench.start();
+    bench.insert(Job::new("a")).await;
+    let turn = running.turn().await;
+    bench.note("a", "changed").await;
+    turn.end(Ok(Outcome::Done));
+    assert_eq!(running.turn().await.job.note, "changed");
+}
+
+async fn a_nudge_during_a_step_is_not_lost<D: Store>() {
+    let bench = Bench::<D>::new().await;
+    let mut running = bench.start();
+    bench.insert(Job::new("a")).await;
+    let turn = running.turn().await;
+    bench.jobs.nudge("a").await.unwrap();
+    turn.enter(Phase::Ready, Outcome::Done);
+    assert_eq!(running.turn().await.job.phase, Phase::Ready);
+}
+
+async fn two_loops_never_share_a_record<D: Store>() {
+    let bench = Bench::<D>::new().await;
+    let mut one = bench.start_with(PATIENCE, QUICK_SWEEP);
+    let mut other = bench.replica().await.start_with(PATIENCE, QUICK_SWEEP);
+    let ids: Vec<_> = (0..40).map(|n| n.to_string()).collect();
+    for id in &ids {
+        bench.insert(Job::new(id)).await;
+        bench.jobs.nudge(id).await.unwrap();
+    }
+
+    // Every step is held open, so a record claimed twice would show twice.
+    let mut turns = Vec::new();
+    for _ in &ids {
+        turns.push(tokio::select! { turn = one.turn() => turn, turn = other.turn() => turn });
+    }
+    assert_eq!(turns.iter().map(|turn| &turn.job.id).collect::<HashSet<_>>().len(), ids.len());
+    assert!(bench.db.claim::<Job>("third", time::now()).await.unwrap().is_none());
+    assert!(one.turns.is_empty() && other.turns.is_empty());
+}
+
+async fn a_live_worker_keeps_its_claim_and_a_dead_one_loses_it<D: Store>() {
+    let bench = Bench::<D>::new().await;
+    let replica = bench.replica().await;
+    let mut first = bench.start_with(SHORT_CLAIM, QUICK_SWEEP);
+    bench.insert(Job::new("a")).await;
+    let held = first.turn().await;
+    let mut second = replica.start_with(SHORT_CLAIM, QUICK_SWEEP);
+    assert!(timeout(SHORT_CLAIM * 3 / 2, second.turn()).await.is_err());
+    held.claim.fence(async { Ok(()) }).await.unwrap();
+
+    first.task.abort();
+    let taken = second.turn().await;
+    assert!(held.claim.fence(async { Ok(()) }).await.unwrap_err().is_transient());
+    taken.enter(Phase::Ready, Outcome::Done);
+    assert_eq!(bench.reaches("a", Phase::Ready).await.version, 2);
+}
+
+async fn a_zombie_cannot_commit<D: Store>() {
+    let bench = Bench::<D>::new().await;
+    bench.insert(Job::new("a")).await;
+    // The loop's own tokens are private, so the zombie is played through the storage.
+    let lapsed = time::now() - Duration::from_secs(1);
+    let claim = || async { bench.db.claim::<Job>("zombie", lapsed).await.unwrap() };
+    eventually("the zombie's claim", claim).await;
+    let mut running = bench.start();
+    let turn = running.turn().await;
+
+    let mut record = bench.get("a").await.unwrap();
+    record.resource.phase = Phase::Undoing;
+    let mut tx = bench.db.begin().await.unwrap();
+    let zombie = reconcile::storage::Writer::Worker("zombie");
+    assert!(!bench.db.replace(&mut tx, record.version, &record, zombie).await.unwrap());
+    drop(tx);
+    assert!(!bench.db.renew::<Job>("a", "zombie", time::now()).await.unwrap());
+    assert!(bench.db.reread::<Job>("a", "zombie").await.unwrap().is_none());
+
+    turn.enter(Phase::Ready, Outcome::Done);
+    assert_eq!(bench.reaches("a", Phase::Ready).await.version, 2);
+}
+
+async fn a_stopping_loop_hands_its_records_over<D: Store>() {
+    let bench = Bench::<D>::new().await;
+    let mut first = bench.start();
+    bench.insert(Job::new("a")).await;
+    let _held = first.turn().await;
+    first.shutdown.cancel();
+    first.task.await.unwrap().unwrap();
+    assert_eq!(bench.start().turn().await.job.id, "a");
+}
