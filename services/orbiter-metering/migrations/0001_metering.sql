@@ -1,0 +1,54 @@
+-- A tenant's row is the lock under which its quota is checked and taken.
+CREATE TABLE accounts (
+    tenant_id  text PRIMARY KEY,
+    -- Both null until the account is opened: limits may be set before that.
+    timezone   text,
+    currency   text,
+    -- Null means unlimited.
+    gpus       bigint CHECK (gpus >= 0),
+    nodes      bigint CHECK (nodes >= 0),
+    vcpus      bigint CHECK (vcpus >= 0),
+    clusters   bigint CHECK (clusters >= 0),
+    storage_gb bigint CHECK (storage_gb >= 0)
+);
+
+-- Outlives the order's shares, so that a late or repeated reservation takes nothing.
+CREATE TABLE orders (
+    tenant_id text    NOT NULL,
+    order_id  text    NOT NULL,
+    cancelled boolean NOT NULL,
+    PRIMARY KEY (tenant_id, order_id)
+);
+
+-- What each node takes of its tenant's quota. Use is their sum, so there is no counter to drift.
+CREATE TABLE shares (
+    tenant_id  text   NOT NULL REFERENCES accounts,
+    node_id    text   NOT NULL,
+    order_id   text   NOT NULL,
+    project_id text   NOT NULL,
+    gpus       bigint NOT NULL,
+    vcpus      bigint NOT NULL,
+    PRIMARY KEY (tenant_id, node_id),
+    FOREIGN KEY (tenant_id, order_id) REFERENCES orders
+);
+
+-- The latest that is known of each node that became ACTIVE.
+CREATE TABLE leases (
+    node_id      text COLLATE "C" PRIMARY KEY,
+    version      bigint           NOT NULL,
+    tenant_id    text             NOT NULL,
+    project_id   text COLLATE "C" NOT NULL,
+    flavor       text             NOT NULL,
+    gpus         bigint           NOT NULL,
+    vcpus        bigint           NOT NULL,
+    active_at    timestamptz      NOT NULL,
+    billed_until timestamptz CHECK (billed_until >= active_at)
+);
+CREATE INDEX leases_by_tenant ON leases (tenant_id, node_id);
+
+CREATE TABLE rate_cards (
+    name           text COLLATE "C" PRIMARY KEY,
+    currency       text        NOT NULL,
+    effective_from timestamptz NOT NULL,
+    rates          jsonb       NOT NULL -- {flavor: {meter, price}}
+);

@@ -1,0 +1,33 @@
+use proto::events::v1::{
+    DeliverRequest, DeliverResponse, Event, event_service_server::EventService,
+};
+use store::{Database, Transaction};
+use tonic::{Request, Response};
+
+use super::{Api, Reply};
+use crate::{model::lease::Lease, store::leases};
+
+#[tonic::async_trait]
+impl EventService for Api {
+    async fn deliver(&self, request: Request<DeliverRequest>) -> Reply<DeliverResponse> {
+        let mut batch: Vec<_> = request.get_ref().events.iter().filter_map(read).collect();
+        // Replicas that lock rows in one order cannot deadlock.
+        batch.sort_by(|a, b| a.node_id.cmp(&b.node_id));
+        let mut tx = self.db.begin().await?;
+        for lease in &batch {
+            leases::record(&mut tx, lease).await?;
+        }
+        tx.commit().await?;
+        Ok(Response::new(DeliverResponse {}))
+    }
+}
+
+/// Skips an odd event, since refusing it would hold up every event behind it for ever.
+fn read(event: &Event) -> Option<Lease> {
+    Lease::from_event(event).unwrap_or_else(|error| {
+        let Event { event_id, resource_id, .. } = event;
+        tracing::error!(event_id, resource_id, %error, "skipped an unreadable event");
+        metrics::counter!("gpuaas_events_unreadable_total").increment(1);
+        None
+    })
+}
