@@ -1,0 +1,91 @@
+//! One attempt over HTTPS.
+
+use std::time::Duration;
+
+use chrono::DateTime;
+use domain::time;
+use mesh::{context::Origin, headers};
+use pki::{Credentials, Roots};
+use reqwest::{
+    Client, Response,
+    header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue, RETRY_AFTER},
+    redirect,
+};
+use url::Url;
+
+use super::signature::SigningKey;
+use crate::model::Delivery;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(15);
+
+pub struct Webhook {
+    client: Client,
+    url: Url,
+    authorization: HeaderValue,
+    key: SigningKey,
+}
+
+/// Why an attempt failed. It never quotes the reply's body, which could echo the token.
+#[derive(Debug)]
+pub struct Refusal {
+    pub reason: String,
+    pub retry_after: Option<Duration>,
+}
+
+impl Webhook {
+    pub fn new(
+        url: Url,
+        authorization: HeaderValue,
+        key: SigningKey,
+        roots: &Roots,
+        credentials: &Credentials,
+    ) -> anyhow::Result<Self> {
+        let client = Client::builder()
+            .tls_backend_preconfigured(pki::tls::client_config(roots, Some(credentials))?)
+            // The token and the tenant's data go to the configured address, and nowhere else.
+            .redirect(redirect::Policy::none())
+            .no_proxy()
+            .connect_timeout(CONNECT_TIMEOUT)
+            .timeout(TIMEOUT)
+            .build()?;
+        Ok(Self { client, url, authorization, key })
+    }
+
+    /// Signs with the present time, since receivers reject an old one.
+    pub async fn send(&self, delivery: &Delivery) -> Result<(), Refusal> {
+        let Delivery { event_id, body, origin, .. } = delivery;
+        let timestamp = time::now().timestamp();
+        let mut request = (self.client.post(self.url.clone()))
+            .header(AUTHORIZATION, self.authorization.clone())
+            .header(CONTENT_TYPE, "application/cloudevents+json")
+            .header(headers::CORRELATION_ID, origin.correlation_id.as_str())
+            .header("webhook-id", event_id.as_str())
+            .header("webhook-timestamp", timestamp)
+            .header("webhook-signature", self.key.sign(event_id, timestamp, body))
+            .body(body.clone());
+        let traceparent = Origin::current().traceparent;
+        if !traceparent.is_empty() {
+            request = request.header(headers::TRACEPARENT, traceparent);
+        }
+        match request.send().await {
+            Ok(response) if response.status().is_success() => Ok(()),
+            Ok(response) => Err(Refusal {
+                reason: format!("the endpoint answered {}", response.status()),
+                retry_after: retry_after(&response),
+            }),
+            Err(error) => {
+                Err(Refusal { reason: domain::chain(&error.without_url()), retry_after: None })
+            }
+        }
+    }
+}
+
+/// The header holds either seconds or a date.
+fn retry_after(response: &Response) -> Option<Duration> {
+    let text = response.headers().get(RETRY_AFTER)?.to_str().ok()?;
+    text.parse().map(Duration::from_secs).ok().or_else(|| {
+        let date = DateTime::parse_from_rfc2822(text).ok()?;
+        (date.to_utc() - time::now()).to_std().ok()
+    })
+}

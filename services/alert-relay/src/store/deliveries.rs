@@ -1,0 +1,66 @@
+//! What the relay owes. These queries serve no user, and so take no scope.
+
+use domain::DeliveryId;
+use sqlx::{FromRow, PgExecutor, Row, types::Json};
+use store::{Error, Result, postgres::Tx};
+
+use crate::model::{Attempt, Delivery, LaneId, Received};
+
+pub async fn insert(tx: &mut Tx, lane_id: &LaneId, event: &Received) -> Result<()> {
+    sqlx::query(
+        "INSERT INTO deliveries (delivery_id, lane_id, event_id, sequence, body, origin)
+         VALUES ($1, $2, $3, $4, $5, $6)",
+    )
+    .bind(String::from(DeliveryId::generate()))
+    .bind(lane_id.as_ref())
+    .bind(event.id.as_str())
+    .bind(i64::try_from(event.raw.resource_version).unwrap_or(i64::MAX))
+    .bind(event.render())
+    .bind(Json(&event.origin))
+    .execute(&mut **tx)
+    .await?;
+    Ok(())
+}
+
+/// The delivery whose turn it is.
+pub async fn oldest(db: impl PgExecutor<'_>, lane_id: &LaneId) -> Result<Option<Delivery>> {
+    let query = sqlx::query(
+        "SELECT * FROM deliveries WHERE lane_id = $1 AND delivered_at IS NULL
+         ORDER BY sequence, delivery_id LIMIT 1",
+    );
+    let Some(row) = query.bind(lane_id.as_ref()).fetch_optional(db).await? else { return Ok(None) };
+    Ok(Some(Delivery {
+        id: row.try_get::<&str, _>("delivery_id")?.parse().map_err(Error::broken)?,
+        event_id: row.try_get::<&str, _>("event_id")?.parse().map_err(Error::broken)?,
+        body: row.try_get("body")?,
+        origin: row.try_get::<Json<_>, _>("origin")?.0,
+    }))
+}
+
+pub async fn record(tx: &mut Tx, attempt: &Attempt) -> Result<()> {
+    let query = sqlx::query(
+        "UPDATE deliveries SET attempts = attempts + 1, last_error = $2,
+                               delivered_at = CASE WHEN $2 IS NULL THEN now() END
+         WHERE delivery_id = $1",
+    );
+    query.bind(attempt.delivery_id.as_str()).bind(&attempt.error).execute(&mut **tx).await?;
+    Ok(())
+}
+
+#[derive(FromRow)]
+pub struct Backlog {
+    pub dead: i64,
+    pub pending: i64,
+    /// The age of the oldest pending delivery, or 0.
+    pub oldest_seconds: f64,
+}
+
+pub async fn backlog(db: impl PgExecutor<'_>) -> Result<Backlog> {
+    let query = sqlx::query_as(
+        "SELECT count(*) FILTER (WHERE dead) AS dead, count(*) FILTER (WHERE NOT dead) AS pending,
+                coalesce(extract(epoch FROM now() - min(received_at) FILTER (WHERE NOT dead)), 0)
+                    ::float8 AS oldest_seconds
+         FROM owed",
+    );
+    Ok(query.fetch_one(db).await?)
+}
