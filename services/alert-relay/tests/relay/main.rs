@@ -5,5 +5,6 @@
 mod dead_letters;
 mod delivery;
 mod portal;
+mod serving;
 mod settings;
 mod support;

@@ -19,6 +19,7 @@ use super::window::Window;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 #[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
+#[expect(clippy::enum_variant_names, reason = "these are the names in the API")]
 pub enum Meter {
     GpuHours,
     CpuHours,
