@@ -1,0 +1,58 @@
+use std::{fmt::Display, str::FromStr};
+
+use domain::{Error, MachineId, Result, parse};
+use proto::{
+    common::v1::IsolationLayer,
+    storage::v1::{MapMachineRequest, MapMachineResponse},
+};
+use reconcile::Record;
+use store::{Database, Transaction};
+
+use super::{lost_race, storable};
+use crate::{
+    model::{IbAddress, Mapping, MappingPhase, Wish},
+    store::Store,
+};
+
+pub(super) async fn map(store: &Store, request: MapMachineRequest) -> Result<MapMachineResponse> {
+    let id: MachineId = parse("machine_id", &request.machine_id)?;
+    let wish = Wish {
+        generation: storable("generation", request.generation)?,
+        address: optional("ib_address", &request.ib_address)?.map(IbAddress),
+        tenant_id: optional("tenant_id", &request.tenant_id)?,
+    };
+    store::retry(|| record(store, &id, &wish)).await?;
+
+    let answered = |mapping: &Mapping| mapping.is_settled() || mapping.wish != wish;
+    let found = store.mappings.wait_for(&id, answered).await?;
+    let Record { resource: mapping, progress, .. } =
+        found.ok_or_else(|| Error::not_found("machine", &id))?;
+    // How a later wish fares says nothing about this one.
+    mapping.admit(&wish)?;
+    let mapped = mapping.phase == MappingPhase::Mapped;
+    Ok(MapMachineResponse {
+        settled: mapping.is_settled() && mapping.wish == wish,
+        waiting_for: progress.waiting_for.unwrap_or_default(),
+        isolation: mapped.then_some(IsolationLayer::Nodemap.into()).into_iter().collect(),
+    })
+}
+
+async fn record(store: &Store, id: &MachineId, wish: &Wish) -> store::Result<()> {
+    let known = store.mappings.get(id).await?;
+    if known.as_ref().is_some_and(|known| known.resource.wish == *wish) {
+        return Ok(());
+    }
+    let mut tx = store.db.begin().await?;
+    if let Some(known) = known {
+        known.resource.admit(wish)?;
+        store.mappings.update(&mut tx, &known, |mapping| mapping.pursue(wish.clone())).await?;
+    } else {
+        let mapping = Mapping::new(id.clone(), wish.clone());
+        store.mappings.insert(&mut tx, mapping).await.map_err(lost_race)?;
+    }
+    tx.commit().await
+}
+
+fn optional<T: FromStr<Err: Display>>(field: &str, text: &str) -> Result<Option<T>> {
+    (!text.is_empty()).then(|| parse(field, text)).transpose()
+}

@@ -1,0 +1,60 @@
+//! The handlers. They record what is wanted, wait a moment, and say how far it has come.
+
+mod directories;
+mod mappings;
+
+use domain::{Error, Result};
+use mesh::UserCall;
+use proto::storage::v1::{
+    Directory, EnsureDirectoryRequest, GetDirectoryRequest, MapMachineRequest, MapMachineResponse,
+    RemoveDirectoryRequest, storage_service_server::StorageService,
+};
+use tonic::{Request, Response, Status};
+
+use crate::store::Store;
+
+type Reply<M> = Result<Response<M>, Status>;
+
+pub struct Api {
+    store: Store,
+}
+
+impl Api {
+    pub fn new(store: Store) -> Self {
+        Self { store }
+    }
+}
+
+#[tonic::async_trait]
+impl StorageService for Api {
+    async fn get_directory(&self, request: Request<GetDirectoryRequest>) -> Reply<Directory> {
+        let (call, request) = UserCall::split(request)?;
+        Ok(Response::new(directories::get(&self.store, &call.grant, request).await?))
+    }
+
+    async fn ensure_directory(&self, request: Request<EnsureDirectoryRequest>) -> Reply<Directory> {
+        Ok(Response::new(directories::ensure(&self.store, request.into_inner()).await?))
+    }
+
+    async fn remove_directory(&self, request: Request<RemoveDirectoryRequest>) -> Reply<Directory> {
+        Ok(Response::new(directories::remove(&self.store, request.into_inner()).await?))
+    }
+
+    async fn map_machine(&self, request: Request<MapMachineRequest>) -> Reply<MapMachineResponse> {
+        Ok(Response::new(mappings::map(&self.store, request.into_inner()).await?))
+    }
+}
+
+/// MongoDB's integers are signed.
+fn storable(field: &str, number: u64) -> Result<u64> {
+    let too_large = |_| Error::invalid(field, format!("must be at most {}", i64::MAX));
+    i64::try_from(number).map(|_| number).map_err(too_large)
+}
+
+/// Starts over when a twin request inserted the same record first.
+fn lost_race(error: store::Error) -> store::Error {
+    match error {
+        store::Error::Duplicate => store::Error::Contended,
+        other => other,
+    }
+}

@@ -1,0 +1,125 @@
+//! Directories and their quotas, on the client host.
+
+use domain::{Error, Result};
+use reconcile::Claim;
+
+use super::{
+    Lustre, Verdict, find,
+    nodemap::fileset_of,
+    output::{Limits, Marking, Quota},
+    read, succeeded, write,
+};
+use crate::model::{Layout, LustreProject};
+
+/// 4 EiB. Lustre counts bytes in 64 bits, and a limit that overflowed could come out as 0.
+const MAX_QUOTA_GB: u64 = 1 << 32;
+
+impl Limits {
+    /// Lustre reads 0 as unlimited, so "none" is the least that it can enforce: the one inode of
+    /// the directory itself, and one block.
+    fn of(quota_gb: Option<u64>) -> Self {
+        match quota_gb {
+            None => Self::default(),
+            Some(0) => Self { kib: 1, files: 1 },
+            Some(gb) => Self { kib: gb.min(MAX_QUOTA_GB) << 20, files: 0 },
+        }
+    }
+}
+
+impl Lustre {
+    /// Whether someone else has files or limits under this id.
+    pub async fn is_project_used(&self, project: LustreProject) -> Result<bool> {
+        Ok(self.quota(project).await? != Quota::default())
+    }
+
+    /// Refuses a layout whose directory or nodemap exists, because it cannot be ours yet.
+    pub async fn check_vacant(&self, layout: &Layout) -> Result<()> {
+        if self.marking(&layout.path).await?.is_some() {
+            return Err(taken(layout));
+        }
+        if fileset_of(&self.mgs, &layout.nodemap).await?.is_some() {
+            return Err(Error::conflict(format!("the nodemap {} already exists", layout.nodemap)));
+        }
+        Ok(())
+    }
+
+    /// Makes the directory, and has all that will be written in it count towards its project.
+    pub async fn create_directory(&self, claim: &Claim, layout: &Layout) -> Result<()> {
+        let (path, project) = (&*layout.path, layout.project);
+        let marked = Some(Marking { project, inherited: true });
+        match self.marking(path).await? {
+            found if found == marked => return Ok(()),
+            // An interrupted attempt of ours is empty. Anything else is someone's data.
+            Some(_) if !self.remove_if_empty(claim, path).await? => return Err(taken(layout)),
+            _ => {}
+        }
+        // Tenants' root is squashed, so nobody who mounts the directory is its owner.
+        write(claim, &self.client, &["mkdir", "-m", "1777", path]).await?;
+        let id = project.to_string();
+        write(claim, &self.client, &["lfs", "project", "-s", "-p", &id, path]).await?;
+        if self.marking(path).await? != marked {
+            return Err(Error::unavailable("Lustre does not show the directory's project id yet"));
+        }
+        Ok(())
+    }
+
+    /// Removes the directory once it is empty. One that holds files but never got our project id
+    /// is someone else's, and is left as it is.
+    pub async fn remove_directory(&self, claim: &Claim, layout: &Layout) -> Result<Verdict> {
+        let Some(marking) = self.marking(&layout.path).await? else { return Ok(Verdict::Holds) };
+        if !self.remove_if_empty(claim, &layout.path).await? {
+            let foreign = marking.project != layout.project;
+            return Ok(Verdict::holds_if(foreign, "the directory still holds data"));
+        }
+        let gone = self.marking(&layout.path).await?.is_none();
+        Ok(Verdict::holds_if(gone, "Lustre still shows the directory"))
+    }
+
+    /// Sets the hard limits; `None` lifts them.
+    pub async fn set_quota(
+        &self,
+        claim: &Claim,
+        project: LustreProject,
+        quota_gb: Option<u64>,
+    ) -> Result<()> {
+        let limits = Limits::of(quota_gb);
+        if self.quota(project).await?.limits == limits {
+            return Ok(());
+        }
+        let [id, kib, files] = [project.0.into(), limits.kib, limits.files].map(|n| n.to_string());
+        let mount = &self.settings.mount_point;
+        let words =
+            ["lfs", "setquota", "-p", &id, "-b", "0", "-B", &kib, "-i", "0", "-I", &files, mount];
+        write(claim, &self.client, &words).await?;
+        if self.quota(project).await?.limits != limits {
+            return Err(Error::unavailable("Lustre does not show the directory's quota yet"));
+        }
+        Ok(())
+    }
+
+    /// Fails as unavailable while a target is down, since the numbers are then unreliable.
+    pub async fn quota(&self, project: LustreProject) -> Result<Quota> {
+        let (id, mount) = (project.to_string(), &self.settings.mount_point);
+        Quota::parse(&read(&self.client, &["lfs", "quota", "-q", "-p", &id, mount]).await?)
+    }
+
+    /// `None` if the directory does not exist.
+    pub(super) async fn marking(&self, path: &str) -> Result<Option<Marking>> {
+        let printed = find(&self.client, &["lfs", "project", "-d", path]).await?;
+        printed.as_deref().map(Marking::parse).transpose()
+    }
+
+    /// `rmdir` is the one test of emptiness that no writer can race.
+    async fn remove_if_empty(&self, claim: &Claim, path: &str) -> Result<bool> {
+        let words = ["rmdir", path];
+        let output = claim.fence(self.client.run(&words)).await?;
+        if output.stderr.contains("Directory not empty") {
+            return Ok(false);
+        }
+        succeeded(&words, output).map(|_| true)
+    }
+}
+
+fn taken(layout: &Layout) -> Error {
+    Error::conflict(format!("{} already exists, and was not made for this tenant", layout.path))
+}

@@ -1,0 +1,118 @@
+use domain::{DirectoryId, Service, TenantId};
+use reconcile::Resource;
+use serde::{Deserialize, Serialize};
+
+use super::{LustreProject, NodemapName};
+
+/// One attempt to give a tenant its directory. After a failure, the next attempt has a new id.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Directory {
+    pub directory_id: DirectoryId,
+    pub tenant_id: TenantId,
+    /// `None` is unlimited.
+    pub quota_gb: Option<u64>,
+    pub phase: DirectoryPhase,
+    /// Without one, nothing of this directory was ever written to Lustre.
+    pub layout: Option<Layout>,
+    pub removal: Option<Removal>,
+    /// Until it has failed or been deleted. A unique index allows each tenant one.
+    live: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum DirectoryPhase {
+    /// Checks the site and chooses the layout, writing nothing to Lustre.
+    Surveying,
+    CreatingDirectory,
+    CreatingNodemap,
+    Active,
+    /// Waits for the tenant's machines to be unmapped.
+    Draining,
+    RemovingNodemap,
+    RemovingDirectory,
+    Failed,
+    Deleted,
+}
+
+/// A directory's identifiers on Lustre, all found unused before they were stored.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Layout {
+    /// On the client host.
+    pub path: String,
+    /// The same directory, from the root of the file system.
+    pub fileset: String,
+    pub nodemap: NodemapName,
+    pub project: LustreProject,
+}
+
+/// Why a directory is torn down.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Removal {
+    Requested,
+    Failed(String),
+}
+
+impl Directory {
+    pub fn new(directory_id: DirectoryId, tenant_id: TenantId, quota_gb: Option<u64>) -> Self {
+        let phase = DirectoryPhase::Surveying;
+        Self { directory_id, tenant_id, quota_gb, phase, layout: None, removal: None, live: true }
+    }
+
+    /// Stands in for a directory that was removed before it was asked for.
+    pub fn tombstone(directory_id: DirectoryId, tenant_id: TenantId) -> Self {
+        let mut directory = Self::new(directory_id, tenant_id, None);
+        directory.removal = Some(Removal::Requested);
+        directory.end();
+        directory
+    }
+
+    pub fn is_live(&self) -> bool {
+        self.live
+    }
+
+    pub fn is_settled(&self) -> bool {
+        !self.live || self.phase == DirectoryPhase::Active
+    }
+
+    /// Where the tenant's machines may be mapped, if anywhere.
+    pub fn open_layout(&self) -> Option<&Layout> {
+        self.layout.as_ref().filter(|_| self.phase == DirectoryPhase::Active)
+    }
+
+    /// Starts the teardown, or changes how one that has begun will end.
+    pub fn tear_down(&mut self, removal: Removal) {
+        let begun = self.removal.replace(removal).is_some();
+        if !self.live || self.layout.is_none() {
+            self.end();
+        } else if !begun {
+            self.phase = DirectoryPhase::Draining;
+        }
+    }
+
+    /// Nothing of it is left on Lustre.
+    pub fn end(&mut self) {
+        self.live = false;
+        self.phase = match self.removal {
+            Some(Removal::Failed(_)) => DirectoryPhase::Failed,
+            Some(Removal::Requested) | None => DirectoryPhase::Deleted,
+        };
+    }
+}
+
+impl Resource for Directory {
+    const KIND: &'static str = "directories";
+    const SERVICE: Service = Service::StoragePlugin;
+
+    type Id = DirectoryId;
+
+    fn id(&self) -> &DirectoryId {
+        &self.directory_id
+    }
+
+    fn phase(&self) -> &'static str {
+        self.phase.into()
+    }
+}

@@ -1,0 +1,94 @@
+use domain::{DirectoryId, Error, MachineId, Result, Service, TenantId};
+use reconcile::Resource;
+use serde::{Deserialize, Serialize};
+
+use super::{IbAddress, NodemapName};
+
+/// Whose nodemap a machine belongs in. It outlives each lease, to remember the generation.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Mapping {
+    pub machine_id: MachineId,
+    pub wish: Wish,
+    pub phase: MappingPhase,
+    /// Stored before the range is added, and kept until its removal is read back. So a step that
+    /// a new wish overtakes leaves nothing unrecorded.
+    pub place: Option<Place>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Wish {
+    pub generation: u64,
+    /// `None` for a machine without InfiniBand.
+    pub address: Option<IbAddress>,
+    /// `None` to be in no tenant's nodemap.
+    pub tenant_id: Option<TenantId>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum MappingPhase {
+    /// Takes the machine out of its last place.
+    Leaving,
+    /// Chooses its next place, if it is to have one.
+    Placing,
+    Joining,
+    Mapped,
+    Unmapped,
+}
+
+/// A range that may be on Lustre.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Place {
+    pub directory_id: DirectoryId,
+    pub nodemap: NodemapName,
+    pub address: IbAddress,
+}
+
+impl Mapping {
+    pub fn new(machine_id: MachineId, wish: Wish) -> Self {
+        Self { machine_id, wish, phase: MappingPhase::Placing, place: None }
+    }
+
+    pub fn is_settled(&self) -> bool {
+        matches!(self.phase, MappingPhase::Mapped | MappingPhase::Unmapped)
+    }
+
+    /// Refuses a wish that the stored one has overtaken. A generation is mapped once, and then
+    /// unmapped for good.
+    pub fn admit(&self, wish: &Wish) -> Result<()> {
+        let (present, generation) = (&self.wish, wish.generation);
+        let problem = if generation < present.generation {
+            format!("is older than {}", present.generation)
+        } else if generation > present.generation || wish.tenant_id.is_none() || wish == present {
+            return Ok(());
+        } else if present.tenant_id.is_none() {
+            "was already unmapped".to_owned()
+        } else {
+            "is already mapped differently".to_owned()
+        };
+        let machine_id = &self.machine_id;
+        Err(Error::conflict(format!("generation {generation} of machine {machine_id} {problem}")))
+    }
+
+    pub fn pursue(&mut self, wish: Wish) {
+        self.wish = wish;
+        self.phase =
+            if self.place.is_some() { MappingPhase::Leaving } else { MappingPhase::Placing };
+    }
+}
+
+impl Resource for Mapping {
+    const KIND: &'static str = "mappings";
+    const SERVICE: Service = Service::StoragePlugin;
+
+    type Id = MachineId;
+
+    fn id(&self) -> &MachineId {
+        &self.machine_id
+    }
+
+    fn phase(&self) -> &'static str {
+        self.phase.into()
+    }
+}

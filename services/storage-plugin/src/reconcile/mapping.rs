@@ -1,0 +1,117 @@
+use std::{convert::Infallible, sync::Arc, time::Duration};
+
+use domain::{Error, Result, Scope};
+use reconcile::{Outcome, Workflow};
+use store::Mongo;
+
+use super::{Context, Step};
+use crate::{
+    drivers::lustre::{Lustre, Verdict},
+    model::{IbAddress, Mapping, MappingPhase as Phase, NodemapName, Place},
+};
+
+/// Moves machines into and out of nodemaps.
+///
+/// A mapping never fails: it says what it waits for, and the lease that asked for it has the
+/// deadline, and then asks for the unmapping.
+pub struct Mappings(pub Arc<Context>);
+
+impl Workflow for Mappings {
+    type Resource = Mapping;
+    type Database = Mongo;
+    type Effect = Infallible;
+
+    async fn step(&self, mapping: &mut Mapping, step: &mut Step) -> Result<Outcome> {
+        match mapping.phase {
+            Phase::Leaving => self.leave(mapping, step).await,
+            Phase::Placing => self.place(mapping, step).await,
+            Phase::Joining => self.join(mapping, step).await,
+            Phase::Mapped | Phase::Unmapped => Ok(Outcome::Done),
+        }
+    }
+
+    fn deadline(&self, _: &Mapping) -> Option<Duration> {
+        None
+    }
+
+    fn fail(&self, _: &mut Mapping, _: String, _: &mut Step) {}
+}
+
+impl Mappings {
+    async fn leave(&self, mapping: &mut Mapping, step: &Step) -> Result<Outcome> {
+        if let Some(Place { nodemap, address, .. }) = &mapping.place
+            && let Verdict::NotYet(reason) =
+                self.0.lustre()?.remove_range(&step.claim, nodemap, *address).await?
+        {
+            return Ok(step.poll(reason));
+        }
+        mapping.place = None;
+        advance(mapping, Phase::Placing)
+    }
+
+    async fn place(&self, mapping: &mut Mapping, step: &Step) -> Result<Outcome> {
+        let (Some(lustre), Some(address)) = (&self.0.lustre, mapping.wish.address) else {
+            return advance(mapping, Phase::Unmapped);
+        };
+        // Lustre first: a place is stored before its range, so any range seen has its record by now.
+        let found_in = lustre.nodemap_of(address).await?;
+        if self.0.store.is_placed(address).await? {
+            return Ok(step.poll("another machine is mapped under the same InfiniBand address"));
+        }
+        if let Verdict::NotYet(reason) = self.evict(lustre, found_in, address, step).await? {
+            return Ok(step.poll(reason));
+        }
+
+        let Some(tenant_id) = &mapping.wish.tenant_id else {
+            return advance(mapping, Phase::Unmapped);
+        };
+        let found = self.0.store.directory_of(&Scope::Tenant(tenant_id.clone()), tenant_id).await?;
+        mapping.place = found.and_then(|record| {
+            let nodemap = record.resource.open_layout()?.nodemap.clone();
+            Some(Place { directory_id: record.resource.directory_id, nodemap, address })
+        });
+        if mapping.place.is_none() {
+            return Ok(step.poll("the tenant has no active directory on Lustre"));
+        }
+        advance(mapping, Phase::Joining)
+    }
+
+    /// Removes a range that no record accounts for, if it lies in a tenant's nodemap. The site's
+    /// own nodemaps are not ours to change.
+    async fn evict(
+        &self,
+        lustre: &Lustre,
+        found_in: Option<NodemapName>,
+        address: IbAddress,
+        step: &Step,
+    ) -> Result<Verdict> {
+        match found_in {
+            Some(nodemap) if self.0.store.is_ours(&nodemap).await? => {
+                lustre.remove_range(&step.claim, &nodemap, address).await
+            }
+            _ => Ok(Verdict::Holds),
+        }
+    }
+
+    async fn join(&self, mapping: &mut Mapping, step: &Step) -> Result<Outcome> {
+        let lustre = self.0.lustre()?;
+        let place = mapping.place.as_ref().ok_or_else(|| Error::internal("a join has no place"))?;
+        let directory = self.0.store.directories.get(&place.directory_id).await?;
+        let Some(layout) = directory.as_ref().and_then(|record| record.resource.open_layout())
+        else {
+            return advance(mapping, Phase::Leaving);
+        };
+        if let Verdict::NotYet(reason) = lustre.check_site().await? {
+            return Ok(step.poll(reason));
+        }
+        match lustre.add_range(&step.claim, layout, place.address).await? {
+            Verdict::Holds => advance(mapping, Phase::Mapped),
+            Verdict::NotYet(reason) => Ok(step.poll(reason)),
+        }
+    }
+}
+
+fn advance(mapping: &mut Mapping, phase: Phase) -> Result<Outcome> {
+    mapping.phase = phase;
+    Ok(Outcome::Advance)
+}
