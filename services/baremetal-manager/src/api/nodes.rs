@@ -1,0 +1,125 @@
+use std::{sync::Arc, time::Duration};
+
+use domain::{Code, Error, NodeId, Result, Scope, page::Page, parse};
+use mesh::{RepeatKey, UserCall, context::Origin};
+use proto::baremetal::v1::{
+    self as api, AllocateRequest, AllocateResponse, GetNodeRequest, ListNodesRequest,
+    ListNodesResponse, ReleaseNodeRequest, node_service_server::NodeService,
+};
+use reconcile::Record;
+use store::idempotency::{self, Replay};
+use tokio::time::Instant;
+use tonic::{Request, Response};
+
+use super::{Reply, optional, wish};
+use crate::{
+    admission::{Admission, Wish},
+    model::Node,
+    store::Store,
+};
+
+/// How long a request waits for its twin's answer before it is told to come back.
+const TWIN_PATIENCE: Duration = Duration::from_secs(3);
+
+#[derive(Clone)]
+pub struct NodeApi {
+    pub store: Store,
+    pub admission: Arc<Admission>,
+}
+
+#[tonic::async_trait]
+impl NodeService for NodeApi {
+    async fn allocate(&self, request: Request<AllocateRequest>) -> Reply<AllocateResponse> {
+        let (UserCall { grant, repeat_key }, request) = UserCall::split(request)?;
+        let owner = grant.project(&request.tenant_id, &request.project_id)?;
+        if let Some(first) = self.replay(&grant.scope, repeat_key.as_ref()).await? {
+            return Ok(first);
+        }
+        let active = grant.tenant(&request.tenant_id)?.active;
+        let wish = wish::validate(&self.store, owner, request).await?;
+        if !active {
+            let tenant_id = &wish.owner.tenant_id;
+            return Err(Error::conflict(format!("tenant {tenant_id} is not ACTIVE")).into());
+        }
+
+        // In a task of its own, so that a caller who hangs up leaves no half-admitted order.
+        let api = self.clone();
+        let admit = async move { api.admit_once(&wish, repeat_key.as_ref()).await };
+        let admitted = tokio::spawn(Origin::current().run("admission", None, admit)).await;
+        Ok(admitted.map_err(Error::internal)??)
+    }
+
+    async fn get_node(&self, request: Request<GetNodeRequest>) -> Reply<api::Node> {
+        let (call, request) = UserCall::split(request)?;
+        let node = self.node(&call.grant.scope, &parse("node_id", &request.node_id)?).await?;
+        Ok(Response::new(Node::view(&node)))
+    }
+
+    async fn list_nodes(&self, request: Request<ListNodesRequest>) -> Reply<ListNodesResponse> {
+        let (call, request) = UserCall::split(request)?;
+        let scope = call.grant.within(&request.tenant_id, &request.project_id)?;
+        let order_id = optional("order_id", &request.order_id)?;
+        let page = Page::parse(request.page_size, &request.page_token)?;
+        let found = self.store.list_nodes(&scope, order_id.as_ref(), request.state(), &page).await?;
+        let (nodes, next_page_token) = page.finish(found, |node| node.id().to_owned());
+        let items = nodes.iter().map(Node::view).collect();
+        Ok(Response::new(ListNodesResponse { items, next_page_token }))
+    }
+
+    async fn release_node(&self, request: Request<ReleaseNodeRequest>) -> Reply<api::Node> {
+        let (call, request) = UserCall::split(request)?;
+        let id = &parse("node_id", &request.node_id)?;
+        self.node(&call.grant.scope, id).await?;
+
+        let (nodes, drain) = (&self.store.nodes, request.drain);
+        let release = |mut tx| async move {
+            let mut node =
+                nodes.get_in(&mut tx, id).await?.ok_or_else(|| Error::not_found("node", id))?;
+            if node.resource.ending.is_none() {
+                node = nodes.update(&mut tx, &node, |node| node.release(drain)).await?;
+            }
+            Ok((tx, Node::view(&node)))
+        };
+        Ok(idempotency::once(&self.store.db, call.repeat_key.as_ref(), release).await?)
+    }
+}
+
+impl NodeApi {
+    async fn node(&self, scope: &Scope, id: &NodeId) -> Result<Record<Node>> {
+        self.store.node(scope, id).await?.ok_or_else(|| Error::not_found("node", id))
+    }
+
+    async fn replay(
+        &self,
+        scope: &Scope,
+        key: Option<&RepeatKey>,
+    ) -> Result<Option<Response<AllocateResponse>>> {
+        let Some(key) = key else { return Ok(None) };
+        let Some(first) = Replay::<AllocateResponse>::find(&self.store.db, key).await? else {
+            return Ok(None);
+        };
+        if key.implied && !self.store.order_lives(scope, &first.reply.order_id).await? {
+            first.forget(&self.store.db).await?;
+            return Ok(None);
+        }
+        Ok(Some(first.into_response()))
+    }
+
+    async fn admit_once(
+        &self,
+        wish: &Wish,
+        key: Option<&RepeatKey>,
+    ) -> Result<Response<AllocateResponse>> {
+        let give_up_at = Instant::now() + TWIN_PATIENCE;
+        while Instant::now() < give_up_at {
+            match self.admission.admit(wish, key).await {
+                Err(store::Error::Duplicate) => tokio::time::sleep(TWIN_PATIENCE / 30).await,
+                settled => return Ok(Response::new(settled?)),
+            }
+            if let Some(first) = self.replay(&Scope::Project(wish.owner.clone()), key).await? {
+                return Ok(first);
+            }
+        }
+        Err(Error::new(Code::InProgress, "the same order is still being admitted; ask again"))
+    }
+}

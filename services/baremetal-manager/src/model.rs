@@ -1,0 +1,11 @@
+//! What is stored, and how the API shows it.
+
+mod catalog;
+mod machine;
+mod node;
+mod order;
+
+pub use catalog::{Flavor, Image};
+pub use machine::{Cabling, Machine, MachinePhase, Port};
+pub use node::{Attachment, Enrollment, Hold, Node, NodePhase};
+pub use order::{Order, OrderPhase};

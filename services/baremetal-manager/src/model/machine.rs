@@ -1,0 +1,145 @@
+use std::net::Ipv4Addr;
+
+use domain::{FlavorName, MachineId, NodeId, PortGuid, Service};
+use proto::{
+    baremetal::v1::{self as api, MachineState},
+    common::v1::SwitchPort,
+};
+use reconcile::{Announcement, Record, Resource};
+use serde::{Deserialize, Serialize};
+
+use super::Hold;
+
+/// A piece of hardware.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Machine {
+    pub id: MachineId,
+    pub flavor: FlavorName,
+    pub cabling: Cabling,
+    pub phase: MachinePhase,
+    /// Grows with each lease, so that other services can refuse a call from an earlier one.
+    pub generation: u64,
+    /// The lease that holds the machine, or that it is being cleaned of.
+    pub lease: Option<NodeId>,
+    /// Why it is quarantined. Cleaning goes on, but only an operator can offer it again.
+    pub fault: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Cabling {
+    pub ports: Vec<Port>,
+    pub ib_guids: Vec<PortGuid>,
+    pub ib_address: Option<Ipv4Addr>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Port {
+    pub switch: String,
+    pub port: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+#[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
+pub enum MachinePhase {
+    Onboarding,
+    Available,
+    Leased,
+    PoweringOff,
+    Detaching,
+    StartingErase,
+    Erasing,
+    Quarantined,
+}
+
+impl Machine {
+    pub fn new(id: MachineId, flavor: FlavorName, cabling: Cabling) -> Self {
+        let phase = MachinePhase::Onboarding;
+        Self { id, flavor, cabling, phase, generation: 0, lease: None, fault: None }
+    }
+
+    /// What the machine's next lease holds.
+    pub fn next_hold(&self) -> Hold {
+        Hold {
+            machine_id: self.id.clone(),
+            generation: self.generation + 1,
+            cabling: self.cabling.clone(),
+        }
+    }
+
+    pub fn lease_to(&mut self, node_id: &NodeId) {
+        self.phase = MachinePhase::Leased;
+        self.generation += 1;
+        self.lease = Some(node_id.clone());
+    }
+
+    /// Whether that lease's tenant may still be using the machine.
+    pub fn is_attached_for(&self, hold: &Hold) -> bool {
+        use MachinePhase::*;
+        self.generation == hold.generation && matches!(self.phase, Leased | PoweringOff | Detaching)
+    }
+
+    pub fn state(&self) -> MachineState {
+        use MachinePhase::*;
+        match self.phase {
+            _ if self.fault.is_some() => MachineState::Quarantined,
+            Onboarding => MachineState::Onboarding,
+            Available => MachineState::Available,
+            Leased => MachineState::Leased,
+            PoweringOff | Detaching | StartingErase | Erasing => MachineState::Cleaning,
+            Quarantined => MachineState::Quarantined,
+        }
+    }
+
+    pub fn view(record: &Record<Self>) -> api::Machine {
+        let machine = &record.resource;
+        let reason = machine.fault.as_ref().or(record.progress.waiting_for.as_ref());
+        api::Machine {
+            machine_id: machine.id.to_string(),
+            flavor: machine.flavor.to_string(),
+            state: machine.state().into(),
+            phase: machine.phase().to_owned(),
+            reason: reason.cloned().unwrap_or_default(),
+            node_id: machine.lease.clone().map(String::from).unwrap_or_default(),
+            ports: machine.cabling.switch_ports(),
+            ib_guids: machine.cabling.guids(),
+            ib_address: machine.cabling.address(),
+            progress: Some((&record.progress).into()),
+            version: record.version,
+        }
+    }
+}
+
+impl Cabling {
+    pub fn switch_ports(&self) -> Vec<SwitchPort> {
+        self.ports.iter().cloned().map(|Port { switch, port }| SwitchPort { switch, port }).collect()
+    }
+
+    pub fn guids(&self) -> Vec<String> {
+        self.ib_guids.iter().map(PortGuid::to_string).collect()
+    }
+
+    pub fn address(&self) -> String {
+        self.ib_address.map(|address| address.to_string()).unwrap_or_default()
+    }
+}
+
+impl Resource for Machine {
+    const KIND: &'static str = "machines";
+    const SERVICE: Service = Service::BaremetalManager;
+    const CONSUMERS: &'static [Service] = &[Service::AlertRelay];
+    type Id = MachineId;
+
+    fn id(&self) -> &MachineId {
+        &self.id
+    }
+
+    fn phase(&self) -> &'static str {
+        self.phase.into()
+    }
+
+    fn announce(before: Option<&Self>, after: &Record<Self>) -> Option<Announcement> {
+        let quarantined = before?.fault.is_none() && after.resource.fault.is_some();
+        quarantined.then(|| Announcement::new("machine.quarantined", &Self::view(after)))
+    }
+}

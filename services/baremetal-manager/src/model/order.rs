@@ -1,0 +1,49 @@
+use domain::{OrderId, Owner, Service};
+use reconcile::Resource;
+use serde::{Deserialize, Serialize};
+use store::Sealed;
+
+/// Stored before any quota is reserved, so that a crash can never leak a reservation. It also holds
+/// what all of its nodes share.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Order {
+    pub id: OrderId,
+    pub owner: Owner,
+    pub phase: OrderPhase,
+    /// Unique among the orders being admitted, which keeps a twin request from reserving twice.
+    pub repeat_key: Option<String>,
+    pub ssh_keys: Vec<String>,
+    pub user_data: Option<Sealed>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+#[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
+pub enum OrderPhase {
+    Admitting,
+    Accepted,
+    /// Its reservation is being cancelled, after which it is deleted.
+    Cancelling,
+}
+
+impl Order {
+    /// Ends the admission, one way or the other.
+    pub fn decide(&mut self, phase: OrderPhase) {
+        self.phase = phase;
+        self.repeat_key = None;
+    }
+}
+
+impl Resource for Order {
+    const KIND: &'static str = "orders";
+    const SERVICE: Service = Service::BaremetalManager;
+    type Id = OrderId;
+
+    fn id(&self) -> &OrderId {
+        &self.id
+    }
+
+    fn phase(&self) -> &'static str {
+        self.phase.into()
+    }
+}
