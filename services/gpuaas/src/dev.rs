@@ -1,0 +1,56 @@
+//! `gpuaas dev`: the whole product on loopback, with real stores and a simulated data centre.
+
+mod manifest;
+mod plan;
+mod seed;
+mod settings;
+pub mod sim;
+mod stack;
+
+use std::path::PathBuf;
+
+use devstack::DirLock;
+
+use self::manifest::Manifest;
+pub use self::stack::{Stack, with_stack};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Holds the stack's data, keys and logs. Starting on it again resumes from there.
+    #[arg(long, default_value = ".gpuaas")]
+    pub dir: PathBuf,
+    /// How many GPU machines to simulate [default: as before, or 64]
+    #[arg(long, value_parser = clap::value_parser!(u32).range(..=50_000))]
+    pub machines: Option<u32>,
+    /// The API's port; 0 picks free ports for everything [default: as before, or 8443]
+    #[arg(long)]
+    pub port: Option<u16>,
+}
+
+pub async fn run(options: Options) -> anyhow::Result<()> {
+    let _lock = DirLock::acquire(&options.dir)?;
+    let manifest = Manifest::clear(&options.dir)?;
+    let serve = async |stack: &Stack| -> anyhow::Result<()> {
+        let mut pids = stack.pids.clone();
+        let children = stack.children();
+        let mut announced = false;
+        loop {
+            // Never name fewer children than there are, as during a restart.
+            let complete = pids.wait_for(|pids| pids.len() >= children).await?.clone();
+            manifest.write(stack, &complete)?;
+            if !std::mem::replace(&mut announced, true) {
+                announce(stack, &manifest);
+            }
+            pids.changed().await?;
+        }
+    };
+    with_stack(&options, serve).await.map(drop)
+}
+
+fn announce(stack: &Stack, manifest: &Manifest) {
+    println!("gpuaas is ready. Stop it with Ctrl-C.");
+    println!("  API         {}", stack.plan.api_url());
+    println!("  Simulator   {}", stack.plan.sim_url());
+    println!("  Details     {}", manifest.path().display());
+    println!("  Logs        {}", stack.dir.join("logs").display());
+}

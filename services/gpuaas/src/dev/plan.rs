@@ -1,0 +1,119 @@
+//! The ports and secrets of one stack, chosen once and kept in its directory.
+
+use std::{collections::BTreeMap, net::SocketAddr, path::Path};
+
+use anyhow::Context;
+use devstack::ports::{self, Port};
+use domain::Service;
+use mesh::config::loopback;
+use secrecy::ExposeSecret;
+use serde::{Deserialize, Serialize};
+use store::Sealer;
+
+use super::Options;
+
+const FILE: &str = "plan.json";
+const DEFAULT_MACHINES: u32 = 64;
+const API_PORT: u16 = 8443;
+/// Taken if they are free, unless all ports are to be picked.
+const USUAL_PORTS: [(&str, u16); 3] = [("sites", 8100), ("sim", 8900), ("agents", 8030)];
+const OTHER_PORTS: [&str; 9] =
+    ["postgres", "mongodb", "redis", "maas", "ndfc", "ufm", "lustre", "portal", "idp"];
+
+#[derive(Serialize, Deserialize)]
+pub struct Plan {
+    pub machines: u32,
+    /// Whether the catalogue and these machines have been entered.
+    pub seeded: bool,
+    pub sealing_key: String,
+    pub webhook_secret: String,
+    ports: BTreeMap<String, u16>,
+    #[serde(skip)]
+    reserved: Vec<Port>,
+}
+
+impl Plan {
+    /// Resumes the directory's plan or makes one, and reserves its ports.
+    pub async fn open(dir: &Path, options: &Options) -> anyhow::Result<Self> {
+        let path = dir.join(FILE);
+        let mut plan = if path.exists() {
+            let read = serde_json::from_str(&pki::files::read(&path)?);
+            read.with_context(|| format!("{} is damaged", path.display()))?
+        } else {
+            Self::new()?
+        };
+        if let Some(machines) = options.machines.filter(|&machines| machines != plan.machines) {
+            anyhow::ensure!(
+                !path.exists(),
+                "--machines: {} already simulates {} machines; use another --dir",
+                dir.display(),
+                plan.machines
+            );
+            plan.machines = machines;
+        }
+        plan.reserve_ports(options.port).await?;
+        plan.save(dir)?;
+        Ok(plan)
+    }
+
+    fn new() -> anyhow::Result<Self> {
+        Ok(Self {
+            machines: DEFAULT_MACHINES,
+            seeded: false,
+            sealing_key: Sealer::generate_key()?.expose_secret().to_owned(),
+            webhook_secret: format!("whsec_{}", Sealer::generate_key()?.expose_secret()),
+            ports: BTreeMap::new(),
+            reserved: Vec::new(),
+        })
+    }
+
+    async fn reserve_ports(&mut self, api_port: Option<u16>) -> anyhow::Result<()> {
+        let pick_all = api_port == Some(0);
+        match api_port {
+            Some(0) => {}
+            Some(port) => drop(self.ports.insert("api".into(), port)),
+            None => drop(self.ports.entry("api".into()).or_insert(API_PORT)),
+        }
+        // Agents on deployed machines and issued tokens name these, so they cannot move.
+        for (name, &number) in &self.ports {
+            self.reserved.push(ports::reserve(number, name).await?);
+        }
+
+        let usual = USUAL_PORTS.map(|(name, port)| (name.to_owned(), (!pick_all).then_some(port)));
+        let services = Service::ALL.iter().flat_map(|it| [it.to_string(), format!("{it}-admin")]);
+        let others = OTHER_PORTS.into_iter().chain(["api"]).map(String::from).chain(services);
+        for (name, wish) in usual.into_iter().chain(others.map(|name| (name, None))) {
+            if self.ports.contains_key(&name) {
+                continue;
+            }
+            let port = match wish {
+                Some(number) => ports::reserve(number, &name).await.or_else(|_| ports::pick())?,
+                None => ports::pick()?,
+            };
+            self.ports.insert(name, port.number());
+            self.reserved.push(port);
+        }
+        Ok(())
+    }
+
+    pub fn save(&self, dir: &Path) -> anyhow::Result<()> {
+        Ok(pki::files::write_private(&dir.join(FILE), &serde_json::to_string_pretty(self)?)?)
+    }
+
+    /// `name` is one of those above, all of which [`Self::open`] has filled in.
+    pub fn address(&self, name: &str) -> SocketAddr {
+        loopback(self.ports[name])
+    }
+
+    pub fn admin_address(&self, service: Service) -> SocketAddr {
+        self.address(&format!("{service}-admin"))
+    }
+
+    pub fn api_url(&self) -> String {
+        format!("https://{}", self.address("api"))
+    }
+
+    pub fn sim_url(&self) -> String {
+        format!("http://{}", self.address("sim"))
+    }
+}

@@ -1,1 +1,0 @@
-//! The one binary: services, dev mode and the demo.

@@ -1,0 +1,13 @@
+//! Drives the REST API against real processes and stores, and checks the simulated devices.
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod access;
+mod bad_input;
+mod commands;
+mod edge;
+mod failures;
+mod flow;
+#[path = "../harness/mod.rs"]
+mod harness;
+mod mesh;
+mod repeats;

@@ -1,0 +1,9 @@
+//! Runs `gpuaas dev`, and talks to it as an outside client would: plain HTTP and JSON, with no
+//! type from the product.
+
+mod api;
+mod stack;
+
+pub use api::{Answer, Api, Tenant, text};
+pub use devstack::testing::eventually;
+pub use stack::{BINARY, Site, Stack};
