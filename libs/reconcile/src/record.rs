@@ -3,9 +3,10 @@ use domain::{
     time::{self, Time},
 };
 use mesh::context::Origin;
+use mongodb::bson::serde_helpers::HumanReadable;
 use prost_types::Any;
 use proto::{common::v1 as api, events::v1::Event};
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Deserializer, Serialize, de::DeserializeOwned};
 
 /// How many phases a record remembers.
 const HISTORY: usize = 32;
@@ -34,13 +35,21 @@ pub trait Resource: Clone + PartialEq + Serialize + DeserializeOwned + Send + Sy
 
 /// A resource as it is stored.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(bound(deserialize = "R: Deserialize<'de>"))]
 pub struct Record<R> {
+    #[serde(deserialize_with = "readable")]
     pub resource: R,
     /// Grows with each change.
     pub version: u64,
     pub progress: Progress,
     /// The latest request that changed what is wanted.
     pub origin: Origin,
+}
+
+/// Resources are stored in their readable form, with an address as text, say. Unless told so,
+/// MongoDB's driver would expect the compact one.
+fn readable<'de, D: Deserializer<'de>, R: Deserialize<'de>>(input: D) -> Result<R, D::Error> {
+    HumanReadable::deserialize(input).map(|HumanReadable(resource)| resource)
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
