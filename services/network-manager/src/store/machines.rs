@@ -1,5 +1,5 @@
 use domain::{Error, MachineId};
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt, stream};
 use mongodb::bson::doc;
 use reconcile::{Record, Resource};
 use store::{Database, Mongo, Result, Transaction, mongo::Tx};
@@ -8,7 +8,8 @@ use super::{Store, lost_race, pools};
 use crate::model::{Device, Machine, Seat, Wish};
 
 /// Keeps a transaction short, since handlers may want the same machines.
-const FINDINGS_PER_COMMIT: usize = 32;
+const FINDINGS_PER_COMMIT: usize = 16;
+const COMMITS_AT_ONCE: usize = 32;
 
 /// What a writer read back about one machine's task.
 pub struct Finding {
@@ -83,14 +84,17 @@ impl Store {
 
     /// Notes a writer's findings, but for those whose machine has a new task by now.
     pub async fn note_findings(&self, device: Device, findings: &[Finding]) -> Result<()> {
-        for findings in findings.chunks(FINDINGS_PER_COMMIT) {
+        // Side by side, since each query waits its turn among those of the callers who are polling.
+        let commits = findings.chunks(FINDINGS_PER_COMMIT).map(|findings| async move {
             if store::retry(|| self.try_note(device, findings)).await? {
                 for device in Device::ALL {
                     self.wake(device).await?;
                 }
             }
-        }
-        Ok(())
+            Ok(())
+        });
+        let commits: Vec<_> = commits.collect();
+        stream::iter(commits).buffer_unordered(COMMITS_AT_ONCE).try_collect().await
     }
 
     /// True if a machine has finished leaving, and now waits to join.
