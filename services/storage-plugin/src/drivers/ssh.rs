@@ -12,7 +12,7 @@ use anyhow::{Context, ensure};
 use domain::{Error, Result};
 use mesh::retry::{Breaker, Policy};
 use russh::{
-    ChannelMsg, Preferred, client,
+    Channel, ChannelMsg, Preferred, client,
     keys::{Algorithm, PrivateKey, PrivateKeyWithHashAlg, PublicKey, PublicKeyOrCertificate},
 };
 use tokio::sync::{Mutex, Semaphore};
@@ -160,8 +160,21 @@ impl Connection {
         !self.handle.is_closed() && !self.retired.load(Ordering::Relaxed)
     }
 
+    /// OpenSSH counts a closed channel against its limit for a moment longer, so it may refuse one
+    /// although we keep below that. The command's timeout ends the retries.
+    async fn open_channel(&self) -> Result<Channel<client::Msg>, russh::Error> {
+        let mut pause = Duration::from_millis(2);
+        loop {
+            match self.handle.channel_open_session().await {
+                Err(russh::Error::ChannelOpenFailure(_)) => tokio::time::sleep(pause).await,
+                opened => return opened,
+            }
+            pause = (pause * 2).min(Duration::from_millis(250));
+        }
+    }
+
     async fn exec(&self, command: String) -> anyhow::Result<Output> {
-        let mut channel = self.handle.channel_open_session().await?;
+        let mut channel = self.open_channel().await?;
         channel.exec(true, command).await?;
         let (mut status, mut stdout, mut stderr) = (None, Vec::new(), Vec::new());
         let mut complete = false;
