@@ -24,7 +24,10 @@ pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descrip
 
 /// The whole contract, for reflection.
 pub fn pool() -> &'static DescriptorPool {
-    #[expect(clippy::expect_used, reason = "the build script encoded these bytes from a valid pool")]
+    #[expect(
+        clippy::expect_used,
+        reason = "the build script encoded these bytes from a valid pool"
+    )]
     static POOL: LazyLock<DescriptorPool> =
         LazyLock::new(|| DescriptorPool::decode(DESCRIPTORS).expect("valid descriptors"));
     &POOL

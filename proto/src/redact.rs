@@ -20,9 +20,9 @@ include!(concat!(env!("OUT_DIR"), "/redacted.rs"));
 
 fn redacted<M: prost::Name>(message: &M, f: &mut fmt::Formatter<'_>) -> fmt::Result {
     let mut out = f.debug_struct(M::NAME);
-    let dynamic = pool().get_message_by_name(&M::full_name()).and_then(|descriptor| {
-        DynamicMessage::decode(descriptor, &*message.encode_to_vec()).ok()
-    });
+    let dynamic = pool()
+        .get_message_by_name(&M::full_name())
+        .and_then(|descriptor| DynamicMessage::decode(descriptor, &*message.encode_to_vec()).ok());
     for (field, value) in dynamic.iter().flat_map(DynamicMessage::fields) {
         // A nested message may hold secrets of its own.
         if is_sensitive(&field) || field.kind().as_message().is_some() {

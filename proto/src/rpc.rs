@@ -60,7 +60,8 @@ pub struct ContractError {
 impl Rpc {
     /// Every RPC of the contract.
     pub fn all() -> Result<Vec<Self>, ContractError> {
-        let methods = |service: prost_reflect::ServiceDescriptor| service.methods().collect::<Vec<_>>();
+        let methods =
+            |service: prost_reflect::ServiceDescriptor| service.methods().collect::<Vec<_>>();
         pool().services().flat_map(methods).map(Self::read).collect()
     }
 

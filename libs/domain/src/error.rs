@@ -8,8 +8,9 @@ use tonic_types::{ErrorDetails, StatusExt};
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What went wrong, in the API's own words.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[derive(strum::Display, strum::EnumString, strum::VariantArray)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString, strum::VariantArray,
+)]
 #[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
 pub enum Code {
     InvalidArgument,
@@ -34,7 +35,9 @@ impl Code {
             Self::Unauthenticated => 401,
             Self::Forbidden => 403,
             Self::NotFound => 404,
-            Self::Conflict | Self::NoCapacity | Self::IdempotencyKeyReused | Self::InProgress => 409,
+            Self::Conflict | Self::NoCapacity | Self::IdempotencyKeyReused | Self::InProgress => {
+                409
+            }
             Self::TooLarge => 413,
             Self::QuotaExceeded => 422,
             Self::RateLimited => 429,
@@ -128,7 +131,10 @@ impl Error {
 
     /// Whether the same request may succeed later with nothing else changed.
     pub fn is_transient(&self) -> bool {
-        matches!(self.code, Code::Unavailable | Code::RateLimited | Code::InProgress | Code::Internal)
+        matches!(
+            self.code,
+            Code::Unavailable | Code::RateLimited | Code::InProgress | Code::Internal
+        )
     }
 }
 

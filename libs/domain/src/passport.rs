@@ -60,9 +60,11 @@ impl Passport {
     pub fn grant(self, permission: Permission) -> Result<Grant> {
         let scope = self.authority.scope_of(permission).ok_or_else(|| {
             let lacks_project = self.authority.project_id.is_none()
-                && self.authority.roles.iter().any(|role| {
-                    role.reach() == Reach::Project && role.grants(permission)
-                });
+                && self
+                    .authority
+                    .roles
+                    .iter()
+                    .any(|role| role.reach() == Reach::Project && role.grants(permission));
             Error::forbidden(if lacks_project {
                 format!("{permission} under a project role needs a token with a project_id")
             } else {
@@ -87,7 +89,9 @@ impl Grant {
     pub fn tenant(&self, tenant_id: &str) -> Result<&TenantFacts> {
         let tenant_id: TenantId = parse("tenant_id", tenant_id)?;
         if self.scope.tenant_id().is_some_and(|own| *own != tenant_id) {
-            return Err(Error::forbidden(format!("tenant {tenant_id} is outside the caller's scope")));
+            return Err(Error::forbidden(format!(
+                "tenant {tenant_id} is outside the caller's scope"
+            )));
         }
         let facts = self.named.as_ref().filter(|facts| facts.tenant_id == tenant_id);
         facts.ok_or_else(|| Error::not_found("tenant", tenant_id))

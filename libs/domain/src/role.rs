@@ -40,8 +40,9 @@ pub enum Permission {
 }
 
 /// A role, by the name that tokens give it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[derive(strum::Display, strum::EnumString)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::EnumString,
+)]
 pub enum Role {
     #[strum(serialize = "Platform Super Admin")]
     PlatformSuperAdmin,

@@ -31,7 +31,10 @@ impl Signer {
         let pair = Ed25519KeyPair::from_pkcs8(pkcs8).map_err(Error::internal)?;
         let public_key = pair.public_key().as_ref().to_vec();
         let key_id = hex::encode(&public_key[..8]);
-        Ok(Self { key: EncodingKey::from_ed_der(pkcs8), public: PassportKey { key_id, public_key } })
+        Ok(Self {
+            key: EncodingKey::from_ed_der(pkcs8),
+            public: PassportKey { key_id, public_key },
+        })
     }
 
     pub fn public_key(&self) -> &PassportKey {

@@ -21,6 +21,12 @@ impl Policy {
     pub const NODE_PROVISIONING: Self = Self::new(3, 5_000, 60).opening_after(5, 30);
     pub const QUOTA_CHECK: Self = Self::new(2, 500, 5).opening_after(10, 10);
     pub const STATE_CHANGE_WEBHOOK: Self = Self::new(5, 2_000, 60);
+    /// Someone is waiting for onboarding, and the services that it calls do their own backing off.
+    pub const ONBOARDING: Self = Self::new(5, 1_000, 5);
+    /// Most setbacks on a fabric are a device that is a moment behind, so retries start quickly.
+    pub const FABRIC_SETBACK: Self = Self::new(5, 100, 15);
+    /// A bill and a webhook wait on a consumer's return.
+    pub const OUTBOX: Self = Self::new(5, 250, 4);
     /// For any other call that finds its server unavailable.
     pub const UNAVAILABLE: Self = Self::new(5, 1_000, 60);
 

@@ -1,12 +1,6 @@
 //! One process's place in the mesh, from start-up to shutdown.
 
-use std::{
-    convert::Infallible,
-    net::SocketAddr,
-    path::PathBuf,
-    sync::Arc,
-    time::Duration,
-};
+use std::{convert::Infallible, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, anyhow, ensure};
 use axum::{Router, middleware::from_fn_with_state};

@@ -28,7 +28,8 @@ impl Telemetry {
         }
         let provider = provider.build();
 
-        let logs = tracing_subscriber::fmt::layer().json().flatten_event(true).with_span_list(false);
+        let logs =
+            tracing_subscriber::fmt::layer().json().flatten_event(true).with_span_list(false);
         let traces = tracing_opentelemetry::layer().with_tracer(provider.tracer("gpuaas"));
         tracing_subscriber::registry()
             .with(logs.with_filter(filter))

@@ -12,7 +12,9 @@ use serde::{Deserialize, Deserializer, Serialize, de::DeserializeOwned};
 const HISTORY: usize = 32;
 
 /// Something that the loop moves through phases.
-pub trait Resource: Clone + PartialEq + Serialize + DeserializeOwned + Send + Sync + Unpin + 'static {
+pub trait Resource:
+    Clone + PartialEq + Serialize + DeserializeOwned + Send + Sync + Unpin + 'static
+{
     /// The name of the collection or table.
     const KIND: &'static str;
     /// The service that owns it.

@@ -134,17 +134,18 @@ impl<W: Workflow> Worker<W> {
         let mut failures = 0;
 
         let started = Instant::now();
-        let mut outcome = self.workflow.step(&mut resource, &mut step).await.unwrap_or_else(|error| {
-            tracing::warn!(kind, id, phase, error = domain::chain(&error), "a step failed");
-            resource = before.resource.clone();
-            step.effects.clear();
-            failures = claimed.failures + 1;
-            if error.is_transient() {
-                Outcome::wait(error.detail, backoff)
-            } else {
-                Outcome::Fail(error.detail)
-            }
-        });
+        let mut outcome =
+            self.workflow.step(&mut resource, &mut step).await.unwrap_or_else(|error| {
+                tracing::warn!(kind, id, phase, error = domain::chain(&error), "a step failed");
+                resource = before.resource.clone();
+                step.effects.clear();
+                failures = claimed.failures + 1;
+                if error.is_transient() {
+                    Outcome::wait(error.detail, backoff)
+                } else {
+                    Outcome::Fail(error.detail)
+                }
+            });
         metrics::histogram!("gpuaas_step_seconds", "kind" => kind, "phase" => phase)
             .record(started.elapsed());
 

@@ -50,7 +50,10 @@ pub enum Outcome {
     /// Run the next step at once.
     Advance,
     /// Run again after this long, or sooner if the record changes or is nudged.
-    Wait { reason: String, after: Duration },
+    Wait {
+        reason: String,
+        after: Duration,
+    },
     Fail(String),
     /// Nothing is left to do until the record changes or is nudged.
     Done,

@@ -79,7 +79,9 @@ impl From<Error> for domain::Error {
     fn from(error: Error) -> Self {
         match error {
             Error::Refused(refusal) => refusal,
-            Error::Contended | Error::Stale => Self::unavailable("too many changes at once; try again"),
+            Error::Contended | Error::Stale => {
+                Self::unavailable("too many changes at once; try again")
+            }
             Error::Unavailable(cause) => {
                 Self::unavailable("the database is unavailable; try again").caused_by(cause)
             }

@@ -167,7 +167,12 @@ impl Database for Mongo {
         &self.outbox_signal
     }
 
-    async fn append_events(&self, tx: &mut Tx, consumer: Service, events: &[Vec<u8>]) -> Result<()> {
+    async fn append_events(
+        &self,
+        tx: &mut Tx,
+        consumer: Service,
+        events: &[Vec<u8>],
+    ) -> Result<()> {
         let entries = events.iter().map(|event| Entry {
             id: ObjectId::new(),
             // The server replaces an empty timestamp with its own, which only ever grows.

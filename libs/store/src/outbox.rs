@@ -16,8 +16,6 @@ use crate::{Database, Error, Result, Transaction};
 const BATCH: u32 = 128;
 /// Finds what another replica left behind.
 const SWEEP: Duration = Duration::from_secs(2);
-/// Short, because a bill and a webhook wait on a consumer's return.
-const MAX_BACKOFF: Duration = Duration::from_secs(4);
 
 pub async fn append<D: Database>(
     db: &D,
@@ -73,7 +71,7 @@ where
             Err(error) => {
                 tracing::warn!(%consumer, error = domain::chain(&error), "cannot relay events");
                 failures += 1;
-                tokio::time::sleep(Policy::UNAVAILABLE.backoff(failures).min(MAX_BACKOFF)).await;
+                tokio::time::sleep(Policy::OUTBOX.backoff(failures)).await;
             }
         }
     }

@@ -110,7 +110,12 @@ impl Database for Postgres {
         &self.outbox_signal
     }
 
-    async fn append_events(&self, tx: &mut Tx, consumer: Service, events: &[Vec<u8>]) -> Result<()> {
+    async fn append_events(
+        &self,
+        tx: &mut Tx,
+        consumer: Service,
+        events: &[Vec<u8>],
+    ) -> Result<()> {
         sqlx::query(
             "INSERT INTO outbox (consumer, event)
              SELECT $1, event FROM unnest($2::bytea[]) WITH ORDINALITY AS e (event, n) ORDER BY n",

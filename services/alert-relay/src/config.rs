@@ -27,7 +27,7 @@ pub struct PortalConfig {
     /// `whsec_`, then 24 to 64 bytes in base64.
     pub webhook_secret: SecretString,
     /// The authorities that vouch for the portal. Defaults to the internal CA.
-    pub ca: Option<PathBuf>,
+    pub ca_file: Option<PathBuf>,
     /// With `key`, the client certificate to show. Defaults to the service's own.
     pub certificate: Option<PathBuf>,
     pub key: Option<PathBuf>,

@@ -131,11 +131,13 @@ impl Admission {
             leases.push(draft.node(node_id, machine.resource.next_hold()));
             machines.update(&mut tx, machine, |machine| machine.lease_to(node_id)).await?;
         }
-        let nodes: Vec<_> = nodes.insert_all(&mut tx, leases).await?.iter().map(Node::view).collect();
+        let nodes: Vec<_> =
+            nodes.insert_all(&mut tx, leases).await?.iter().map(Node::view).collect();
 
         let (node_id, state) =
             nodes.first().map(|first| (first.node_id.clone(), first.state)).unwrap_or_default();
-        let reply = AllocateResponse { order_id: draft.order_id.to_string(), node_id, state, nodes };
+        let reply =
+            AllocateResponse { order_id: draft.order_id.to_string(), node_id, state, nodes };
         if let Some(key) = draft.repeat_key {
             idempotency::remember(db, &mut tx, key, &reply).await?;
         }
@@ -152,7 +154,9 @@ impl Admission {
             if let Some(order) = orders.get_in(&mut tx, id).await?
                 && order.resource.phase == OrderPhase::Admitting
             {
-                orders.update(&mut tx, &order, |order| order.decide(OrderPhase::Cancelling)).await?;
+                orders
+                    .update(&mut tx, &order, |order| order.decide(OrderPhase::Cancelling))
+                    .await?;
             }
             tx.commit().await
         })

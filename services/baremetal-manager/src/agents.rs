@@ -60,7 +60,8 @@ impl Agents {
     /// Does nothing if the agent is not connected here.
     pub fn ask_to_drain(&self, node_id: &NodeId) -> Result<()> {
         if let Some(link) = self.links.lock().get_mut(node_id).filter(|link| !link.asked_to_drain) {
-            let task = self.signer.sign(node_id, DRAIN_TASK, Task::Drain, time::now() + TASK_LIFETIME);
+            let task =
+                self.signer.sign(node_id, DRAIN_TASK, Task::Drain, time::now() + TASK_LIFETIME);
             let task = AttachResponse { task: task.map_err(Error::internal)? };
             link.asked_to_drain = link.tasks.try_send(Ok(task)).is_ok();
         }
@@ -73,7 +74,9 @@ impl Agents {
             tokio::time::sleep(SWEEP).await;
             match store.draining_nodes().await {
                 Ok(nodes) => nodes.iter().try_for_each(|it| self.ask_to_drain(&it.resource.id))?,
-                Err(error) => tracing::warn!(error = domain::chain(&error), "cannot look for tasks"),
+                Err(error) => {
+                    tracing::warn!(error = domain::chain(&error), "cannot look for tasks")
+                }
             }
         }
     }

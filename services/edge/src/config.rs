@@ -28,7 +28,7 @@ pub struct Api {
     /// Defaults to `api.key` in `mesh.pki_dir`. TLS 1.2 needs it to be RSA.
     pub key: Option<PathBuf>,
     /// The authority of the portal's client certificates, in place of the internal one.
-    pub portal_ca: Option<PathBuf>,
+    pub portal_ca_file: Option<PathBuf>,
 }
 
 impl Default for Api {
@@ -38,7 +38,7 @@ impl Default for Api {
             token_only_listen: None,
             certificate: None,
             key: None,
-            portal_ca: None,
+            portal_ca_file: None,
         }
     }
 }

@@ -53,10 +53,10 @@ pub(crate) fn configure(api: &Api, mesh: &Mesh) -> anyhow::Result<Vec<Listener>>
         .and_then(|key| Credentials::from_pem(&chain, &key))
         .context("bad setting `api.key`")?;
 
-    let (roots, admission) = match &api.portal_ca {
+    let (roots, admission) = match &api.portal_ca_file {
         Some(path) => {
             let roots = pki::files::read(path).and_then(|pem| Roots::from_pem(&pem));
-            (roots.context("bad setting `api.portal_ca`")?, Admission::PortalAuthority)
+            (roots.context("bad setting `api.portal_ca_file`")?, Admission::PortalAuthority)
         }
         None => (mesh.roots().clone(), Admission::PortalIdentity),
     };

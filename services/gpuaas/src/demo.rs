@@ -10,8 +10,8 @@ use domain::Code;
 use proto::{
     auth::v1::{CreateTenantRequest, GetTenantRequest, NewProject, Tenant, TenantState},
     baremetal::v1::{
-        AllocateRequest, AllocateResponse, GetMachineRequest, GetNodeRequest, Machine, MachineState,
-        Node, NodeState, ReleaseNodeRequest,
+        AllocateRequest, AllocateResponse, GetMachineRequest, GetNodeRequest, Machine,
+        MachineState, Node, NodeState, ReleaseNodeRequest,
     },
     common::v1::QuotaLimits,
     metering::v1::{ExportCsvRequest, GetUsageRequest, Usage},
@@ -84,7 +84,8 @@ async fn onboard(operator: &Client, show: &Show) -> anyhow::Result<()> {
     let vlans = network.vlans.context("the network has no VLANs")?;
     let vlans = [vlans.control_plane, vlans.gpu_worker, vlans.load_balancer, vlans.reserved];
     show.note(format!("VRF {} with VLANs {vlans:?}, and PKey {}", network.vrf, network.pkey));
-    let storage: Directory = operator.call(&GetDirectoryRequest { tenant_id: TENANT.into() }).await?;
+    let storage: Directory =
+        operator.call(&GetDirectoryRequest { tenant_id: TENANT.into() }).await?;
     show.note(format!("{} behind the nodemap {}", storage.path, storage.nodemap));
     Ok(())
 }
@@ -112,7 +113,8 @@ impl Demo<'_> {
         let order: AllocateResponse = self.user.call(&one_node()).await?;
         let node = self.follow(&order.node_id, NodeState::Active, 0).await?;
         let Node { node_id, machine_id, addresses, .. } = &node;
-        self.show.note(format!("node {node_id} is machine {machine_id}, at {}", addresses.join(", ")));
+        self.show
+            .note(format!("node {node_id} is machine {machine_id}, at {}", addresses.join(", ")));
 
         let Hardware { vlans, pkeys, nodemap, .. } = self.hardware(machine_id).await?;
         let nodemap = nodemap.context("the machine is in no nodemap")?;

@@ -109,7 +109,8 @@ impl Storage for Postgres {
     }
 
     async fn nudge<R: Resource>(&self, id: &str) -> Result<()> {
-        let statement = sql::<R>("UPDATE {table} SET due_at = $2, nudges = nudges + 1 WHERE id = $1");
+        let statement =
+            sql::<R>("UPDATE {table} SET due_at = $2, nudges = nudges + 1 WHERE id = $1");
         sqlx::query(statement).bind(id).bind(time::now()).execute(self.pool()).await?;
         Ok(())
     }
@@ -135,7 +136,8 @@ impl Storage for Postgres {
     }
 
     async fn renew<R: Resource>(&self, id: &str, token: &str, until: Time) -> Result<bool> {
-        let statement = sql::<R>("UPDATE {table} SET claimed_until = $3 WHERE id = $1 AND claim = $2");
+        let statement =
+            sql::<R>("UPDATE {table} SET claimed_until = $3 WHERE id = $1 AND claim = $2");
         let query = sqlx::query(statement).bind(id).bind(token).bind(until);
         Ok(query.execute(self.pool()).await?.rows_affected() == 1)
     }

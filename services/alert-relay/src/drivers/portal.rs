@@ -21,9 +21,9 @@ pub fn state_change(config: &PortalConfig, roots: &Roots, own: &Credentials) -> 
         bearer(config.token.expose_secret()).context("bad setting `portal.token`")?;
     let key =
         SigningKey::new(&config.webhook_secret).context("bad setting `portal.webhook_secret`")?;
-    let roots = match &config.ca {
+    let roots = match &config.ca_file {
         Some(path) => (files::read(path).and_then(|pem| Roots::from_pem(&pem)))
-            .context("bad setting `portal.ca`")?,
+            .context("bad setting `portal.ca_file`")?,
         None => roots.clone(),
     };
     let credentials = credentials(config)?.unwrap_or_else(|| own.clone());

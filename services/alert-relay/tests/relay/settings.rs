@@ -12,7 +12,7 @@ async fn a_bad_setting_is_named_and_not_quoted() {
         ("base_url", |it| it.base_url = "https://me:hunter2@127.0.0.1".parse().unwrap()),
         ("token", |it| it.token = "hunter2\n".into()),
         ("webhook_secret", |it| it.webhook_secret = "whsec_hunter2x".into()),
-        ("ca", |it| it.ca = Some("missing.pem".into())),
+        ("ca_file", |it| it.ca_file = Some("missing.pem".into())),
         ("key", |it| it.certificate = Some("missing.pem".into())),
         ("certificate", |it| it.key = Some("missing.key".into())),
         ("first_backoff", |it| it.first_backoff = Some(Duration::ZERO)),
@@ -42,7 +42,7 @@ async fn a_portal_under_another_authority_is_trusted_only_when_configured() {
     }
 
     let settings = site.settings();
-    settings.ca = Some(foreign.path().join("ca.pem"));
+    settings.ca_file = Some(foreign.path().join("ca.pem"));
     settings.certificate = Some(foreign.path().join("edge.pem"));
     settings.key = Some(foreign.path().join("edge.key"));
     let (relay, _running) = site.start().await;

@@ -61,7 +61,7 @@ impl Site {
                 base_url: portal.url.parse().unwrap(),
                 token: "opensesame".into(),
                 webhook_secret: SECRET.into(),
-                ca: None,
+                ca_file: None,
                 certificate: None,
                 key: None,
                 first_backoff: Some(Duration::from_millis(5)),

@@ -77,7 +77,8 @@ impl AgentApi {
         verify_slices_are_equal(&token, request.token.as_bytes()).map_err(|_| bad_token())?;
 
         let inventory = request.inventory.clone().unwrap_or_default();
-        if !inventory.mac_addresses.iter().any(|mac| mac.eq_ignore_ascii_case(&enrollment.boot_mac)) {
+        if !inventory.mac_addresses.iter().any(|mac| mac.eq_ignore_ascii_case(&enrollment.boot_mac))
+        {
             return Err(Error::forbidden("the token was issued for another machine"));
         }
         match &enrollment.agent_key {

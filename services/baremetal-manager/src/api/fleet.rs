@@ -86,7 +86,8 @@ impl FleetService for FleetApi {
                 Err(store::Error::Duplicate) => Err(store::Error::Contended),
                 inserted => inserted,
             }?;
-            let all: HashMap<_, _> = known.iter().chain(&inserted).map(|it| (it.id(), it)).collect();
+            let all: HashMap<_, _> =
+                known.iter().chain(&inserted).map(|it| (it.id(), it)).collect();
             let views = wanted.iter().filter_map(|machine| all.get(machine.id.as_str()));
             let machines = views.map(|record| Machine::view(record)).collect();
             Ok((tx, api::RegisterMachinesResponse { machines }))

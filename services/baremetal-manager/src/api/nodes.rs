@@ -60,7 +60,8 @@ impl NodeService for NodeApi {
         let scope = call.grant.within(&request.tenant_id, &request.project_id)?;
         let order_id = optional("order_id", &request.order_id)?;
         let page = Page::parse(request.page_size, &request.page_token)?;
-        let found = self.store.list_nodes(&scope, order_id.as_ref(), request.state(), &page).await?;
+        let found =
+            self.store.list_nodes(&scope, order_id.as_ref(), request.state(), &page).await?;
         let (nodes, next_page_token) = page.finish(found, |node| node.id().to_owned());
         let items = nodes.iter().map(Node::view).collect();
         Ok(Response::new(ListNodesResponse { items, next_page_token }))

@@ -28,7 +28,8 @@ pub async fn validate(store: &Store, machines: &[NewMachine]) -> Result<Vec<Mach
             return Err(Error::invalid(&field("machine_id"), "appears twice"));
         }
         if !(1..=MAX_PORTS).contains(&new.ports.len()) || new.ib_guids.len() > MAX_PORTS {
-            let problem = format!("a machine has 1 to {MAX_PORTS} ports, and as many GUIDs at most");
+            let problem =
+                format!("a machine has 1 to {MAX_PORTS} ports, and as many GUIDs at most");
             return Err(Error::invalid(&field("ports"), problem));
         }
         let ports = new.ports.iter().map(|it| port(&field("ports"), it));
@@ -71,7 +72,9 @@ pub fn newcomers(wanted: &[Machine], registered: &[&Machine]) -> Result<Vec<Mach
             Some(old) if old.flavor == machine.flavor && old.cabling == machine.cabling => {}
             Some(_) => {
                 let id = &machine.id;
-                return Err(Error::conflict(format!("machine {id} is registered with other details")));
+                return Err(Error::conflict(format!(
+                    "machine {id} is registered with other details"
+                )));
             }
         }
     }

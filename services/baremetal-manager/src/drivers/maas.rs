@@ -83,7 +83,9 @@ impl Maas {
     pub fn new(config: &MaasConfig) -> anyhow::Result<Self> {
         let parts: Vec<_> = config.api_key.expose_secret().trim().split(':').collect();
         let [consumer, token, secret] = parts[..] else {
-            anyhow::bail!("bad setting `maas.api_key`: expected consumer_key:token_key:token_secret");
+            anyhow::bail!(
+                "bad setting `maas.api_key`: expected consumer_key:token_key:token_secret"
+            );
         };
         let web = matches!(config.url.scheme(), "http" | "https");
         anyhow::ensure!(web, "bad setting `maas.url`: expected an http or https URL");
@@ -121,7 +123,12 @@ impl Maas {
     }
 
     /// Allocates the machine for this lease, unless it already is. `None` if it is not Ready.
-    pub async fn hold(&self, id: &MachineId, lease: &NodeId, claim: &Claim) -> Result<Option<Host>> {
+    pub async fn hold(
+        &self,
+        id: &MachineId,
+        lease: &NodeId,
+        claim: &Claim,
+    ) -> Result<Option<Host>> {
         if let Some(host) = self.held(id, lease).await? {
             return Ok(Some(host));
         }

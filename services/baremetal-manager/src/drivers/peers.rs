@@ -17,7 +17,9 @@ use proto::{
         network_service_client::NetworkServiceClient,
     },
     site::v1::{IssueNodeCertificateRequest, certificate_service_client::CertificateServiceClient},
-    storage::v1::{MapMachineRequest, MapMachineResponse, storage_service_client::StorageServiceClient},
+    storage::v1::{
+        MapMachineRequest, MapMachineResponse, storage_service_client::StorageServiceClient,
+    },
 };
 
 use crate::model::{Attachment, Hold, Machine, Node, Order};
@@ -113,7 +115,8 @@ impl Peers {
         node: Option<&Node>,
     ) -> Result<Settling<Vec<i32>>> {
         // Both are asked even if one fails, so that a device that is down holds up no other.
-        let (placed, mapped) = tokio::join!(self.place(hold, placement, node), self.map(hold, node));
+        let (placed, mapped) =
+            tokio::join!(self.place(hold, placement, node), self.map(hold, node));
         let (placed, mapped) = (placed?, mapped?);
         Ok(match (placed.settled, mapped.settled) {
             (true, true) => Settling::Settled([placed.isolation, mapped.isolation].concat()),

@@ -112,7 +112,11 @@ impl Machine {
 
 impl Cabling {
     pub fn switch_ports(&self) -> Vec<SwitchPort> {
-        self.ports.iter().cloned().map(|Port { switch, port }| SwitchPort { switch, port }).collect()
+        self.ports
+            .iter()
+            .cloned()
+            .map(|Port { switch, port }| SwitchPort { switch, port })
+            .collect()
     }
 
     pub fn guids(&self) -> Vec<String> {

@@ -102,7 +102,12 @@ impl MachineFlow {
         let (maas, id) = (&self.0.maas, &machine.id);
         let Some(host) = maas.hold(id, lease(machine)?, &step.claim).await? else {
             return Ok(match maas.host(id).await? {
-                Some(host) if matches!(host.status, Status::Releasing | Status::Erasing | Status::Ready) => {
+                Some(host)
+                    if matches!(
+                        host.status,
+                        Status::Releasing | Status::Erasing | Status::Ready
+                    ) =>
+                {
                     step.poll("MAAS to finish releasing the machine")
                 }
                 _ => quarantine(machine, "the machine is no longer ours in MAAS".into()),

@@ -81,7 +81,9 @@ impl NodeFlow {
                 Outcome::Advance
             }
             // The tenant's code has run as root, and must not be able to quarantine our machines.
-            Some(mismatch) if self.order(node).await?.user_data.is_some() => Outcome::Fail(mismatch),
+            Some(mismatch) if self.order(node).await?.user_data.is_some() => {
+                Outcome::Fail(mismatch)
+            }
             Some(mismatch) => blame_machine(node, step, mismatch),
         })
     }

@@ -6,8 +6,9 @@ use anyhow::bail;
 use client::Client;
 use proto::{
     baremetal::v1::{
-        Flavor, Image, ListMachinesRequest, ListMachinesResponse, Machine, MachineState, NewMachine,
-        PutFlavorRequest, PutImageRequest, RegisterMachinesRequest, RegisterMachinesResponse,
+        Flavor, Image, ListMachinesRequest, ListMachinesResponse, Machine, MachineState,
+        NewMachine, PutFlavorRequest, PutImageRequest, RegisterMachinesRequest,
+        RegisterMachinesResponse,
     },
     common::v1::SwitchPort,
     metering::v1::{Meter, PutRateCardRequest, Rate, RateCard},
@@ -49,7 +50,8 @@ pub async fn run(portal: &Client, sim: &Sim) -> anyhow::Result<()> {
     for batch in sim.list::<Cabling>("/cabling").await?.chunks(MACHINES_PER_REQUEST) {
         let machines = batch.iter().cloned().map(NewMachine::from).collect();
         let operator = operator().await?;
-        let _: RegisterMachinesResponse = operator.call(&RegisterMachinesRequest { machines }).await?;
+        let _: RegisterMachinesResponse =
+            operator.call(&RegisterMachinesRequest { machines }).await?;
         await_onboarding(&operator).await?;
     }
     Ok(())
@@ -84,7 +86,8 @@ async fn enter_catalog(operator: &Client) -> anyhow::Result<()> {
 
 async fn await_onboarding(operator: &Client) -> anyhow::Result<()> {
     let any = async |state: MachineState| {
-        let request = ListMachinesRequest { state: state.into(), page_size: 1, ..Default::default() };
+        let request =
+            ListMachinesRequest { state: state.into(), page_size: 1, ..Default::default() };
         anyhow::Ok(operator.call::<ListMachinesResponse>(&request).await?.items.pop())
     };
     let give_up_at = Instant::now() + PATIENCE;

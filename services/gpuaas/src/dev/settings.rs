@@ -78,9 +78,7 @@ impl<'a> Settings<'a> {
             "peers": peers,
         } });
 
-        let database = |url: String| {
-            json!({ "database": { "url": url, "sealing_key": self.plan.sealing_key } })
-        };
+        let database = |url: String| json!({ "database": { "url": url, "sealing_key": self.plan.sealing_key } });
         let store = match service {
             Service::Edge => json!({ "redis": { "url": stores.redis.url() } }),
             Service::BaremetalManager | Service::NetworkManager | Service::StoragePlugin => {

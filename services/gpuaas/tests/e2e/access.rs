@@ -31,8 +31,13 @@ async fn only_a_valid_token_opens_the_api() {
     stranger.get(FLAVORS).await.refused(401, "UNAUTHENTICATED", "issuer");
 
     let mightier = site.token("door", claims(json!({"roles": ["Tenant Administrator"]}))).await;
-    let tampered = [mightier.rsplit_once('.').unwrap().0, valid.rsplit_once('.').unwrap().1].join(".");
-    site.portal().bearing(&tampered).get(FLAVORS).await.refused(401, "UNAUTHENTICATED", "signature");
+    let tampered =
+        [mightier.rsplit_once('.').unwrap().0, valid.rsplit_once('.').unwrap().1].join(".");
+    site.portal().bearing(&tampered).get(FLAVORS).await.refused(
+        401,
+        "UNAUTHENTICATED",
+        "signature",
+    );
 
     let usurper = site.caller("door", claims(json!({"roles": ["Platform Super Admin"]}))).await;
     let tenant = json!({"tenant_id": "puppet", "name": "Puppet"});
@@ -42,7 +47,8 @@ async fn only_a_valid_token_opens_the_api() {
 #[tokio::test]
 async fn another_tenants_things_are_forbidden_by_name_and_absent_by_id() {
     let site = Site::shared().await;
-    let (victim, snoop) = (site.onboard("victim", json!({})).await, site.onboard("snoop", json!({})).await);
+    let (victim, snoop) =
+        (site.onboard("victim", json!({})).await, site.onboard("snoop", json!({})).await);
     let node = victim.active_node(json!({})).await;
 
     // The answer is the same whether the tenant exists or not.
@@ -69,7 +75,7 @@ async fn another_tenants_things_are_forbidden_by_name_and_absent_by_id() {
     snoop.admin.get(&format!("/api/network-manager/networks/{network_id}")).await.expect(404);
     snoop.order(json!({"network_id": network_id})).await.refused(404, "NOT_FOUND", "network");
     assert_eq!(snoop.admin.items("/api/baremetal-manager/nodes").await.len(), 0);
-    assert_eq!(snoop.admin.items("/api/tenants").await, [snoop.record.clone()]);
+    assert_eq!(json!(snoop.admin.items("/api/tenants").await), json!([snoop.record]));
 
     assert_eq!(victim.admin.get(&status).await.expect(200), node);
     snoop.assert_holds_nothing().await;
@@ -109,7 +115,8 @@ async fn a_project_role_sees_only_its_project_which_is_created_on_first_use() {
     let site = Site::shared().await;
     let tenant = site.onboard("cells", json!({})).await;
     let theirs = tenant.active_node(json!({})).await;
-    let claims = json!({"domain_id": "cells", "project_id": "fresh", "roles": ["Cell Administrator"]});
+    let claims =
+        json!({"domain_id": "cells", "project_id": "fresh", "roles": ["Cell Administrator"]});
     let cell = site.caller("cells", claims).await;
 
     let order = cell.post(Tenant::ALLOCATE, &tenant.body(json!({"project_id": "fresh"}))).await;

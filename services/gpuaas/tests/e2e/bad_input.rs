@@ -52,7 +52,11 @@ async fn quota_is_checked_before_capacity_and_neither_refusal_holds_anything() {
     assert_eq!(tenant.admin.available("cpu-32").await, 4);
     tenant.assert_holds_nothing().await;
 
-    site.operator().await.post("/api/metering/quota/greedy", &json!({"nodes": 0})).await.expect(200);
+    site.operator()
+        .await
+        .post("/api/metering/quota/greedy", &json!({"nodes": 0}))
+        .await
+        .expect(200);
     tenant.order(json!({})).await.refused(422, "QUOTA_EXCEEDED", "nodes");
 }
 
@@ -79,7 +83,9 @@ async fn a_bad_tenant_is_refused_with_its_cause() {
     create(json!({})).await.expect(202);
     create(json!({})).await.expect(202);
     create(json!({"name": "Other"})).await.refused(409, "CONFLICT", "picky");
-    create(json!({"tenant_id": "copy", "realm_name": "picky"})).await.refused(409, "CONFLICT", "realm");
+    create(json!({"tenant_id": "copy", "realm_name": "picky"}))
+        .await
+        .refused(409, "CONFLICT", "realm");
 
     let reversed = "/api/metering/usage?tenant_id=picky&from=2026-02-01&to=2026-01-01";
     operator.get(reversed).await.refused(400, "INVALID_ARGUMENT", "from");
@@ -92,7 +98,9 @@ async fn nothing_can_be_cabled_to_two_machines() {
     let register = async |machine: &serde_json::Value| {
         operator.post("/api/baremetal-manager/machines", &json!({"machines": [machine]})).await
     };
-    let mut machine = site.sim("/cabling").await["items"][0].take();
+    let cabling = site.sim("/cabling").await;
+    let mut machines = cabling["items"].as_array().unwrap().iter();
+    let mut machine = machines.find(|it| it["machine_id"] == "m00000").unwrap().clone();
     assert_eq!(register(&machine).await.expect(202)["machines"][0]["state"], "AVAILABLE");
     machine["machine_id"] = json!("impostor");
     register(&machine).await.refused(409, "CONFLICT", "both m00000 and impostor");

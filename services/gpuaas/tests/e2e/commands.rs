@@ -35,7 +35,9 @@ async fn a_bad_setting_stops_start_up_and_is_named() {
     let dir = tempfile::tempdir().unwrap();
     let serve = async |toml: &str, env: &[(&str, &str)]| {
         fs::write(dir.path().join("service.toml"), toml).unwrap();
-        failure(&gpuaas(dir.path(), &["serve", "orbiter-metering", "-c", "service.toml"], env).await)
+        failure(
+            &gpuaas(dir.path(), &["serve", "orbiter-metering", "-c", "service.toml"], env).await,
+        )
     };
     let valid = "[database]\nurl = 'postgres://127.0.0.1:1/x'\nsealing_key = 'hunter2'\n";
     assert!(serve(valid, &[]).await.contains("`mesh.pki_dir`"));

@@ -39,8 +39,10 @@ async fn it_speaks_tls_13_and_one_cipher_of_tls_12() {
             .unwrap()
             .with_root_certificates(roots)
             .with_no_client_auth();
-        let tcp = TcpStream::connect(&text(&site.manifest["api"])["https://".len()..]).await.unwrap();
-        let tls = TlsConnector::from(Arc::new(config)).connect("localhost".try_into().unwrap(), tcp);
+        let tcp =
+            TcpStream::connect(&text(&site.manifest["api"])["https://".len()..]).await.unwrap();
+        let tls =
+            TlsConnector::from(Arc::new(config)).connect("localhost".try_into().unwrap(), tcp);
         tls.await.ok()?.get_ref().1.negotiated_cipher_suite().map(|suite| suite.suite())
     };
     let (portals, unused) =
@@ -54,7 +56,8 @@ async fn it_speaks_tls_13_and_one_cipher_of_tls_12() {
 async fn every_answer_carries_hsts_and_a_correlation_id() {
     let site = Site::shared().await;
     let portal = site.portal();
-    for (path, status) in [("/health", 200), ("/version", 200), ("/api/tenants", 401), ("/no", 404)] {
+    for (path, status) in [("/health", 200), ("/version", 200), ("/api/tenants", 401), ("/no", 404)]
+    {
         let answer = portal.get(path).await;
         answer.expect(status);
         assert!(answer.header("strict-transport-security").unwrap().starts_with("max-age="));

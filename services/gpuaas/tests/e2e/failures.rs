@@ -11,7 +11,12 @@ use crate::{
 const GPU_MACHINES: [&str; 4] = ["m00004", "m00005", "m00006", "m00007"];
 const QUARANTINED: &str = "/api/baremetal-manager/machines?state=quarantined";
 
-async fn assert_failed_for_free(stack: &Stack, tenant: &Tenant, order: &Value, cause: &str) -> Value {
+async fn assert_failed_for_free(
+    stack: &Stack,
+    tenant: &Tenant,
+    order: &Value,
+    cause: &str,
+) -> Value {
     let node = tenant.admin.await_node(order, "FAILED").await;
     assert!(text(&node["reason"]).contains(cause), "{node}");
     assert_eq!((&node["active_at"], &node["billed_until"]), (&json!(null), &json!(null)));
@@ -122,19 +127,26 @@ async fn webhooks_that_the_portal_missed_are_dead_letters_and_replay_in_order() 
     let stack = Stack::start(1, quick).await;
     let (operator, tenant) = (stack.operator().await, stack.onboard("deaf", json!({})).await);
     stack.break_device("portal", "down").await;
-    let node = tenant.release(&tenant.active_node(json!({})).await).await;
-    let dead = eventually("two dead letters", || async {
-        Some(operator.items("/api/alerts/dead-letters").await).filter(|dead| dead.len() == 2)
-    })
-    .await;
+    let dead_letters = |count: usize| {
+        let operator = &operator;
+        eventually("dead letters", move || async move {
+            Some(operator.items("/api/alerts/dead-letters").await)
+                .filter(|dead| dead.len() == count)
+        })
+    };
+    let node = tenant.active_node(json!({})).await;
+    let dead = dead_letters(1).await;
     assert_eq!((&dead[0]["attempts"], &dead[0]["resource_id"]), (&json!(6), &node["node_id"]));
+    tenant.release(&node).await;
+    dead_letters(2).await;
     tenant.admin.get("/api/alerts/dead-letters").await.expect(403);
 
     stack.break_device("portal", "none").await;
     let replay = operator.post("/api/alerts/dead-letters/replay", &json!({})).await;
     assert_eq!(replay.expect(202)["replayed"], 2);
     let webhooks = stack.await_webhooks(text(&node["node_id"]), 2).await;
-    let states: Vec<_> = webhooks.iter().map(|call| text(&call["event"]["data"]["state"])).collect();
+    let states: Vec<_> =
+        webhooks.iter().map(|call| text(&call["event"]["data"]["state"])).collect();
     assert_eq!(states, ["ACTIVE", "RELEASED"]);
     assert_eq!(webhooks[0]["event"]["id"], dead[0]["event_id"]);
 }

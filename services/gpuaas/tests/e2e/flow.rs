@@ -64,7 +64,10 @@ async fn a_node_goes_from_order_to_invoice() {
     let fields = json!({"flavor": "H100-8", "ssh_keys": [SSH_KEY], "labels": {"team.io/job": "a"}});
     let caller = tenant.admin.with("x-correlation-id", "order-of-flow");
     let order = caller.post(Tenant::ALLOCATE, &tenant.body(fields)).await.expect(202);
-    assert_eq!((&order["state"], &order["nodes"][0]["active_at"]), (&json!("PENDING"), &json!(null)));
+    assert_eq!(
+        (&order["state"], &order["nodes"][0]["active_at"]),
+        (&json!("PENDING"), &json!(null))
+    );
     let node = tenant.admin.await_node(&order, "ACTIVE").await;
     assert_eq!(node["isolation"], json!(["VRF", "PKEY", "NODEMAP"]));
     assert_eq!(node["labels"], json!({"team.io/job": "a"}));
@@ -72,7 +75,9 @@ async fn a_node_goes_from_order_to_invoice() {
     assert_eq!(tenant.quota().await["gpus"], json!({"limit": 10, "used": 8, "level": "WARNING"}));
 
     let hardware = site.hardware(&node).await;
-    let vlans = ["control_plane", "gpu_worker", "load_balancer"].map(|it| &network["vlans"][it]);
+    let mut vlans =
+        ["control_plane", "gpu_worker", "load_balancer"].map(|it| &network["vlans"][it]);
+    vlans.sort_by_key(|vlan| vlan.as_u64());
     assert_eq!(hardware["vlans"], json!(vlans));
     assert_eq!(hardware["shared_vlans"], json!([901]));
     assert_eq!(hardware["pkeys"], json!([network["pkey"]]));
@@ -91,7 +96,8 @@ async fn a_node_goes_from_order_to_invoice() {
     assert_clean(&site.hardware(&node).await);
 
     let webhooks = site.await_webhooks(text(&node["node_id"]), 2).await;
-    let states: Vec<_> = webhooks.iter().map(|call| text(&call["event"]["data"]["state"])).collect();
+    let states: Vec<_> =
+        webhooks.iter().map(|call| text(&call["event"]["data"]["state"])).collect();
     assert_eq!(states, ["ACTIVE", "RELEASED"]);
     assert_eq!(webhooks[0]["event"]["correlationid"], "order-of-flow");
     assert_eq!(webhooks[1]["event"]["data"], node);
@@ -99,13 +105,16 @@ async fn a_node_goes_from_order_to_invoice() {
 
     let hours = await_exact_usage(&tenant, &node).await;
     let period = time(&node["active_at"]).format("%Y-%m");
-    let bill = tenant.admin.get(&format!("/api/metering/export/csv?tenant_id=flow&period={period}"));
-    let bill = bill.await;
+    let bill =
+        tenant.admin.get(&format!("/api/metering/export/csv?tenant_id=flow&period={period}")).await;
     assert!(bill.header("content-type").unwrap().starts_with("text/csv"), "{bill:?}");
     let rows: Vec<std::collections::HashMap<String, String>> =
         csv::Reader::from_reader(bill.text.as_bytes()).deserialize().map(Result::unwrap).collect();
     let [row] = &rows[..] else { panic!("{}", bill.text) };
-    assert_eq!((row["node_id"].as_str(), row["currency"].as_str()), (text(&node["node_id"]), "USD"));
+    assert_eq!(
+        (row["node_id"].as_str(), row["currency"].as_str()),
+        (text(&node["node_id"]), "USD")
+    );
     let expected = hours * Decimal::from(8 * 3);
     assert!((decimal(&row["amount"]) - expected).abs() < decimal("0.000001"), "{row:?}");
 }
@@ -124,7 +133,8 @@ fn assert_signed(site: &Site, call: &Value) {
 async fn one_tenants_nodes_reach_each_other_and_nobody_else() {
     let site = Site::shared().await;
     // These differ only in case, which device names must survive.
-    let (ours, theirs) = (site.onboard("Twin", json!({})).await, site.onboard("twin", json!({})).await);
+    let (ours, theirs) =
+        (site.onboard("Twin", json!({})).await, site.onboard("twin", json!({})).await);
     let order = ours.order(json!({"count": 16})).await.expect(202);
     let stranger = theirs.active_node(json!({})).await;
     let mut nodes = Vec::new();
@@ -132,7 +142,8 @@ async fn one_tenants_nodes_reach_each_other_and_nobody_else() {
         nodes.push(ours.admin.await_node(node, "ACTIVE").await);
     }
     for field in ["node_id", "machine_id", "addresses"] {
-        let distinct: std::collections::HashSet<_> = nodes.iter().map(|node| &node[field]).collect();
+        let distinct: std::collections::HashSet<_> =
+            nodes.iter().map(|node| &node[field]).collect();
         assert_eq!(distinct.len(), 16, "{field}");
     }
 
@@ -142,11 +153,15 @@ async fn one_tenants_nodes_reach_each_other_and_nobody_else() {
     };
     assert_eq!(reach(&nodes[15]).await, json!({"ethernet": true, "infiniband": true}));
     assert_eq!(reach(&stranger).await, json!({"ethernet": false, "infiniband": false}));
-    assert_ne!(site.hardware(&nodes[0]).await["nodemap"], site.hardware(&stranger).await["nodemap"]);
+    assert_ne!(
+        site.hardware(&nodes[0]).await["nodemap"],
+        site.hardware(&stranger).await["nodemap"]
+    );
 
     let (mut paged, mut token) = (Vec::new(), String::new());
     for _ in 0..4 {
-        let path = format!("/api/baremetal-manager/nodes?state=active&page_size=5&page_token={token}");
+        let path =
+            format!("/api/baremetal-manager/nodes?state=active&page_size=5&page_token={token}");
         let page = ours.admin.get(&path).await.expect(200);
         paged.extend(page["items"].as_array().unwrap().clone());
         token = text(&page["next_page_token"]).to_owned();
@@ -172,7 +187,10 @@ async fn a_site_without_infiniband_or_lustre_says_which_walls_stand() {
     let stack = Stack::start(1, "network-manager.ufm = false\nstorage-plugin.lustre = false").await;
     let tenant = stack.onboard("plain", json!({})).await;
     let node = tenant.active_node(json!({})).await;
-    assert_eq!((&tenant.record["isolation"], &node["isolation"]), (&json!(["VRF"]), &json!(["VRF"])));
+    assert_eq!(
+        (&tenant.record["isolation"], &node["isolation"]),
+        (&json!(["VRF"]), &json!(["VRF"]))
+    );
     let hardware = stack.hardware(&node).await;
     assert_eq!((&hardware["pkeys"], &hardware["nodemap"]), (&json!([]), &json!(null)));
 

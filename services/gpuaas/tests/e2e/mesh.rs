@@ -130,14 +130,15 @@ impl TraceService for Collector {
                 self.0.lock().unwrap().push((hex::encode(&span.trace_id), format!("{service:?}")));
             }
         }
-        Ok(Response::default())
+        Ok(Response::new(ExportTraceServiceResponse::default()))
     }
 }
 
 #[tokio::test]
 async fn one_order_is_one_trace_and_one_correlation_id_with_no_secret_in_a_log() {
     const TRACE: &str = "4bf92f3577b34da6a3ce929d0e0e4736";
-    let (collector, incoming) = (Collector::default(), TcpIncoming::bind(([127, 0, 0, 1], 0).into()));
+    let (collector, incoming) =
+        (Collector::default(), TcpIncoming::bind(([127, 0, 0, 1], 0).into()));
     let incoming = incoming.unwrap();
     let endpoint = format!("http://{}", incoming.local_addr().unwrap());
     let server = TraceServiceServer::new(collector.clone());
@@ -148,7 +149,8 @@ async fn one_order_is_one_trace_and_one_correlation_id_with_no_secret_in_a_log()
     let stack = Stack::start(1, &Service::ALL.iter().map(settings).collect::<String>()).await;
 
     let tenant = stack.onboard("traced", json!({})).await;
-    let token = stack.token("traced", json!({"domain_id": "traced", "roles": ["Tenant Administrator"]}));
+    let token =
+        stack.token("traced", json!({"domain_id": "traced", "roles": ["Tenant Administrator"]}));
     let token = token.await;
     let caller = (stack.portal().bearing(&token).with("x-correlation-id", "follow-me"))
         .with("traceparent", &format!("00-{TRACE}-00f067aa0ba902b7-01"));
@@ -162,7 +164,10 @@ async fn one_order_is_one_trace_and_one_correlation_id_with_no_secret_in_a_log()
         eventually(&format!("a span of {service}"), || async {
             let spans = collector.0.lock().unwrap();
             let named = format!("\"{service}\"");
-            spans.iter().any(|(trace, source)| trace == TRACE && source.contains(&named)).then_some(())
+            spans
+                .iter()
+                .any(|(trace, source)| trace == TRACE && source.contains(&named))
+                .then_some(())
         })
         .await;
     }
@@ -190,7 +195,8 @@ async fn one_order_is_one_trace_and_one_correlation_id_with_no_secret_in_a_log()
             }
         }
     }
-    let expected = ["edge", "baremetal-manager", "network-manager", "orbiter-metering", "alert-relay"];
+    let expected =
+        ["edge", "baremetal-manager", "network-manager", "orbiter-metering", "alert-relay"];
     assert!(followed.is_superset(&expected.into()), "{followed:?}");
 }
 

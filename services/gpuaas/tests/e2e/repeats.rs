@@ -17,8 +17,9 @@ async fn a_key_gets_its_first_answer_again() {
 
     // With room for one node, a twin that reserved its own quota would be refused.
     let twins = join_all((0..8).map(|_| keyed.post(Tenant::ALLOCATE, &body))).await;
-    let (first, repeats): (Vec<_>, Vec<_>) = (twins.iter().filter(|it| !it.text.contains("IN_PROGRESS")))
-        .partition(|answer| answer.header("idempotent-replayed").is_none());
+    let (first, repeats): (Vec<_>, Vec<_>) =
+        (twins.iter().filter(|it| !it.text.contains("IN_PROGRESS")))
+            .partition(|answer| answer.header("idempotent-replayed").is_none());
     assert_eq!(first.len(), 1, "{first:?}");
     let order = first[0].expect(202);
     repeats.iter().for_each(|repeat| assert_eq!(repeat.expect(202), order));

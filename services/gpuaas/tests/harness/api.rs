@@ -40,7 +40,8 @@ impl Api {
 
     pub async fn send(&self, method: Method, path: &str, body: impl Into<Vec<u8>>) -> Answer {
         let request = self.http.request(method, format!("{}{path}", self.base)).body(body.into());
-        let request = self.headers.iter().fold(request, |it, (name, value)| it.header(*name, value));
+        let request =
+            self.headers.iter().fold(request, |it, (name, value)| it.header(*name, value));
         let reply = request.header("content-type", "application/json").send().await.unwrap();
         let (status, headers) = (reply.status().as_u16(), reply.headers().clone());
         Answer { status, headers, text: reply.text().await.unwrap() }
@@ -80,7 +81,8 @@ impl Api {
     }
 
     pub async fn release(&self, node: &Value, body: Value) -> Answer {
-        self.post(&format!("/api/baremetal-manager/{}/release", text(&node["node_id"])), &body).await
+        self.post(&format!("/api/baremetal-manager/{}/release", text(&node["node_id"])), &body)
+            .await
     }
 
     pub async fn available(&self, flavor: &str) -> Value {
@@ -127,7 +129,8 @@ impl Site {
         let operator = self.operator().await;
         operator.post("/api/tenants", &body).await.expect(202);
         let record = operator.await_state(&format!("/api/tenants/{id}"), "ACTIVE").await;
-        let admin = self.caller(id, json!({"domain_id": id, "roles": ["Tenant Administrator"]})).await;
+        let admin =
+            self.caller(id, json!({"domain_id": id, "roles": ["Tenant Administrator"]})).await;
         Tenant { id: id.to_owned(), record, admin }
     }
 }
@@ -162,12 +165,14 @@ impl Tenant {
     }
 
     pub async fn quota(&self) -> Value {
-        self.admin.get(&format!("/api/metering/quota/{}", self.id)).await.expect(200)["resources"].take()
+        self.admin.get(&format!("/api/metering/quota/{}", self.id)).await.expect(200)["resources"]
+            .take()
     }
 
     /// Over all time.
     pub async fn usage(&self) -> Value {
-        let path = format!("/api/metering/usage?tenant_id={}&from=2020-01-01&to=2100-01-01", self.id);
+        let path =
+            format!("/api/metering/usage?tenant_id={}&from=2020-01-01&to=2100-01-01", self.id);
         self.admin.get(&path).await.expect(200)
     }
 

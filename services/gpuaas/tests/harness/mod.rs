@@ -4,6 +4,6 @@
 mod api;
 mod stack;
 
-pub use api::{Answer, Api, Tenant, text};
+pub use api::{Api, Tenant, text};
 pub use devstack::testing::eventually;
 pub use stack::{BINARY, Site, Stack};

@@ -112,7 +112,8 @@ impl Site {
     fn warnings(&self) -> String {
         let logs = self.manifest["pids"].as_object().unwrap().keys().map(|child| {
             let log = self.log(child);
-            let lines = log.lines().filter(|it| it.contains(r#""WARN""#) || it.contains(r#""ERROR""#));
+            let lines =
+                log.lines().filter(|it| it.contains(r#""WARN""#) || it.contains(r#""ERROR""#));
             lines.rev().take(8).map(|line| format!("{child}: {line}\n")).collect::<String>()
         });
         logs.collect()
@@ -195,14 +196,16 @@ impl Site {
     }
 
     pub async fn metrics(&self, service: &str) -> String {
-        let url = format!("http://{}/metrics", text(&self.settings(service)["mesh"]["admin_listen"]));
+        let url =
+            format!("http://{}/metrics", text(&self.settings(service)["mesh"]["admin_listen"]));
         self.plain.get(url).send().await.unwrap().text().await.unwrap()
     }
 
     /// Signals a child, and waits until `dev.json` names its successor.
     pub async fn kill(&self, child: &str, signal: Signal) {
         let pid = || {
-            let manifest: Value = fs::read_to_string(self.dir.join("dev.json")).unwrap().parse().unwrap();
+            let manifest: Value =
+                fs::read_to_string(self.dir.join("dev.json")).unwrap().parse().unwrap();
             i32::try_from(manifest["pids"][child].as_i64().unwrap()).unwrap()
         };
         let old = pid();

@@ -231,11 +231,11 @@ impl Resource for Machine {
 
     fn phase(&self) -> &'static str {
         match self.placement {
-            _ if !self.leaving.is_empty() => "leaving",
-            _ if !self.is_settled() => "moving",
-            Placement::Staged => "staged",
-            Placement::Joined => "joined",
-            Placement::Parked => "parked",
+            _ if !self.leaving.is_empty() => "LEAVING",
+            _ if !self.is_settled() => "MOVING",
+            Placement::Staged => "STAGED",
+            Placement::Joined => "JOINED",
+            Placement::Parked => "PARKED",
         }
     }
 }

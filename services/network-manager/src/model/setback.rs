@@ -1,15 +1,6 @@
-use std::time::Duration;
-
 use domain::time::{self, Time};
 use mesh::retry::Policy;
 use serde::{Deserialize, Serialize};
-
-/// Most setbacks are a device that is a moment behind, so the first retries come quickly.
-const RETRY: Policy = Policy {
-    first_backoff: Duration::from_millis(100),
-    max_backoff: Duration::from_secs(15),
-    ..Policy::UNAVAILABLE
-};
 
 /// Why a writer could not finish with one record. It backs off alone, and the others go on.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -22,6 +13,6 @@ pub struct Setback {
 impl Setback {
     pub fn after(previous: Option<&Self>, reason: String) -> Self {
         let attempts = previous.map_or(1, |previous| previous.attempts.saturating_add(1));
-        Self { reason, retry_at: time::now() + RETRY.backoff(attempts), attempts }
+        Self { reason, retry_at: time::now() + Policy::FABRIC_SETBACK.backoff(attempts), attempts }
     }
 }

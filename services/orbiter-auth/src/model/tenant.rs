@@ -23,7 +23,7 @@ pub struct Tenant {
 
 /// Onboarding runs from the top to `Active`. A failure undoes it in reverse, down to `Failed`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
-#[serde(rename_all = "snake_case")]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 #[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
 pub enum Phase {
     CreatingNetwork,

@@ -46,8 +46,7 @@ impl Workflow for Onboarding {
     type Database = Postgres;
     type Effect = Infallible;
 
-    /// Only our own services are called, and a tenant should not wait long after one is back.
-    const RETRY: Policy = Policy { max_backoff: Duration::from_secs(5), ..Policy::UNAVAILABLE };
+    const RETRY: Policy = Policy::ONBOARDING;
 
     async fn step(&self, tenant: &mut Tenant, _: &mut Step<Infallible>) -> Result<Outcome> {
         match tenant.phase {

@@ -54,7 +54,7 @@ async fn a_refusal_halfway_is_torn_down_and_a_new_id_succeeds() {
     let failed = plugin.reaches(&acme, SetupState::Failed).await;
     assert!(failed.reason.starts_with("Lustre refused"), "{}", failed.reason);
     let history = failed.progress.unwrap().history;
-    assert!(history.iter().any(|entry| entry.phase == "removing_directory"));
+    assert!(history.iter().any(|entry| entry.phase == "REMOVING_DIRECTORY"));
     assert_eq!(sim.try_exec("lfs project -d /lustre/acme").await, None);
 
     sim.fault("none").await;
@@ -73,7 +73,7 @@ async fn a_missed_deadline_fails_only_once_lustre_is_clean() {
         made.await;
         sim.fault("down").await;
     };
-    let tearing = plugin.until(&acme, |directory| directory.phase == "removing_nodemap");
+    let tearing = plugin.until(&acme, |directory| directory.phase == "REMOVING_NODEMAP");
     let ((), tearing) = tokio::join!(outage, tearing);
     assert_eq!(tearing.state(), SetupState::Pending);
 
