@@ -1,0 +1,41 @@
+# List the recipes
+help:
+    @just --list --unsorted
+
+# Play the portal from onboarding to invoice
+demo:
+    cargo run -- demo
+
+# Run the whole stack on loopback
+dev *options:
+    cargo run -- dev {{ options }}
+
+# Run the tests that need only Rust
+test *filter:
+    cargo test --workspace {{ filter }}
+
+# Run the tests against other people's clients and servers
+interop *filter: install
+    cargo test --workspace --test interop {{ filter }}
+
+# Check formatting, and run every linter
+lint:
+    .ci/lint
+
+# Format the Rust, the protos and the Python
+fmt: install
+    cargo fmt --all
+    .ci/tools/bin/buf format --write proto
+    .ci/tools/bin/ruff format --no-cache services/gpuaas/tests/interop
+
+# Run all that CI runs
+ci:
+    .ci/run
+
+# Print the OpenAPI document
+openapi:
+    @cargo run --quiet -- openapi
+
+[private]
+install:
+    @.ci/install
