@@ -1,6 +1,8 @@
 //! The one error that crosses a service's boundary.
 
-use std::{collections::HashMap, error::Error as StdError, fmt, str::FromStr, sync::Arc};
+use std::{
+    collections::HashMap, error::Error as StdError, fmt, str::FromStr, sync::Arc, time::Duration,
+};
 
 use tonic::Status;
 use tonic_types::{ErrorDetails, StatusExt};
@@ -71,6 +73,8 @@ pub struct Error {
     pub code: Code,
     pub detail: String,
     pub quota: Option<Box<QuotaBreach>>,
+    /// A pause that whoever refused has asked for.
+    pub retry_after: Option<Duration>,
     #[source]
     cause: Option<Arc<dyn StdError + Send + Sync>>,
 }
@@ -87,7 +91,7 @@ type Cause = Box<dyn StdError + Send + Sync>;
 
 impl Error {
     pub fn new(code: Code, detail: impl Into<String>) -> Self {
-        Self { code, detail: detail.into(), quota: None, cause: None }
+        Self { code, detail: detail.into(), quota: None, retry_after: None, cause: None }
     }
 
     /// `problem` says what is wrong with the field and what is allowed.
@@ -127,6 +131,11 @@ impl Error {
     #[must_use]
     pub fn caused_by(self, cause: impl Into<Cause>) -> Self {
         Self { cause: Some(cause.into().into()), ..self }
+    }
+
+    #[must_use]
+    pub fn retry_after(self, pause: Duration) -> Self {
+        Self { retry_after: Some(pause.min(Duration::from_hours(1))), ..self }
     }
 
     /// Whether the same request may succeed later with nothing else changed.

@@ -7,6 +7,7 @@ pub mod money;
 mod owner;
 pub mod page;
 mod passport;
+mod port;
 mod role;
 pub mod time;
 
@@ -15,4 +16,5 @@ pub use id::*;
 pub use identity::{Identity, Service};
 pub use owner::{Owner, Scope};
 pub use passport::{Authority, Grant, Passport, TenantFacts};
+pub use port::Port;
 pub use role::{Permission, Reach, Role};

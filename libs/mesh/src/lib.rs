@@ -11,6 +11,7 @@ pub mod context;
 mod guard;
 pub mod headers;
 mod listener;
+pub mod outside;
 pub mod passport;
 mod renewal;
 pub mod retry;

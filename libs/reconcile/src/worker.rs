@@ -141,7 +141,7 @@ impl<W: Workflow> Worker<W> {
                 step.effects.clear();
                 failures = claimed.failures + 1;
                 if error.is_transient() {
-                    Outcome::wait(error.detail, backoff)
+                    Outcome::wait(error.detail, backoff.max(error.retry_after.unwrap_or_default()))
                 } else {
                     Outcome::Fail(error.detail)
                 }

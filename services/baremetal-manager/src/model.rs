@@ -6,6 +6,6 @@ mod node;
 mod order;
 
 pub use catalog::{Flavor, Image};
-pub use machine::{Cabling, Machine, MachinePhase, Port};
+pub use machine::{Cabling, Machine, MachinePhase};
 pub use node::{Attachment, Enrollment, Hold, Node, NodePhase};
 pub use order::{Order, OrderPhase};

@@ -13,9 +13,6 @@ pub struct Config {
     #[serde(default)]
     pub mesh: mesh::Config,
     pub database: store::Config,
-    /// Accepted as in every service, though nothing here runs on the control loop.
-    #[serde(default)]
-    pub reconcile: reconcile::Config,
     #[serde(default)]
     pub certificates: Certificates,
     #[serde(default)]

@@ -2,12 +2,12 @@
 
 use std::collections::{HashMap, HashSet};
 
-use domain::{Error, MachineId, Result, parse, quoted};
-use proto::{baremetal::v1::NewMachine, common::v1::SwitchPort};
+use domain::{Error, MachineId, Port, Result, parse};
+use proto::baremetal::v1::NewMachine;
 
 use super::{optional, wish};
 use crate::{
-    model::{Cabling, Machine, Port},
+    model::{Cabling, Machine},
     store::Store,
 };
 
@@ -32,7 +32,7 @@ pub async fn validate(store: &Store, machines: &[NewMachine]) -> Result<Vec<Mach
                 format!("a machine has 1 to {MAX_PORTS} ports, and as many GUIDs at most");
             return Err(Error::invalid(&field("ports"), problem));
         }
-        let ports = new.ports.iter().map(|it| port(&field("ports"), it));
+        let ports = new.ports.iter().map(|it| Port::parse(&field("ports"), &it.switch, &it.port));
         let guids = new.ib_guids.iter().map(|guid| parse(&field("ib_guids"), guid));
         let mut cabling = Cabling {
             ports: ports.collect::<Result<_>>()?,
@@ -45,21 +45,6 @@ pub async fn validate(store: &Store, machines: &[NewMachine]) -> Result<Vec<Mach
         valid.push(Machine::new(id, parse(&field("flavor"), &new.flavor)?, cabling));
     }
     Ok(valid)
-}
-
-/// The fabric controller takes ports as a comma-separated list, so names must be plain.
-fn port(field: &str, SwitchPort { switch, port }: &SwitchPort) -> Result<Port> {
-    let plain = |text: &str| {
-        (1..=64).contains(&text.len())
-            && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_./".contains(&byte))
-    };
-    match [switch, port].into_iter().find(|text| !plain(text)) {
-        Some(text) => {
-            let allowed = "1 to 64 letters, digits, '-', '_', '.' or '/'";
-            Err(Error::invalid(field, format!("{} is not {allowed}", quoted(text))))
-        }
-        None => Ok(Port { switch: switch.clone(), port: port.clone() }),
-    }
 }
 
 /// The wanted machines that are not yet registered. Nothing may be cabled to two machines.
@@ -82,7 +67,7 @@ pub fn newcomers(wanted: &[Machine], registered: &[&Machine]) -> Result<Vec<Mach
     let mut holders: HashMap<String, &MachineId> = HashMap::new();
     for machine in registered.iter().copied().chain(&new) {
         let Cabling { ports, ib_guids, ib_address } = &machine.cabling;
-        let parts = (ports.iter().map(|Port { switch, port }| format!("port {port} of {switch}")))
+        let parts = (ports.iter().map(Port::to_string))
             .chain(ib_guids.iter().map(|guid| format!("GUID {guid}")))
             .chain(ib_address.iter().map(|address| format!("address {address}")));
         for part in parts {

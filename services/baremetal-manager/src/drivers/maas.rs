@@ -5,18 +5,19 @@
 
 use std::time::Duration;
 
-use anyhow::Context;
 use base64::{Engine, engine::general_purpose::STANDARD};
-use domain::{Code, Error, MachineId, NodeId, Result};
-use mesh::retry::{Breaker, Policy};
+use domain::{Error, MachineId, NodeId, Result};
+use mesh::{
+    outside::{Http, Reply},
+    retry::Policy,
+};
 use reconcile::Claim;
 use reqwest::{
-    Certificate, Client, RequestBuilder, StatusCode,
-    header::{AUTHORIZATION, HeaderValue, RETRY_AFTER},
-    redirect,
+    Method, RequestBuilder, StatusCode,
+    header::{AUTHORIZATION, HeaderValue},
 };
 use secrecy::{ExposeSecret, SecretString};
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::Deserialize;
 
 use crate::config::MaasConfig;
 
@@ -24,12 +25,9 @@ use crate::config::MaasConfig;
 const TIMEOUT: Duration = Duration::from_secs(70);
 
 pub struct Maas {
-    http: Client,
-    /// Ends in `/api/2.0`.
-    api: String,
+    http: Http,
     /// The parts of the `Authorization` header that never change.
     credentials: SecretString,
-    breaker: Breaker,
 }
 
 /// A machine as MAAS sees it.
@@ -87,30 +85,14 @@ impl Maas {
                 "bad setting `maas.api_key`: expected consumer_key:token_key:token_secret"
             );
         };
-        let web = matches!(config.url.scheme(), "http" | "https");
-        anyhow::ensure!(web, "bad setting `maas.url`: expected an http or https URL");
-
-        let mut http = Client::builder().timeout(TIMEOUT).redirect(redirect::Policy::none());
-        if let Some(path) = &config.ca_file {
-            let pem = pki::files::read(path).context("bad setting `maas.ca_file`")?;
-            let roots = Certificate::from_pem_bundle(pem.as_bytes());
-            http = http.tls_certs_only(roots.context("bad setting `maas.ca_file`")?);
-        } else if config.url.scheme() == "http" {
-            // Reading the system's roots is slow, and fails on a machine that has none.
-            http = http.tls_certs_only([]);
-        }
-        let base = config.url.as_str().trim_end_matches('/').trim_end_matches("/api/2.0");
         let credentials = format!(
             "OAuth oauth_version=\"1.0\", oauth_signature_method=\"PLAINTEXT\", \
              oauth_consumer_key=\"{consumer}\", oauth_token=\"{token}\", \
              oauth_signature=\"%26{secret}\""
         );
-        Ok(Self {
-            http: http.no_proxy().build()?,
-            api: format!("{base}/api/2.0"),
-            credentials: credentials.into(),
-            breaker: Breaker::new("MAAS", Policy::NODE_PROVISIONING),
-        })
+        let ca_file = config.ca_file.as_deref();
+        let http = Http::new("MAAS", &config.url, ca_file, TIMEOUT, Policy::NODE_PROVISIONING)?;
+        Ok(Self { http, credentials: credentials.into() })
     }
 
     pub async fn host(&self, id: &MachineId) -> Result<Option<Host>> {
@@ -134,12 +116,13 @@ impl Maas {
         }
         // Pinned to one machine, so that MAAS can neither pick a second nor compose a VM.
         let form = [("system_id", id.as_str()), ("agent_name", lease.as_str())];
-        let request = self.http.post(format!("{}/machines/?op=allocate", self.api)).form(&form);
-        match claim.fence(self.call("allocate the machine", request)).await {
+        let request = self.machines(Method::POST, "?op=allocate").form(&form);
+        let reply = claim.fence(self.send(request)).await?;
+        if reply.status == StatusCode::CONFLICT {
             // An earlier attempt may have landed just now.
-            Err(refusal) if refusal.code == Code::Conflict => self.held(id, lease).await,
-            allocated => allocated.map(Some),
+            return self.held(id, lease).await;
         }
+        reply.accepted("allocate the machine")?.json().map(Some)
     }
 
     pub async fn deploy(
@@ -163,8 +146,9 @@ impl Maas {
         struct Power {
             state: String,
         }
-        let request = self.http.get(format!("{}/machines/{id}/?op=query_power_state", self.api));
-        Ok(self.call::<Power>("read the power state", request).await?.state == "off")
+        let request = self.machines(Method::GET, &format!("{id}/?op=query_power_state"));
+        let power: Power = self.send(request).await?.accepted("read the power state")?.json()?;
+        Ok(power.state == "off")
     }
 
     pub async fn power_off(&self, id: &MachineId, claim: &Claim) -> Result<()> {
@@ -180,9 +164,8 @@ impl Maas {
     }
 
     async fn find(&self, id: &MachineId, filters: &[(&str, &str)]) -> Result<Option<Host>> {
-        let request = self.http.get(format!("{}/machines/", self.api));
-        let request = request.query(&[("id", id.as_str())]).query(filters);
-        let hosts: Vec<Host> = self.call("list the machine", request).await?;
+        let request = self.machines(Method::GET, "").query(&[("id", id.as_str())]).query(filters);
+        let hosts: Vec<Host> = self.send(request).await?.accepted("list the machine")?.json()?;
         Ok(hosts.into_iter().find(|host| host.system_id == id.as_str()))
     }
 
@@ -193,37 +176,21 @@ impl Maas {
         form: &[(&str, &str)],
         claim: &Claim,
     ) -> Result<Option<Host>> {
-        let request = self.http.post(format!("{}/machines/{id}/?op={op}", self.api)).form(form);
-        let action = format!("{} the machine", op.replace('_', " "));
-        claim.fence(self.call(&action, request)).await.map_err(|error| match error.code {
+        let request = self.machines(Method::POST, &format!("{id}/?op={op}")).form(form);
+        let reply = claim.fence(self.send(request)).await?;
+        if reply.status == StatusCode::CONFLICT {
             // The machine moved on since we looked, so the step should look again.
-            Code::Conflict => Error::unavailable(error.detail.clone()).caused_by(error),
-            _ => error,
-        })
+            return Err(Error::unavailable(format!("MAAS cannot {op} the machine just now")));
+        }
+        reply.accepted(&format!("{op} the machine"))?.json()
     }
 
-    async fn call<T: DeserializeOwned>(&self, action: &str, request: RequestBuilder) -> Result<T> {
-        let silent = |cause| Error::unavailable("MAAS is not answering").caused_by(cause);
-        let attempt = async {
-            let request = request.header(AUTHORIZATION, self.authorization()?);
-            let response = request.send().await.map_err(silent)?;
-            let status = response.status();
-            if status.is_success() {
-                return response.json().await.map_err(silent);
-            }
-            let busy = response.headers().contains_key(RETRY_AFTER);
-            let code = match status {
-                StatusCode::CONFLICT if !busy => Code::Conflict,
-                StatusCode::BAD_REQUEST | StatusCode::FORBIDDEN | StatusCode::NOT_FOUND => {
-                    Code::InvalidArgument
-                }
-                // A wrong API key too, since an operator can mend that while we wait.
-                _ => Code::Unavailable,
-            };
-            let said = domain::quoted(&response.text().await.unwrap_or_default());
-            Err(Error::new(code, format!("MAAS would not {action} ({status})")).caused_by(said))
-        };
-        self.breaker.attempt(attempt).await
+    fn machines(&self, method: Method, rest: &str) -> RequestBuilder {
+        self.http.request(method, &format!("/api/2.0/machines/{rest}"))
+    }
+
+    async fn send(&self, request: RequestBuilder) -> Result<Reply> {
+        self.http.send(request.header(AUTHORIZATION, self.authorization()?)).await
     }
 
     /// MAAS refuses a nonce that it has seen, so each attempt is signed afresh.

@@ -1,6 +1,6 @@
 use std::net::Ipv4Addr;
 
-use domain::{FlavorName, MachineId, NodeId, PortGuid, Service};
+use domain::{FlavorName, MachineId, NodeId, Port, PortGuid, Service};
 use proto::{
     baremetal::v1::{self as api, MachineState},
     common::v1::SwitchPort,
@@ -30,12 +30,6 @@ pub struct Cabling {
     pub ports: Vec<Port>,
     pub ib_guids: Vec<PortGuid>,
     pub ib_address: Option<Ipv4Addr>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Port {
-    pub switch: String,
-    pub port: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
@@ -115,7 +109,7 @@ impl Cabling {
         self.ports
             .iter()
             .cloned()
-            .map(|Port { switch, port }| SwitchPort { switch, port })
+            .map(|Port { switch, name: port }| SwitchPort { switch, port })
             .collect()
     }
 

@@ -1,9 +1,9 @@
 //! Requests, as the model sees them.
 
-use domain::{Error, NetworkId, Result, TenantId, parse, quoted};
-use proto::{common::v1::SwitchPort, network::v1 as wire};
+use domain::{Error, NetworkId, Port, Result, TenantId, parse};
+use proto::network::v1 as wire;
 
-use crate::model::{Cabling, Placement, Port, Wish};
+use crate::model::{Cabling, Placement, Wish};
 
 /// Of each kind, on one machine.
 const MAX_PORTS: usize = 64;
@@ -46,22 +46,10 @@ fn cabling(
         return Err(Error::invalid("ib_guids", format!("must hold at most {MAX_PORTS} GUIDs")));
     }
     Ok(Cabling {
-        ports: ports.iter().map(port).collect::<Result<_>>()?,
+        ports: ports
+            .iter()
+            .map(|it| Port::parse("ports", &it.switch, &it.port))
+            .collect::<Result<_>>()?,
         guids: ib_guids.iter().map(|guid| parse("ib_guids", guid)).collect::<Result<_>>()?,
     })
-}
-
-/// Only NDFC's own spelling will do: under another, a port would seem absent when read back.
-fn port(SwitchPort { switch, port }: &SwitchPort) -> Result<Port> {
-    let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
-    if !(1..=64).contains(&switch.len()) || !switch.bytes().all(plain) {
-        return Err(Error::invalid("ports", format!("{} is not a serial number", quoted(switch))));
-    }
-    let is_number = |part: &str| part.parse::<u16>().is_ok_and(|number| number.to_string() == part);
-    let numbers = port.strip_prefix("Ethernet").or_else(|| port.strip_prefix("Port-channel"));
-    if !numbers.is_some_and(|numbers| numbers.splitn(3, '/').all(is_number)) {
-        let problem = format!("{} is not a name like Ethernet1/5 or Port-channel5", quoted(port));
-        return Err(Error::invalid("ports", problem));
-    }
-    Ok(Port { switch: switch.clone(), name: port.clone() })
 }

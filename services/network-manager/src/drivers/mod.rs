@@ -3,6 +3,5 @@
 //! An `Unavailable` error may pass, and any other is a refusal. Details can reach tenants, so what
 //! a device said goes into the error's cause, which is only logged.
 
-mod http;
 pub mod ndfc;
 pub mod ufm;

@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 
 use anyhow::anyhow;
 use domain::{Error, PortGuid, Result};
+use mesh::{outside::Http, retry::Policy};
 use parking_lot::Mutex;
 use reconcile::Claim;
 use reqwest::{
@@ -14,7 +15,6 @@ use secrecy::ExposeSecret;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::http::Http;
 use crate::{config::UfmConfig, model::PKey};
 
 const DEFAULT_PARTITION: PKey = PKey(0x7fff);
@@ -53,7 +53,13 @@ impl Ufm {
                 .map_err(|_| anyhow!("bad setting `ufm.token`: expected printable ASCII"))?;
         authorization.set_sensitive(true);
         Ok(Self {
-            http: Http::new("UFM", &config.url, config.ca_file.as_deref(), config.timeout)?,
+            http: Http::new(
+                "UFM",
+                &config.url,
+                config.ca_file.as_deref(),
+                config.timeout,
+                Policy::UNAVAILABLE,
+            )?,
             authorization,
             storage: config.storage_guids.iter().cloned().collect(),
             known_ports: Mutex::default(),

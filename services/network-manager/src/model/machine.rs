@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use domain::{Error, MachineId, NetworkId, PortGuid, Result, Service, TenantId};
+use domain::{Error, MachineId, NetworkId, Port, PortGuid, Result, Service, TenantId};
 use reconcile::Resource;
 use serde::{Deserialize, Serialize};
 
@@ -42,13 +42,6 @@ pub enum Placement {
 pub struct Cabling {
     pub ports: BTreeSet<Port>,
     pub guids: BTreeSet<PortGuid>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Port {
-    /// The switch's serial number.
-    pub switch: String,
-    pub name: String,
 }
 
 /// An address in a tenant's network, with what its holder needs to know of that network.

@@ -9,7 +9,7 @@ use domain::Service;
 use reconcile::Resource;
 use serde::{Deserialize, Serialize};
 
-pub use machine::{Cabling, Machine, Placement, Port, Seat, Wish};
+pub use machine::{Cabling, Machine, Placement, Seat, Wish};
 pub use network::{Ending, Network, Phase};
 pub use plan::{Layout, PKey, Partition, Plan, Purpose, Segment, Vlan, Vni};
 pub use setback::Setback;

@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use domain::NetworkId;
+use domain::{NetworkId, Port};
 
 use crate::{
     config::{NdfcConfig, SharedNetwork},
     drivers::ndfc::{Attachments, Change, Kind, State, Switches},
-    model::{Machine, Network, Plan, Port, Purpose, Seat, Segment, Vlan},
+    model::{Machine, Network, Plan, Purpose, Seat, Segment, Vlan},
 };
 
 /// The networks that all tenants' machines use.

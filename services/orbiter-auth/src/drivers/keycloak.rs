@@ -1,11 +1,11 @@
 //! The portal's identity provider: how it names issuers, and where it publishes their keys.
 
-use std::{collections::HashMap, fs, path::Path, time::Duration};
+use std::{collections::HashMap, time::Duration};
 
 use anyhow::{Context, ensure};
 use domain::RealmName;
 use jsonwebtoken::DecodingKey;
-use reqwest::{Certificate, Client, StatusCode, redirect};
+use reqwest::{Client, StatusCode};
 use serde::Deserialize;
 
 use crate::config::Identity;
@@ -26,18 +26,9 @@ pub struct Keycloak {
 
 impl Keycloak {
     pub fn new(config: &Identity) -> anyhow::Result<Self> {
-        // Keys come from the configured host and from nowhere else.
-        let http = Client::builder().timeout(TIMEOUT).redirect(redirect::Policy::none()).no_proxy();
-        let http = match &config.ca_file {
-            Some(path) => {
-                http.tls_certs_only(authorities(path).context("bad setting `identity.ca_file`")?)
-            }
-            // Plain HTTP needs no roots, and the system may have none to load.
-            None if config.base_url.starts_with("http:") => http.tls_certs_only([]),
-            None => http,
-        };
+        let url = config.base_url.parse().context("bad setting `identity.base_url`")?;
         Ok(Self {
-            http: http.build().context("bad setting `identity.ca_file`")?,
+            http: mesh::outside::client("identity", &url, config.ca_file.as_deref(), TIMEOUT)?,
             issuer_prefix: format!("{}/realms/", config.base_url.trim_end_matches('/')),
         })
     }
@@ -88,11 +79,4 @@ fn signing_key(entry: &serde_json::Value) -> Option<(String, DecodingKey)> {
     let key = DecodingKey::from_rsa_components(&n, &e).ok()?;
     let signs = r#use.is_none_or(|r#use| r#use == "sig") && alg.is_none_or(|alg| alg == "RS256");
     (kty == "RSA" && signs).then_some((kid, key))
-}
-
-fn authorities(path: &Path) -> anyhow::Result<Vec<Certificate>> {
-    let pem = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-    let certificates = Certificate::from_pem_bundle(&pem)?;
-    ensure!(!certificates.is_empty(), "{} holds no PEM certificate", path.display());
-    Ok(certificates)
 }

@@ -1,6 +1,10 @@
 //! Logs in, and again whenever the token has expired.
 
 use domain::{Error, Result};
+use mesh::{
+    outside::{Http, Reply},
+    retry::Policy,
+};
 use reconcile::Claim;
 use reqwest::{Method, StatusCode};
 use secrecy::{ExposeSecret, SecretString};
@@ -8,10 +12,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
-use crate::{
-    config::NdfcConfig,
-    drivers::http::{Http, Reply},
-};
+use crate::config::NdfcConfig;
 
 pub struct Session {
     http: Http,
@@ -21,7 +22,13 @@ pub struct Session {
 
 impl Session {
     pub fn new(config: &NdfcConfig) -> anyhow::Result<Self> {
-        let http = Http::new("NDFC", &config.url, config.ca_file.as_deref(), config.timeout)?;
+        let http = Http::new(
+            "NDFC",
+            &config.url,
+            config.ca_file.as_deref(),
+            config.timeout,
+            Policy::UNAVAILABLE,
+        )?;
         Ok(Self { http, config: config.clone(), token: Mutex::default() })
     }
 

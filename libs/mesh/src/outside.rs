@@ -1,17 +1,50 @@
-//! What the two REST drivers share.
+//! HTTP to the systems that drivers talk to.
 
 use std::{path::Path, time::Duration};
 
 use anyhow::{Context, ensure};
 use domain::{Error, Result};
-use mesh::retry::{Breaker, Policy};
-use reqwest::{Certificate, Client, Method, RequestBuilder, StatusCode, redirect};
+use reqwest::{
+    Certificate, Client, Method, RequestBuilder, StatusCode, header::RETRY_AFTER, redirect,
+};
 use serde::de::DeserializeOwned;
 use url::Url;
+
+use crate::retry::{Breaker, Policy};
 
 /// How much of a device's complaint is logged.
 const EXCERPT: usize = 500;
 
+/// A client that goes to the configured address and nowhere else, since it carries credentials.
+/// `section` is where the settings came from.
+pub fn client(
+    section: &str,
+    url: &Url,
+    ca_file: Option<&Path>,
+    timeout: Duration,
+) -> anyhow::Result<Client> {
+    let bad = |key| format!("bad setting `{section}.{key}`");
+    let plain = url.username().is_empty() && url.password().is_none() && url.query().is_none();
+    ensure!(
+        matches!(url.scheme(), "http" | "https") && plain,
+        "{}: expected an http(s) URL without credentials or a query",
+        bad("url")
+    );
+    ensure!(!timeout.is_zero(), "{}: must be more than 0s", bad("timeout"));
+
+    let mut client =
+        Client::builder().timeout(timeout).no_proxy().redirect(redirect::Policy::none());
+    if let Some(path) = ca_file {
+        client = client.tls_certs_only(read_roots(path).with_context(|| bad("ca_file"))?);
+    } else if url.scheme() == "http" {
+        // Loading the system's roots fails where there are none.
+        client = client.tls_certs_only([]);
+    }
+    client.build().with_context(|| bad("ca_file"))
+}
+
+/// A device's REST API, behind a circuit breaker. Errors can reach tenants, so they name the device
+/// and leave its address and its own words to the log.
 pub struct Http {
     device: &'static str,
     base: String,
@@ -26,35 +59,19 @@ pub struct Reply {
 }
 
 impl Http {
+    /// The device's settings are in the section of its name.
     pub fn new(
         device: &'static str,
         url: &Url,
         ca_file: Option<&Path>,
         timeout: Duration,
+        policy: Policy,
     ) -> anyhow::Result<Self> {
-        let bad = |key| format!("bad setting `{}.{key}`", device.to_ascii_lowercase());
-        let plain = url.username().is_empty() && url.password().is_none() && url.query().is_none();
-        ensure!(
-            matches!(url.scheme(), "http" | "https") && plain,
-            "{}: expected an http(s) URL without credentials or a query",
-            bad("url")
-        );
-        ensure!(!timeout.is_zero(), "{}: must be more than 0s", bad("timeout"));
-
-        // Credentials go to the configured address and nowhere else.
-        let mut client =
-            Client::builder().timeout(timeout).no_proxy().redirect(redirect::Policy::none());
-        if let Some(path) = ca_file {
-            client = client.tls_certs_only(read_roots(path).with_context(|| bad("ca_file"))?);
-        } else if url.scheme() == "http" {
-            // Loading the system's roots fails where there are none.
-            client = client.tls_certs_only([]);
-        }
         Ok(Self {
             device,
             base: url.as_str().trim_end_matches('/').to_owned(),
-            client: client.build().with_context(|| bad("ca_file"))?,
-            breaker: Breaker::new(device, Policy::UNAVAILABLE),
+            client: client(&device.to_ascii_lowercase(), url, ca_file, timeout)?,
+            breaker: Breaker::new(device, policy),
         })
     }
 
@@ -70,6 +87,12 @@ impl Http {
         let exchange = async {
             let response = request.send().await.map_err(silent)?;
             let status = response.status();
+            let pause = response.headers().get(RETRY_AFTER).filter(|_| !status.is_success());
+            if let Some(seconds) = pause.and_then(|pause| pause.to_str().ok()?.parse().ok()) {
+                let busy =
+                    Error::unavailable(format!("{device} is busy")).caused_by(status.to_string());
+                return Err(busy.retry_after(Duration::from_secs(seconds)));
+            }
             let reply = Reply { device, status, body: response.text().await.map_err(silent)? };
             match status.as_u16() {
                 408 | 429 | 502..=504 => {
