@@ -152,6 +152,11 @@ pub fn parse<T: FromStr<Err: fmt::Display>>(field: &str, text: &str) -> Result<T
     text.parse().map_err(|problem| Error::invalid(field, problem))
 }
 
+/// Parses a field that may be left empty.
+pub fn parse_optional<T: FromStr<Err: fmt::Display>>(field: &str, text: &str) -> Result<Option<T>> {
+    (!text.is_empty()).then(|| parse(field, text)).transpose()
+}
+
 /// A caller's text as it may appear in a message: quoted, escaped and short.
 pub fn quoted(text: &str) -> String {
     match text.char_indices().nth(80) {

@@ -11,7 +11,7 @@ mod port;
 mod role;
 pub mod time;
 
-pub use error::{Code, Error, QuotaBreach, Result, chain, parse, quoted};
+pub use error::{Code, Error, QuotaBreach, Result, chain, parse, parse_optional, quoted};
 pub use id::*;
 pub use identity::{Identity, Service};
 pub use owner::{Owner, Scope};

@@ -23,3 +23,6 @@ pub use client::Channel;
 pub use config::Config;
 pub use listener::Peer;
 pub use runtime::{Grpc, Mesh};
+
+/// What a gRPC handler returns.
+pub type Reply<M> = Result<tonic::Response<M>, tonic::Status>;

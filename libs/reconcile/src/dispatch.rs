@@ -21,7 +21,7 @@ pub fn start<W: Workflow>(
     mesh.spawn_graceful(W::Resource::KIND, running);
 }
 
-/// Runs the loop until `shutdown`, and then gives up its claims so that others can take over.
+/// Runs the loop until `shutdown`, then lets each step finish and hands its record over.
 pub async fn run<W: Workflow>(
     config: Config,
     records: Records<W::Resource, W::Database>,

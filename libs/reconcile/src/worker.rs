@@ -37,6 +37,13 @@ enum Next {
     Rest(Option<Time>),
 }
 
+enum Stopped {
+    /// The record is no longer this worker's.
+    AtRest,
+    /// At shutdown, with the claim still held.
+    BetweenSteps,
+}
+
 impl<W: Workflow> Worker<W> {
     pub(crate) async fn claim_next(
         workflow: &Arc<W>,
@@ -60,16 +67,22 @@ impl<W: Workflow> Worker<W> {
 
     pub(crate) async fn run(self, shutdown: CancellationToken) {
         let (kind, id) = (W::Resource::KIND, &self.id);
+        let out_of_time = async {
+            shutdown.cancelled().await;
+            tokio::time::sleep(self.claim_time / 4).await;
+        };
         let due_at = tokio::select! {
-            worked = self.work() => match worked {
-                Ok(()) => return,
+            worked = self.work(&shutdown) => match worked {
+                Ok(Stopped::AtRest) => return,
+                Ok(Stopped::BetweenSteps) => time::now(),
                 Err(error) => {
                     tracing::warn!(kind, id, error = domain::chain(&error), "cannot commit a step");
                     time::now() + W::RETRY.backoff(1)
                 }
             },
             () = self.keep_claim() => return tracing::warn!(kind, id, "lost a claim"),
-            () = shutdown.cancelled() => time::now(),
+            // A write may still be on its way to a device, so the claim is left to run out.
+            () = out_of_time => return tracing::warn!(kind, id, "abandoned a step"),
         };
         // If this fails too, the claim simply runs out.
         let release = Release { due_at: Some(due_at), failures: self.first.failures, seen: None };
@@ -90,13 +103,16 @@ impl<W: Workflow> Worker<W> {
         }
     }
 
-    async fn work(&self) -> Result<()> {
+    async fn work(&self, shutdown: &CancellationToken) -> Result<Stopped> {
         let mut held = Some(self.first.clone());
         while let Some(claimed) = held {
+            if shutdown.is_cancelled() {
+                return Ok(Stopped::BetweenSteps);
+            }
             let operation = format!("{}/{}", W::Resource::KIND, claimed.record.resource.phase());
             held = claimed.record.origin.clone().run(&operation, None, self.turn(claimed)).await?;
         }
-        Ok(())
+        Ok(Stopped::AtRest)
     }
 
     /// Runs and commits one step. Returns the record if this worker should go on with it.

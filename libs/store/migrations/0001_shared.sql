@@ -28,7 +28,7 @@ CREATE TABLE record_template (
     origin        jsonb       NOT NULL,
     due_at        timestamptz,
     claim         text,
-    claimed_until timestamptz NOT NULL DEFAULT '-infinity',
+    claimed_until timestamptz NOT NULL DEFAULT 'epoch',
     nudges        bigint      NOT NULL DEFAULT 0,
     failures      integer     NOT NULL DEFAULT 0
 );

@@ -28,6 +28,16 @@ impl Error {
     pub fn broken(cause: impl Into<Cause>) -> Self {
         Self::Broken(cause.into())
     }
+
+    /// For an insert of what was just seen to be absent: a duplicate then means that another writer
+    /// won, and starting over finds its record.
+    #[must_use]
+    pub fn lost_race(self) -> Self {
+        match self {
+            Self::Duplicate => Self::Contended,
+            other => other,
+        }
+    }
 }
 
 impl From<sqlx::Error> for Error {

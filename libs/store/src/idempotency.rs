@@ -68,11 +68,7 @@ pub async fn remember<D: Database>(
         reply: db.sealer().seal(&key.id, &reply.encode_to_vec())?,
         expires_at: (!key.implied).then(|| time::now() + RETENTION),
     };
-    match db.save_answer(tx, &answer).await {
-        // A twin request won, and starting over finds its answer.
-        Err(Error::Duplicate) => Err(Error::Contended),
-        saved => saved,
-    }
+    db.save_answer(tx, &answer).await.map_err(Error::lost_race)
 }
 
 /// Runs a handler's transaction at most once per key, starting over under contention.

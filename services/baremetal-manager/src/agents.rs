@@ -10,6 +10,7 @@ use domain::{Error, NodeId, Result, time};
 use parking_lot::Mutex;
 use proto::agent::v1::AttachResponse;
 use tokio::sync::mpsc;
+use tokio_util::sync::{CancellationToken, DropGuard};
 use tonic::Status;
 
 use crate::store::Store;
@@ -20,23 +21,26 @@ pub const DRAIN_TASK: &str = "drain";
 const TASK_LIFETIME: Duration = Duration::from_mins(5);
 const SWEEP: Duration = Duration::from_secs(1);
 
-type Tasks = mpsc::Receiver<Result<AttachResponse, Status>>;
+type Sent = Result<AttachResponse, Status>;
 
 pub struct Agents {
     signer: Signer,
     links: Mutex<HashMap<NodeId, Link>>,
 }
 
+/// Dropping it ends the stream in both directions.
 struct Link {
-    tasks: mpsc::Sender<Result<AttachResponse, Status>>,
+    tasks: mpsc::Sender<Sent>,
     asked_to_drain: bool,
+    _open: DropGuard,
 }
 
-/// Dropping it ends the agent's stream of tasks.
+/// One agent's stream, as its reader sees it.
 pub struct Connection {
     agents: Arc<Agents>,
     node_id: NodeId,
-    tasks: mpsc::WeakSender<Result<AttachResponse, Status>>,
+    /// Cancelled once the link is gone.
+    pub closed: CancellationToken,
 }
 
 impl Agents {
@@ -50,11 +54,15 @@ impl Agents {
     }
 
     /// Ends the node's earlier stream, if it has one.
-    pub fn connect(self: &Arc<Self>, node_id: NodeId) -> (Connection, Tasks) {
-        let (sender, receiver) = mpsc::channel(4);
-        let tasks = sender.downgrade();
-        self.links.lock().insert(node_id.clone(), Link { tasks: sender, asked_to_drain: false });
-        (Connection { agents: Arc::clone(self), node_id, tasks }, receiver)
+    pub fn connect(self: &Arc<Self>, node_id: NodeId) -> (Connection, mpsc::Receiver<Sent>) {
+        let ((tasks, receiver), closed) = (mpsc::channel(4), CancellationToken::new());
+        let link = Link { tasks, asked_to_drain: false, _open: closed.clone().drop_guard() };
+        self.links.lock().insert(node_id.clone(), link);
+        (Connection { agents: Arc::clone(self), node_id, closed }, receiver)
+    }
+
+    pub fn disconnect(&self, node_id: &NodeId) {
+        self.links.lock().remove(node_id);
     }
 
     /// Does nothing if the agent is not connected here.
@@ -82,11 +90,17 @@ impl Agents {
     }
 }
 
+impl Connection {
+    pub fn was_asked_to_drain(&self) -> bool {
+        self.agents.links.lock().get(&self.node_id).is_some_and(|link| link.asked_to_drain)
+    }
+}
+
 impl Drop for Connection {
     fn drop(&mut self) {
         let mut links = self.agents.links.lock();
-        // The link holds the only sender, so this fails once a newer stream has replaced ours.
-        if self.tasks.upgrade().is_some() {
+        // Otherwise the link may already be that of a newer stream.
+        if !self.closed.is_cancelled() {
             links.remove(&self.node_id);
         }
     }

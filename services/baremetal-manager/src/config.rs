@@ -51,10 +51,16 @@ pub struct Deadlines {
     pub install: Duration,
     #[serde(with = "humantime_serde")]
     pub enroll: Duration,
+    /// For a machine's InfiniBand ports to show on the fabric.
+    #[serde(with = "humantime_serde")]
+    pub link: Duration,
     #[serde(with = "humantime_serde")]
     pub drain: Duration,
     #[serde(with = "humantime_serde")]
     pub erase: Duration,
+    /// An erase that ends unseen for longer than this is not trusted.
+    #[serde(with = "humantime_serde")]
+    pub unwatched_erase: Duration,
     /// Any other phase, all of which only wait on a device or another service.
     #[serde(with = "humantime_serde")]
     pub other: Duration,
@@ -65,8 +71,10 @@ impl Default for Deadlines {
         Self {
             install: Duration::from_mins(65),
             enroll: Duration::from_mins(20),
+            link: Duration::from_mins(5),
             drain: Duration::from_mins(5),
             erase: Duration::from_hours(24),
+            unwatched_erase: Duration::from_secs(30),
             other: Duration::from_mins(15),
         }
     }

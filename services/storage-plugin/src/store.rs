@@ -50,9 +50,13 @@ impl Store {
     }
 
     /// Whether the nodemap is a tenant's, and not one of the site's own.
-    pub(crate) async fn is_ours(&self, nodemap: &NodemapName) -> Result<bool> {
+    pub(crate) async fn directory_behind(
+        &self,
+        nodemap: &NodemapName,
+    ) -> Result<Option<DirectoryId>> {
         let filter = doc! { "resource.layout.nodemap": nodemap.as_str() };
-        Ok(self.directories.collection().find_one(filter).await?.is_some())
+        let found = self.directories.collection().find_one(filter).await?;
+        Ok(found.map(|record| record.resource.directory_id))
     }
 
     /// Whether some machine has a place under this address.

@@ -16,6 +16,9 @@ impl<R: Resource> Records<R, Mongo> {
     }
 }
 
+/// Not `DateTime::MIN`, which other drivers, and so operators' tools, cannot read.
+const LONG_AGO: DateTime = DateTime::from_millis(0);
+
 fn documents<R: Resource>(db: &Mongo) -> Collection<Document> {
     db.collection(R::KIND)
 }
@@ -49,7 +52,7 @@ impl Storage for Mongo {
             let mut document = doc! {
                 "_id": record.id(),
                 "due_at": DateTime::now(),
-                "claimed_until": DateTime::MIN,
+                "claimed_until": LONG_AGO,
                 "nudges": 0_i64,
                 "failures": 0_i64,
             };
@@ -88,7 +91,7 @@ impl Storage for Mongo {
     async fn next_due<R: Resource>(&self) -> Result<Option<Time>> {
         let next = documents::<R>(self)
             .find_one(doc! {
-                "due_at": { "$gte": DateTime::MIN },
+                "due_at": { "$gte": LONG_AGO },
                 "claimed_until": { "$lt": DateTime::now() },
             })
             .sort(doc! { "due_at": 1 })
@@ -129,7 +132,7 @@ impl Storage for Mongo {
         }
         let update = doc! { "$set": {
             "claim": null,
-            "claimed_until": DateTime::MIN,
+            "claimed_until": LONG_AGO,
             "due_at": release.due_at.map(date),
             "failures": i64::from(release.failures),
         } };

@@ -145,7 +145,7 @@ impl Storage for Postgres {
     async fn release<R: Resource>(&self, id: &str, token: &str, release: Release) -> Result<bool> {
         let (version, nudges) = release.seen.unzip();
         let query = sqlx::query(sql::<R>(
-            "UPDATE {table} SET claim = NULL, claimed_until = '-infinity', due_at = $3, failures = $4
+            "UPDATE {table} SET claim = NULL, claimed_until = 'epoch', due_at = $3, failures = $4
              WHERE id = $1 AND claim = $2
                AND version = coalesce($5, version) AND nudges = coalesce($6, nudges)",
         ))

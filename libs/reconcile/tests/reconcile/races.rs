@@ -20,6 +20,7 @@ on_both_stores!(
     a_live_worker_keeps_its_claim_and_a_dead_one_loses_it,
     a_zombie_cannot_commit,
     a_stopping_loop_hands_its_records_over,
+    a_step_abandoned_at_shutdown_keeps_its_claim,
 );
 
 async fn an_update_during_a_step_wins<D: Store>() {
@@ -121,8 +122,22 @@ async fn a_stopping_loop_hands_its_records_over<D: Store>() {
     let bench = Bench::<D>::new().await;
     let mut first = bench.start();
     bench.insert(Job::new("a")).await;
+    let held = first.turn().await;
+    first.shutdown.cancel();
+    held.enter(Phase::Working, Outcome::Advance);
+    first.task.await.unwrap().unwrap();
+    assert!(bench.db.next_due::<Job>().await.unwrap().is_some(), "the claim was kept");
+    assert_eq!(bench.get("a").await.unwrap().resource.phase, Phase::Working);
+}
+
+/// Its write may still be on the way to a device.
+async fn a_step_abandoned_at_shutdown_keeps_its_claim<D: Store>() {
+    let bench = Bench::<D>::new().await;
+    let mut first = bench.start_with(SHORT_CLAIM * 4, QUICK_SWEEP);
+    bench.insert(Job::new("a")).await;
     let _held = first.turn().await;
     first.shutdown.cancel();
     first.task.await.unwrap().unwrap();
-    assert_eq!(bench.start().turn().await.job.id, "a");
+    assert!(bench.db.claim::<Job>("next", time::now()).await.unwrap().is_none());
+    assert_eq!(bench.start_with(PATIENCE, QUICK_SWEEP).turn().await.job.id, "a");
 }

@@ -1,10 +1,9 @@
 use domain::{DeliveryId, Error, Scope, page::Page, parse};
-use mesh::UserCall;
+use mesh::{Reply, UserCall};
 use proto::relay::v1::{self as api, dead_letter_service_server::DeadLetterService};
 use store::idempotency;
 use tonic::{Request, Response};
 
-use super::Reply;
 use crate::{
     Relay,
     model::Phase,

@@ -1,12 +1,12 @@
 use std::collections::BTreeSet;
 
+use mesh::Reply;
 use proto::events::v1::{
     DeliverRequest, DeliverResponse, Event, event_service_server::EventService,
 };
 use store::{Database, Error, Result, Transaction, postgres::Tx};
 use tonic::{Request, Response};
 
-use super::Reply;
 use crate::{
     Relay,
     model::{Lane, LaneId, Phase, Received},
@@ -55,11 +55,7 @@ impl Relay {
             }
             Some(stored) => Ok(stored),
         };
-        match opened {
-            // Another replica made it first, and starting over finds it.
-            Err(Error::Duplicate) => Err(Error::Contended),
-            opened => opened.map(drop),
-        }
+        opened.map(drop).map_err(Error::lost_race)
     }
 }
 

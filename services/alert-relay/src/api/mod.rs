@@ -2,5 +2,3 @@
 
 mod dead_letters;
 mod events;
-
-type Reply<M> = Result<tonic::Response<M>, tonic::Status>;

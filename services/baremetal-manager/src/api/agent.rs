@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use aws_lc_rs::constant_time::verify_slices_are_equal;
 use domain::{Code, Error, Identity, NodeId, Result};
-use mesh::Peer;
+use mesh::{Peer, Reply};
 use proto::agent::v1::{
     AttachRequest, AttachResponse, EnrollRequest, EnrollResponse, TaskResult,
     agent_service_server::AgentService, attach_request::Report,
@@ -12,7 +12,6 @@ use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::Reply;
 use crate::{
     agents::{Agents, DRAIN_TASK},
     drivers::Peers,
@@ -55,17 +54,31 @@ impl AgentService for AgentApi {
 
         let (connection, tasks) = self.agents.connect(id.clone());
         let (api, mut reports) = (self.clone(), request.into_inner());
-        tokio::spawn(self.shutdown.clone().run_until_cancelled_owned(async move {
-            let _connection = connection;
-            while let Ok(Some(AttachRequest { report })) = reports.message().await {
-                // Ending the stream makes the agent reconnect, be asked again, and report again.
-                if let Some(Report::TaskResult(result)) = report
-                    && let Err(error) = api.finish_task(&id, result).await
-                {
-                    return tracing::warn!(%id, error = domain::chain(&error), "lost a report");
+        tokio::spawn(async move {
+            let drained = async {
+                while let Ok(Some(AttachRequest { report })) = reports.message().await {
+                    // Whatever it was not asked for costs us nothing.
+                    if let Some(Report::TaskResult(result)) = report
+                        && result.task_id == DRAIN_TASK
+                        && connection.was_asked_to_drain()
+                    {
+                        return Some(result);
+                    }
                 }
+                None
+            };
+            let drained = tokio::select! {
+                drained = drained => drained,
+                () = connection.closed.cancelled() => None,
+                () = api.shutdown.cancelled() => None,
+            };
+            // The stream ends either way. If the lease goes on, the agent is back and asked again.
+            if let Some(result) = drained
+                && let Err(error) = api.finish_drain(&id, result).await
+            {
+                tracing::warn!(%id, error = domain::chain(&error), "lost an agent's report");
             }
-        }));
+        });
         Ok(Response::new(ReceiverStream::new(tasks)))
     }
 }
@@ -93,12 +106,12 @@ impl AgentApi {
     }
 
     /// A drain that went wrong is over too: waiting longer would only cost the tenant.
-    async fn finish_task(&self, id: &NodeId, result: TaskResult) -> Result<()> {
+    async fn finish_drain(&self, id: &NodeId, result: TaskResult) -> Result<()> {
         if !result.error.is_empty() {
-            tracing::info!(%id, error = domain::quoted(&result.error), "an agent's task failed");
+            tracing::info!(%id, error = domain::quoted(&result.error), "a drain failed");
         }
         self.change(id, |node| {
-            if result.task_id == DRAIN_TASK && node.phase == NodePhase::Draining {
+            if node.phase == NodePhase::Draining {
                 node.evict();
             }
             Ok(())

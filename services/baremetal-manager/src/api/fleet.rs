@@ -1,14 +1,14 @@
 use std::collections::HashMap;
 
-use domain::{Error, MachineId, NodeId, page::Page, parse};
-use mesh::UserCall;
+use domain::{Error, MachineId, page::Page, parse};
+use mesh::{Reply, UserCall};
 use proto::baremetal::v1::{self as api, fleet_service_server::FleetService};
 use store::idempotency;
 use tonic::{Request, Response};
 
-use super::{Reply, registration};
+use super::registration;
 use crate::{
-    model::{Flavor, Image, Machine, MachinePhase},
+    model::{Flavor, Image, Machine},
     store::Store,
 };
 
@@ -80,16 +80,20 @@ impl FleetService for FleetApi {
         let register = |mut tx| async move {
             let known = store.machines_overlapping(&mut tx, wanted).await?;
             let registered: Vec<_> = known.iter().map(|record| &record.resource).collect();
-            let new = registration::newcomers(wanted, &registered)?;
-            let inserted = match store.machines.insert_all(&mut tx, new).await {
-                // Another request added a machine meanwhile. Starting over names the clash.
-                Err(store::Error::Duplicate) => Err(store::Error::Contended),
-                inserted => inserted,
-            }?;
-            let all: HashMap<_, _> =
-                known.iter().chain(&inserted).map(|it| (it.id(), it)).collect();
-            let views = wanted.iter().filter_map(|machine| all.get(machine.id.as_str()));
-            let machines = views.map(|record| Machine::view(record)).collect();
+            registration::check_against(wanted, &registered)?;
+            let known: HashMap<_, _> = known.iter().map(|record| (record.id(), record)).collect();
+
+            let mut machines = Vec::new();
+            for machine in wanted {
+                let record = match known.get(machine.id.as_str()) {
+                    Some(&old) if old.resource.has_details_of(machine) => Ok(old.clone()),
+                    Some(old) => {
+                        store.machines.update(&mut tx, old, |it| it.correct(machine)).await
+                    }
+                    None => store.machines.insert(&mut tx, machine.clone()).await,
+                };
+                machines.push(Machine::view(&record.map_err(store::Error::lost_race)?));
+            }
             Ok((tx, api::RegisterMachinesResponse { machines }))
         };
         Ok(idempotency::once(&store.db, call.repeat_key.as_ref(), register).await?)
@@ -125,17 +129,9 @@ impl FleetService for FleetApi {
             if machine.resource.fault.is_none() {
                 return Err(Error::conflict(format!("machine {id} is not quarantined")).into());
             }
-            let restored = machines.update(&mut tx, &machine, lift_quarantine).await?;
+            let restored = machines.update(&mut tx, &machine, Machine::restore).await?;
             Ok((tx, Machine::view(&restored)))
         };
         Ok(idempotency::once(&self.store.db, call.repeat_key.as_ref(), restore).await?)
     }
-}
-
-/// Whatever was done before, the whole cleaning runs again.
-fn lift_quarantine(machine: &mut Machine) {
-    machine.fault = None;
-    machine.phase = MachinePhase::PoweringOff;
-    // MAAS erases only what is allocated, so even a machine that was never leased needs a label.
-    machine.lease.get_or_insert_with(NodeId::generate);
 }

@@ -1,7 +1,7 @@
 use std::{sync::Arc, time::Duration};
 
-use domain::{Code, Error, NodeId, Result, Scope, page::Page, parse};
-use mesh::{RepeatKey, UserCall, context::Origin};
+use domain::{Code, Error, NodeId, Result, Scope, page::Page, parse, parse_optional};
+use mesh::{RepeatKey, Reply, UserCall, context::Origin};
 use proto::baremetal::v1::{
     self as api, AllocateRequest, AllocateResponse, GetNodeRequest, ListNodesRequest,
     ListNodesResponse, ReleaseNodeRequest, node_service_server::NodeService,
@@ -11,7 +11,7 @@ use store::idempotency::{self, Replay};
 use tokio::time::Instant;
 use tonic::{Request, Response};
 
-use super::{Reply, optional, wish};
+use super::wish;
 use crate::{
     admission::{Admission, Wish},
     model::Node,
@@ -58,7 +58,7 @@ impl NodeService for NodeApi {
     async fn list_nodes(&self, request: Request<ListNodesRequest>) -> Reply<ListNodesResponse> {
         let (call, request) = UserCall::split(request)?;
         let scope = call.grant.within(&request.tenant_id, &request.project_id)?;
-        let order_id = optional("order_id", &request.order_id)?;
+        let order_id = parse_optional("order_id", &request.order_id)?;
         let page = Page::parse(request.page_size, &request.page_token)?;
         let found =
             self.store.list_nodes(&scope, order_id.as_ref(), request.state(), &page).await?;

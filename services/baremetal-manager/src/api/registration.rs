@@ -2,10 +2,10 @@
 
 use std::collections::{HashMap, HashSet};
 
-use domain::{Error, MachineId, Port, Result, parse};
+use domain::{Error, MachineId, Port, Result, parse, parse_optional};
 use proto::baremetal::v1::NewMachine;
 
-use super::{optional, wish};
+use super::wish;
 use crate::{
     model::{Cabling, Machine},
     store::Store,
@@ -37,7 +37,7 @@ pub async fn validate(store: &Store, machines: &[NewMachine]) -> Result<Vec<Mach
         let mut cabling = Cabling {
             ports: ports.collect::<Result<_>>()?,
             ib_guids: guids.collect::<Result<_>>()?,
-            ib_address: optional(&field("ib_address"), &new.ib_address)?,
+            ib_address: parse_optional(&field("ib_address"), &new.ib_address)?,
         };
         cabling.ports.sort();
         cabling.ib_guids.sort();
@@ -47,25 +47,23 @@ pub async fn validate(store: &Store, machines: &[NewMachine]) -> Result<Vec<Mach
     Ok(valid)
 }
 
-/// The wanted machines that are not yet registered. Nothing may be cabled to two machines.
-pub fn newcomers(wanted: &[Machine], registered: &[&Machine]) -> Result<Vec<Machine>> {
-    let by_id: HashMap<_, _> = registered.iter().map(|machine| (&machine.id, machine)).collect();
-    let mut new = Vec::new();
-    for machine in wanted {
-        match by_id.get(&machine.id) {
-            None => new.push(machine.clone()),
-            Some(old) if old.flavor == machine.flavor && old.cabling == machine.cabling => {}
+/// A machine in service keeps its details, and nothing may be cabled to two machines.
+pub fn check_against(wanted: &[Machine], registered: &[&Machine]) -> Result<()> {
+    let by_id: HashMap<_, _> = wanted.iter().map(|machine| (&machine.id, machine)).collect();
+    let mut others = Vec::new();
+    for &old in registered {
+        match by_id.get(&old.id) {
+            None => others.push(old),
+            Some(new) if old.has_details_of(new) || old.is_correctable() => {}
             Some(_) => {
-                let id = &machine.id;
-                return Err(Error::conflict(format!(
-                    "machine {id} is registered with other details"
-                )));
+                let detail = format!("machine {} is in service with other details", old.id);
+                return Err(Error::conflict(detail));
             }
         }
     }
 
     let mut holders: HashMap<String, &MachineId> = HashMap::new();
-    for machine in registered.iter().copied().chain(&new) {
+    for machine in others.into_iter().chain(wanted) {
         let Cabling { ports, ib_guids, ib_address } = &machine.cabling;
         let parts = (ports.iter().map(Port::to_string))
             .chain(ib_guids.iter().map(|guid| format!("GUID {guid}")))
@@ -77,5 +75,5 @@ pub fn newcomers(wanted: &[Machine], registered: &[&Machine]) -> Result<Vec<Mach
             }
         }
     }
-    Ok(new)
+    Ok(())
 }

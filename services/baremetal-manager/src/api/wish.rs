@@ -3,10 +3,9 @@
 use std::collections::BTreeMap;
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use domain::{Code, Error, Owner, Result, page::Page, parse, quoted};
+use domain::{Code, Error, Owner, Result, page::Page, parse, parse_optional, quoted};
 use proto::baremetal::v1::AllocateRequest;
 
-use super::optional;
 use crate::{
     admission::Wish,
     model::{Flavor, Image},
@@ -28,7 +27,7 @@ pub async fn validate(store: &Store, owner: Owner, request: AllocateRequest) -> 
     Ok(Wish {
         owner,
         count,
-        network_id: optional("network_id", &request.network_id)?,
+        network_id: parse_optional("network_id", &request.network_id)?,
         ssh_keys: ssh_keys(&request.ssh_keys)?,
         user_data: user_data(&request.user_data)?,
         labels: labels(request.labels)?,

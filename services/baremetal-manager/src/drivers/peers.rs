@@ -37,6 +37,8 @@ pub struct Peers {
 pub enum Settling<T> {
     Settled(T),
     Waiting(String),
+    /// Waiting, on something that is wrong with this machine.
+    Obstructed(String),
 }
 
 impl Peers {
@@ -120,6 +122,7 @@ impl Peers {
         let (placed, mapped) = (placed?, mapped?);
         Ok(match (placed.settled, mapped.settled) {
             (true, true) => Settling::Settled([placed.isolation, mapped.isolation].concat()),
+            (false, _) if placed.machine_at_fault => Settling::Obstructed(placed.waiting_for),
             (false, _) => Settling::Waiting(placed.waiting_for),
             (true, false) => Settling::Waiting(mapped.waiting_for),
         })

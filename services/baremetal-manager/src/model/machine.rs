@@ -1,6 +1,6 @@
 use std::net::Ipv4Addr;
 
-use domain::{FlavorName, MachineId, NodeId, Port, PortGuid, Service};
+use domain::{FlavorName, MachineId, NodeId, Port, PortGuid, Service, time::Time};
 use proto::{
     baremetal::v1::{self as api, MachineState},
     common::v1::SwitchPort,
@@ -21,6 +21,8 @@ pub struct Machine {
     pub generation: u64,
     /// The lease that holds the machine, or that it is being cleaned of.
     pub lease: Option<NodeId>,
+    /// When MAAS last said that it was erasing the disks.
+    pub erase_seen_at: Option<Time>,
     /// Why it is quarantined. Cleaning goes on, but only an operator can offer it again.
     pub fault: Option<String>,
 }
@@ -49,7 +51,16 @@ pub enum MachinePhase {
 impl Machine {
     pub fn new(id: MachineId, flavor: FlavorName, cabling: Cabling) -> Self {
         let phase = MachinePhase::Onboarding;
-        Self { id, flavor, cabling, phase, generation: 0, lease: None, fault: None }
+        Self {
+            id,
+            flavor,
+            cabling,
+            phase,
+            generation: 0,
+            lease: None,
+            erase_seen_at: None,
+            fault: None,
+        }
     }
 
     /// What the machine's next lease holds.
@@ -65,6 +76,31 @@ impl Machine {
         self.phase = MachinePhase::Leased;
         self.generation += 1;
         self.lease = Some(node_id.clone());
+    }
+
+    /// Ends a quarantine. The new generation makes every device be read back again.
+    pub fn restore(&mut self) {
+        self.fault = None;
+        self.generation += 1;
+        self.phase = match self.lease {
+            Some(_) => MachinePhase::PoweringOff,
+            None => MachinePhase::Onboarding,
+        };
+    }
+
+    /// Whether its flavor and cabling may change, because it is on no tenant's network or way there.
+    pub fn is_correctable(&self) -> bool {
+        matches!(self.phase, MachinePhase::Onboarding | MachinePhase::Quarantined)
+    }
+
+    pub fn has_details_of(&self, other: &Self) -> bool {
+        self.flavor == other.flavor && self.cabling == other.cabling
+    }
+
+    pub fn correct(&mut self, details: &Self) {
+        self.flavor = details.flavor.clone();
+        self.cabling = details.cabling.clone();
+        self.generation += 1;
     }
 
     /// Whether that lease's tenant may still be using the machine.

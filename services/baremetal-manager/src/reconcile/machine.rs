@@ -5,7 +5,7 @@
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
-use domain::{Error, NodeId, Result};
+use domain::{Error, NodeId, Result, time};
 use reconcile::{Outcome, Workflow};
 use store::Mongo;
 
@@ -14,6 +14,9 @@ use crate::{
     drivers::{Settling, maas::Status},
     model::{Machine, MachinePhase},
 };
+
+/// How long detaching waits for the power to go off.
+const POWER_OFF_PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct MachineFlow(pub Arc<Site>);
 
@@ -49,7 +52,7 @@ impl Workflow for MachineFlow {
         machine.fault.get_or_insert(reason);
         match machine.phase {
             MachinePhase::Onboarding => machine.phase = MachinePhase::Quarantined,
-            // A dead BMC must not leave the machine in its tenant's network.
+            // Releasing it in MAAS may yet succeed where the BMC did not answer.
             MachinePhase::PoweringOff => machine.phase = MachinePhase::Detaching,
             _ => {}
         }
@@ -66,16 +69,23 @@ impl MachineFlow {
             Some(_) => {}
         }
         Ok(match self.0.peers.park(machine).await? {
-            Settling::Waiting(reason) => ask_again(reason),
+            Settling::Waiting(reason) | Settling::Obstructed(reason) => ask_again(reason),
             Settling::Settled(_) => advance(machine, MachinePhase::Available),
         })
     }
 
     /// First, because leaving a nodemap unmounts nobody.
     async fn power_off(&self, machine: &mut Machine, step: &Step) -> Result<Outcome> {
+        // Billing has stopped, so neither an absent MAAS nor a broken BMC may prolong access.
+        if step.elapsed() >= POWER_OFF_PATIENCE {
+            self.0.peers.park(machine).await?;
+        }
         let (maas, id) = (&self.0.maas, &machine.id);
         // If MAAS no longer names our lease, the erase step finds out what became of the machine.
-        if let Some(host) = maas.held(id, lease(machine)?).await? {
+        // An erase under way, as after a restore, runs no tenant's system and must not be cut off.
+        if let Some(host) = maas.held(id, lease(machine)?).await?
+            && !matches!(host.status, Status::Erasing | Status::Releasing)
+        {
             if host.status == Status::Deploying {
                 maas.abort(id, &step.claim).await?;
             }
@@ -91,7 +101,7 @@ impl MachineFlow {
 
     async fn detach(&self, machine: &mut Machine) -> Result<Outcome> {
         Ok(match self.0.peers.park(machine).await? {
-            Settling::Waiting(reason) => ask_again(reason),
+            Settling::Waiting(reason) | Settling::Obstructed(reason) => ask_again(reason),
             Settling::Settled(_) => advance(machine, MachinePhase::StartingErase),
         })
     }
@@ -121,6 +131,7 @@ impl MachineFlow {
             _ => maas.erase(id, &step.claim).await?,
         };
         Ok(if erasing {
+            machine.erase_seen_at = Some(time::now());
             advance(machine, MachinePhase::Erasing)
         } else {
             step.poll("MAAS to begin erasing the machine")
@@ -131,8 +142,16 @@ impl MachineFlow {
         let Some(host) = self.0.maas.host(&machine.id).await? else {
             return Ok(quarantine(machine, "the machine vanished from MAAS while erasing".into()));
         };
+        let (now, limit) = (time::now(), self.0.deadlines.unwatched_erase);
+        let watched = machine.erase_seen_at.is_some_and(|seen| now < seen + limit);
         Ok(match host.status {
-            Status::Erasing | Status::Releasing => step.poll("MAAS to erase the disks"),
+            Status::Erasing => {
+                machine.erase_seen_at = Some(now);
+                step.poll("MAAS to erase the disks")
+            }
+            Status::Releasing => step.poll("MAAS to finish releasing the machine"),
+            // While we were not looking, it may have failed and been released by hand.
+            Status::Ready if !watched => advance(machine, MachinePhase::StartingErase),
             Status::Ready if machine.fault.is_some() => advance(machine, MachinePhase::Quarantined),
             Status::Ready => {
                 machine.lease = None;

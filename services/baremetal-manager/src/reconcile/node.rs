@@ -43,10 +43,10 @@ impl Workflow for NodeFlow {
             NodePhase::Deploying => self.deploy(node, step).await,
             NodePhase::Installing => self.await_install(node, step).await,
             NodePhase::Enrolling => self.await_agent(node, step).await,
-            NodePhase::Joining => self.join(node).await,
+            NodePhase::Joining => self.join(node, step).await,
             NodePhase::Substituting => self.substitute(node, step).await,
             NodePhase::Draining => self.drain(node),
-            NodePhase::Evicting => Ok(evict(node, step)),
+            NodePhase::Evicting => Ok(self.evict(node, step)),
             NodePhase::Detaching => self.await_detach(node).await,
             NodePhase::ReturningQuota => self.return_quota(node).await,
             NodePhase::Active | NodePhase::Ended => Ok(Outcome::Done),
@@ -112,6 +112,13 @@ impl NodeFlow {
         Ok(Outcome::wait("the node's workloads to stop", self.site.deadlines.drain))
     }
 
+    fn evict(&self, node: &mut Node, step: &mut Step) -> Outcome {
+        self.agents.disconnect(&node.id);
+        step.stage(Handover::Return { hold: node.hold.clone(), fault: None });
+        node.phase = NodePhase::Detaching;
+        Outcome::Advance
+    }
+
     async fn await_detach(&self, node: &mut Node) -> Result<Outcome> {
         let Hold { machine_id, .. } = &node.hold;
         let detached = |machine: &Machine| !machine.is_attached_for(&node.hold);
@@ -132,12 +139,6 @@ impl NodeFlow {
         node.isolation.clear();
         Ok(Outcome::Done)
     }
-}
-
-fn evict(node: &mut Node, step: &mut Step) -> Outcome {
-    step.stage(Handover::Return { hold: node.hold.clone(), fault: None });
-    node.phase = NodePhase::Detaching;
-    Outcome::Advance
 }
 
 /// Quarantines the node's machine, and tries another if the node has a substitute left.

@@ -22,7 +22,9 @@ impl NodeFlow {
     pub(super) async fn stage(&self, node: &mut Node, step: &mut Step) -> Result<Outcome> {
         let attachment = match self.site.peers.stage(node).await? {
             Settling::Settled(attachment) => attachment,
-            Settling::Waiting(reason) => return Ok(ask_again(reason)),
+            Settling::Waiting(reason) | Settling::Obstructed(reason) => {
+                return Ok(ask_again(reason));
+            }
         };
         let Some(host) = self.site.maas.hold(&node.hold.machine_id, &node.id, &step.claim).await?
         else {
@@ -75,22 +77,33 @@ impl NodeFlow {
         let Some(Enrollment { agent_key: Some(_), mismatch, .. }) = node.enrollment.clone() else {
             return Ok(Outcome::wait("the node's agent to enrol", self.site.deadlines.enroll));
         };
-        Ok(match mismatch {
-            None => {
-                node.phase = NodePhase::Joining;
-                Outcome::Advance
-            }
-            // The tenant's code has run as root, and must not be able to quarantine our machines.
-            Some(mismatch) if self.order(node).await?.user_data.is_some() => {
-                Outcome::Fail(mismatch)
-            }
-            Some(mismatch) => blame_machine(node, step, mismatch),
+        if let Some(mismatch) = mismatch {
+            return self.blame_booted_machine(node, step, mismatch).await;
+        }
+        node.phase = NodePhase::Joining;
+        Ok(Outcome::Advance)
+    }
+
+    /// By now the tenant's code has run as root, and that must not be able to quarantine machines.
+    async fn blame_booted_machine(
+        &self,
+        node: &mut Node,
+        step: &mut Step,
+        fault: String,
+    ) -> Result<Outcome> {
+        Ok(match self.order(node).await?.user_data {
+            Some(_) => Outcome::Fail(fault),
+            None => blame_machine(node, step, fault),
         })
     }
 
-    pub(super) async fn join(&self, node: &mut Node) -> Result<Outcome> {
+    pub(super) async fn join(&self, node: &mut Node, step: &mut Step) -> Result<Outcome> {
         match self.site.peers.join(node).await? {
-            Settling::Waiting(reason) => Ok(ask_again(reason)),
+            // A link may need a while to come up after the boot.
+            Settling::Obstructed(reason) if step.elapsed() >= self.site.deadlines.link => {
+                self.blame_booted_machine(node, step, reason).await
+            }
+            Settling::Waiting(reason) | Settling::Obstructed(reason) => Ok(ask_again(reason)),
             Settling::Settled(isolation) => {
                 node.isolation = isolation;
                 node.active_at = Some(time::now());

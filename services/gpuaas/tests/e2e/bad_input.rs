@@ -104,5 +104,7 @@ async fn nothing_can_be_cabled_to_two_machines() {
     assert_eq!(register(&machine).await.expect(202)["machines"][0]["state"], "AVAILABLE");
     machine["machine_id"] = json!("impostor");
     register(&machine).await.refused(409, "CONFLICT", "both m00000 and impostor");
+    machine["ports"][0]["port"] = json!("Eth1/5");
+    register(&machine).await.refused(400, "INVALID_ARGUMENT", "Ethernet1/5");
     operator.get("/api/baremetal-manager/machines/impostor").await.expect(404);
 }

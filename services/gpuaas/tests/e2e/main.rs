@@ -3,6 +3,7 @@
 
 mod access;
 mod bad_input;
+mod cleaning;
 mod commands;
 mod edge;
 mod failures;

@@ -4,13 +4,11 @@ mod parse;
 mod render;
 
 use domain::{Error, NetworkId, Scope, TenantId, page::Page};
-use mesh::UserCall;
+use mesh::{Reply, UserCall};
 use proto::network::v1::{self as wire, network_service_server::NetworkService};
-use tonic::{Request, Response, Status};
+use tonic::{Request, Response};
 
 use crate::store::{Stock, Store};
-
-type Reply<M> = Result<Response<M>, Status>;
 
 pub struct Api {
     store: Store,

@@ -63,6 +63,7 @@ pub fn placement(machine: &Machine) -> wire::PlaceMachineResponse {
     let bare = wire::PlaceMachineResponse {
         settled: machine.is_settled(),
         waiting_for: waiting_for.unwrap_or_default().to_owned(),
+        machine_at_fault: machine.miscabled,
         ..Default::default()
     };
     let Some(seat) = &machine.seat else { return bare };

@@ -24,6 +24,8 @@ pub struct Machine {
     pub task: u64,
     pub ndfc: Standing,
     pub ufm: Standing,
+    /// UFM does not know one of the ports that it should join with.
+    pub miscabled: bool,
 }
 
 /// In the order that one generation goes through them.
@@ -109,6 +111,7 @@ impl Machine {
             task: 0,
             ndfc: Standing::FRESH,
             ufm: Standing::Verified,
+            miscabled: false,
         }
     }
 
@@ -142,9 +145,10 @@ impl Machine {
         if let Some(seat) = self.seat.take().filter(|_| was_joined) {
             self.leaving.push(Footprint { seat, cabling: self.cabling.clone() });
         }
-        // Staged and parked are the same to the switches.
+        // Staging needs nothing of the switches that parking did not. Parking is always read back,
+        // because someone may have changed the ports by hand, say during a repair.
         let moves =
-            was_joined || wish.placement == Placement::Joined || wish.cabling != self.cabling;
+            was_joined || wish.placement != Placement::Staged || wish.cabling != self.cabling;
         self.ndfc = Standing::pending_if(moves || self.ndfc != Standing::Verified);
         (self.generation, self.placement) = (wish.generation, wish.placement);
         (self.cabling, self.seat) = (wish.cabling.clone(), seat);
@@ -174,6 +178,7 @@ impl Machine {
         let partitioned =
             |seat: &Seat, cabling: &Cabling| seat.pkey.is_some() && !cabling.guids.is_empty();
         self.task += 1;
+        self.miscabled = false;
         self.ufm = Standing::pending_if(
             self.leaving.iter().any(|old| partitioned(&old.seat, &old.cabling))
                 || self.joining().is_some_and(|seat| partitioned(seat, &self.cabling)),

@@ -55,7 +55,10 @@ pub async fn apply(
         _ => Err("UFM does not show the change yet".to_owned()),
     };
     let results = wanted.into_iter().map(|moves| moves?.into_iter().try_for_each(verify));
-    Ok(machines.iter().zip(results).map(|(it, result)| Finding::new(it, result)).collect())
+    let finding = |(machine, result): (&Machine, _)| {
+        Finding::new(machine, result).miscabled(!machine.cabling.guids.is_disjoint(&unknown))
+    };
+    Ok(machines.iter().zip(results).map(finding).collect())
 }
 
 fn moves_of<'a>(

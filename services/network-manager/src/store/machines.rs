@@ -4,7 +4,7 @@ use mongodb::bson::doc;
 use reconcile::{Record, Resource};
 use store::{Database, Mongo, Result, Transaction, mongo::Tx};
 
-use super::{Store, lost_race, pools};
+use super::{Store, pools};
 use crate::model::{Device, Machine, Seat, Wish};
 
 /// Keeps a transaction short, since handlers may want the same machines.
@@ -16,11 +16,16 @@ pub struct Finding {
     machine_id: MachineId,
     task: u64,
     result: Result<(), String>,
+    miscabled: bool,
 }
 
 impl Finding {
     pub fn new(machine: &Machine, result: Result<(), String>) -> Self {
-        Self { machine_id: machine.id.clone(), task: machine.task, result }
+        Self { machine_id: machine.id.clone(), task: machine.task, result, miscabled: false }
+    }
+
+    pub fn miscabled(self, miscabled: bool) -> Self {
+        Self { miscabled, ..self }
     }
 }
 
@@ -57,7 +62,12 @@ impl Store {
         machine.place(wish, seat);
         match &before {
             Some(before) => self.save_machine(&mut tx, before, &machine).await?,
-            None => drop(self.machines.insert(&mut tx, machine.clone()).await.map_err(lost_race)?),
+            None => drop(
+                self.machines
+                    .insert(&mut tx, machine.clone())
+                    .await
+                    .map_err(store::Error::lost_race)?,
+            ),
         }
         tx.commit().await?;
         Ok(Some(machine))
@@ -101,12 +111,15 @@ impl Store {
     async fn try_note(&self, device: Device, findings: &[Finding]) -> Result<bool> {
         let mut tx = self.db.begin().await?;
         let mut more_work = false;
-        for Finding { machine_id, task, result } in findings {
+        for Finding { machine_id, task, result, miscabled } in findings {
             let found = self.machines.get_in(&mut tx, machine_id).await?;
             let Some(before) = found.filter(|record| record.resource.task == *task) else {
                 continue;
             };
             let mut machine = before.resource.clone();
+            if device == Device::Ufm {
+                machine.miscabled = *miscabled;
+            }
             machine.note(device, result.clone());
             more_work |= machine.task != *task && !machine.is_settled();
             self.save_machine(&mut tx, &before, &machine).await?;

@@ -51,16 +51,8 @@ impl Store {
     async fn add_writer(&self, device: Device) -> Result<()> {
         let mut tx = self.db.begin().await?;
         if self.writers.get_in(&mut tx, &device).await?.is_none() {
-            self.writers.insert(&mut tx, device).await.map_err(lost_race)?;
+            self.writers.insert(&mut tx, device).await.map_err(Error::lost_race)?;
         }
         tx.commit().await
-    }
-}
-
-/// What was just seen to be free is taken, so the transaction should start over.
-fn lost_race(error: Error) -> Error {
-    match error {
-        Error::Duplicate => Error::Contended,
-        other => other,
     }
 }

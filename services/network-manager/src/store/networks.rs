@@ -6,7 +6,7 @@ use mongodb::bson::{Document, doc};
 use reconcile::{Record, Resource};
 use store::{Database, Mongo, Result, Transaction, mongo::Tx};
 
-use super::{Stock, Store, lost_race, pools};
+use super::{Stock, Store, pools};
 use crate::model::{Device, Ending, Network, PKey, Phase, Plan, Seat};
 
 const PKEY: &str = "resource.plan.partition.pkey";
@@ -55,7 +55,7 @@ impl Store {
             if self.tenants_network(&mut tx, tenant_id, id).await?.is_none() {
                 let plan = pools::draw_plan(&self.db, &mut tx, stock, tenant_id, id).await?;
                 let network = Network::new(id.clone(), tenant_id.clone(), plan);
-                self.networks.insert(&mut tx, network).await.map_err(lost_race)?;
+                self.networks.insert(&mut tx, network).await.map_err(store::Error::lost_race)?;
             }
             tx.commit().await
         })
@@ -72,7 +72,10 @@ impl Store {
                 }
                 None => {
                     let tombstone = Network::tombstone(id.clone(), tenant_id.clone());
-                    self.networks.insert(&mut tx, tombstone).await.map_err(lost_race)?;
+                    self.networks
+                        .insert(&mut tx, tombstone)
+                        .await
+                        .map_err(store::Error::lost_race)?;
                 }
             }
             tx.commit().await

@@ -11,7 +11,6 @@ use mongodb::{
 };
 use store::{Error, Mongo, Result, mongo::Tx};
 
-use super::lost_race;
 use crate::{
     Config,
     config::Pools,
@@ -183,7 +182,7 @@ impl<'a> Pool<'a> {
 
         let holding = doc! { "space": self.space, "value": i64::from(value), "holder": holder };
         let inserted = holdings(db).insert_one(holding).session(tx.session()).await;
-        inserted.map_err(|error| lost_race(error.into()))?;
+        inserted.map_err(|error| Error::from(error).lost_race())?;
         Ok(value)
     }
 

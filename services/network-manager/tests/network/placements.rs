@@ -73,7 +73,7 @@ async fn a_machine_joins_nothing_until_it_has_left_both_fabrics() {
         Truth { pkeys: vec![old.pkey.clone()], ..Truth::parked() }
     );
     let draining = site.ask_to_remove("old", &old.network_id).await.unwrap();
-    assert_eq!((draining.state(), &*draining.phase), (SetupState::Deleting, "draining"));
+    assert_eq!((draining.state(), &*draining.phase), (SetupState::Deleting, "DRAINING"));
 
     site.fault("ufm", "none").await;
     site.settle(joined(machine, 2, &new)).await;

@@ -5,5 +5,3 @@ mod tenants;
 
 pub use passports::PassportApi;
 pub use tenants::TenantApi;
-
-type Reply<M> = Result<tonic::Response<M>, tonic::Status>;

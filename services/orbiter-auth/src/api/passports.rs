@@ -1,14 +1,16 @@
 use std::sync::Arc;
 
 use domain::{Owner, Passport, Result, Scope, TenantFacts, time};
-use mesh::passport::{LIFETIME, Signer};
+use mesh::{
+    Reply,
+    passport::{LIFETIME, Signer},
+};
 use proto::auth::v1::{
     ExchangeTokenRequest, ExchangeTokenResponse, ListPassportKeysRequest, ListPassportKeysResponse,
     passport_service_server::PassportService,
 };
 use tonic::{Request, Response};
 
-use super::Reply;
 use crate::{model::Phase, store::Store, token::Verifier};
 
 /// A passport that the edge reuses must still be valid when it reaches a service.

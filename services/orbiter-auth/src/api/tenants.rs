@@ -1,5 +1,5 @@
 use domain::{Error, Owner, page::Page, parse};
-use mesh::UserCall;
+use mesh::{Reply, UserCall};
 use proto::auth::v1::{
     CreateProjectRequest, CreateTenantRequest, GetTenantRequest, ListProjectsRequest,
     ListProjectsResponse, ListTenantsRequest, ListTenantsResponse, Project, Tenant,
@@ -8,7 +8,6 @@ use proto::auth::v1::{
 use store::idempotency::once;
 use tonic::{Request, Response};
 
-use super::Reply;
 use crate::{
     model::{Rules, Spec, project_name, view},
     store::Store,

@@ -31,11 +31,8 @@ impl Store {
             let detail = format!("realm {} is already bound to another tenant", spec.realm_name);
             return Err(domain::Error::conflict(detail).into());
         }
-        let record = match self.tenants.insert(tx, Tenant::new(spec.clone())).await {
-            // Another request took the id or the realm meanwhile. Starting over tells which.
-            Err(Error::Duplicate) => Err(Error::Contended),
-            inserted => inserted,
-        }?;
+        let record =
+            self.tenants.insert(tx, Tenant::new(spec.clone())).await.map_err(Error::lost_race)?;
         projects::insert_missing(&mut **tx, &spec.tenant_id, &spec.projects).await?;
         Ok(record)
     }

@@ -1,10 +1,11 @@
+use mesh::Reply;
 use proto::events::v1::{
     DeliverRequest, DeliverResponse, Event, event_service_server::EventService,
 };
 use store::{Database, Transaction};
 use tonic::{Request, Response};
 
-use super::{Api, Reply};
+use super::Api;
 use crate::{model::lease::Lease, store::leases};
 
 #[tonic::async_trait]

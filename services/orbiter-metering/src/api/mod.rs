@@ -9,8 +9,6 @@ use store::Postgres;
 
 use crate::store::MIGRATIONS;
 
-type Reply<M> = Result<tonic::Response<M>, tonic::Status>;
-
 /// Implements every gRPC service of orbiter-metering.
 #[derive(Clone)]
 pub struct Api {

@@ -1,7 +1,7 @@
 use std::collections::BTreeSet;
 
 use domain::{Error, Owner, Result, Scope, TenantId, parse, time};
-use mesh::UserCall;
+use mesh::{Reply, UserCall};
 use proto::{
     common::v1::QuotaLimits,
     metering::v1::{self as api, quota_service_server::QuotaService},
@@ -9,7 +9,7 @@ use proto::{
 use store::idempotency;
 use tonic::{Request, Response};
 
-use super::{Api, Reply};
+use super::Api;
 use crate::{
     model::quota::{Limits, Quota, Reservation},
     store::{accounts, reservations},

@@ -7,10 +7,11 @@ use domain::{
     parse,
     time::{self, Tz},
 };
+use mesh::Reply;
 use proto::metering::v1::{self as api, rate_service_server::RateService};
 use tonic::{Request, Response};
 
-use super::{Api, Reply};
+use super::Api;
 use crate::{
     model::rates::{Meter, Rate, RateCard},
     store::rate_cards,

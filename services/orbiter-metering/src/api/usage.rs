@@ -3,7 +3,7 @@ use futures::{
     StreamExt, TryStreamExt,
     stream::{self, BoxStream},
 };
-use mesh::UserCall;
+use mesh::{Reply, UserCall};
 use proto::{
     HttpBody,
     metering::v1::{self as api, usage_service_server::UsageService},
@@ -11,7 +11,7 @@ use proto::{
 use store::Postgres;
 use tonic::{Request, Response, Status};
 
-use super::{Api, Reply};
+use super::Api;
 use crate::{
     invoice::{self, Invoice},
     model::{

@@ -6,7 +6,7 @@ use proto::{
 use reconcile::{Record, Resource};
 use store::{Database, Transaction};
 
-use super::{lost_race, storable};
+use super::storable;
 use crate::{
     model::{Directory, DirectoryPhase, Removal},
     store::Store,
@@ -45,7 +45,7 @@ pub(super) async fn ensure(
         }
         let directory = Directory::new(id.clone(), tenant_id.clone(), quota_gb);
         let mut tx = store.db.begin().await?;
-        store.directories.insert(&mut tx, directory).await.map_err(lost_race)?;
+        store.directories.insert(&mut tx, directory).await.map_err(store::Error::lost_race)?;
         tx.commit().await
     })
     .await?;
@@ -69,7 +69,7 @@ pub(super) async fn remove(
             }
         } else {
             let tombstone = Directory::tombstone(id.clone(), tenant_id.clone());
-            store.directories.insert(&mut tx, tombstone).await.map_err(lost_race)?;
+            store.directories.insert(&mut tx, tombstone).await.map_err(store::Error::lost_race)?;
         }
         tx.commit().await
     })

@@ -1,6 +1,4 @@
-use std::{fmt::Display, str::FromStr};
-
-use domain::{Error, MachineId, Result, parse};
+use domain::{Error, MachineId, Result, parse, parse_optional};
 use proto::{
     common::v1::IsolationLayer,
     storage::v1::{MapMachineRequest, MapMachineResponse},
@@ -8,7 +6,7 @@ use proto::{
 use reconcile::Record;
 use store::{Database, Transaction};
 
-use super::{lost_race, storable};
+use super::storable;
 use crate::{
     model::{IbAddress, Mapping, MappingPhase, Wish},
     store::Store,
@@ -18,8 +16,8 @@ pub(super) async fn map(store: &Store, request: MapMachineRequest) -> Result<Map
     let id: MachineId = parse("machine_id", &request.machine_id)?;
     let wish = Wish {
         generation: storable("generation", request.generation)?,
-        address: optional("ib_address", &request.ib_address)?.map(IbAddress),
-        tenant_id: optional("tenant_id", &request.tenant_id)?,
+        address: parse_optional("ib_address", &request.ib_address)?.map(IbAddress),
+        tenant_id: parse_optional("tenant_id", &request.tenant_id)?,
     };
     store::retry(|| record(store, &id, &wish)).await?;
 
@@ -48,11 +46,7 @@ async fn record(store: &Store, id: &MachineId, wish: &Wish) -> store::Result<()>
         store.mappings.update(&mut tx, &known, |mapping| mapping.pursue(wish.clone())).await?;
     } else {
         let mapping = Mapping::new(id.clone(), wish.clone());
-        store.mappings.insert(&mut tx, mapping).await.map_err(lost_race)?;
+        store.mappings.insert(&mut tx, mapping).await.map_err(store::Error::lost_race)?;
     }
     tx.commit().await
-}
-
-fn optional<T: FromStr<Err: Display>>(field: &str, text: &str) -> Result<Option<T>> {
-    (!text.is_empty()).then(|| parse(field, text)).transpose()
 }

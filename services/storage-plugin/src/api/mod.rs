@@ -4,16 +4,14 @@ mod directories;
 mod mappings;
 
 use domain::{Error, Result};
-use mesh::UserCall;
+use mesh::{Reply, UserCall};
 use proto::storage::v1::{
     Directory, EnsureDirectoryRequest, GetDirectoryRequest, MapMachineRequest, MapMachineResponse,
     RemoveDirectoryRequest, storage_service_server::StorageService,
 };
-use tonic::{Request, Response, Status};
+use tonic::{Request, Response};
 
 use crate::store::Store;
-
-type Reply<M> = Result<Response<M>, Status>;
 
 pub struct Api {
     store: Store,
@@ -49,12 +47,4 @@ impl StorageService for Api {
 fn storable(field: &str, number: u64) -> Result<u64> {
     let too_large = |_| Error::invalid(field, format!("must be at most {}", i64::MAX));
     i64::try_from(number).map(|_| number).map_err(too_large)
-}
-
-/// Starts over when a twin request inserted the same record first.
-fn lost_race(error: store::Error) -> store::Error {
-    match error {
-        store::Error::Duplicate => store::Error::Contended,
-        other => other,
-    }
 }

@@ -82,6 +82,10 @@ impl Directory {
         self.layout.as_ref().filter(|_| self.phase == DirectoryPhase::Active)
     }
 
+    pub fn is_without_storage(&self) -> bool {
+        self.phase == DirectoryPhase::Active && self.layout.is_none()
+    }
+
     /// Starts the teardown, or changes how one that has begun will end.
     pub fn tear_down(&mut self, removal: Removal) {
         let begun = self.removal.replace(removal).is_some();

@@ -6,8 +6,8 @@ use store::Mongo;
 
 use super::{Context, Step};
 use crate::{
-    drivers::lustre::{Lustre, Verdict},
-    model::{IbAddress, Mapping, MappingPhase as Phase, NodemapName, Place},
+    drivers::lustre::Verdict,
+    model::{Mapping, MappingPhase as Phase, Place},
 };
 
 /// Moves machines into and out of nodemaps.
@@ -58,14 +58,23 @@ impl Mappings {
         if self.0.store.is_placed(address).await? {
             return Ok(step.poll("another machine is mapped under the same InfiniBand address"));
         }
-        if let Verdict::NotYet(reason) = self.evict(lustre, found_in, address, step).await? {
-            return Ok(step.poll(reason));
+        // A range that no record accounts for leaves a tenant's nodemap as any other does. The
+        // site's own nodemaps are not ours to change.
+        if let Some(nodemap) = found_in
+            && let Some(directory_id) = self.0.store.directory_behind(&nodemap).await?
+        {
+            mapping.place = Some(Place { directory_id, nodemap, address });
+            return advance(mapping, Phase::Leaving);
         }
 
         let Some(tenant_id) = &mapping.wish.tenant_id else {
             return advance(mapping, Phase::Unmapped);
         };
         let found = self.0.store.directory_of(&Scope::Tenant(tenant_id.clone()), tenant_id).await?;
+        // Onboarded before the site had Lustre.
+        if found.as_ref().is_some_and(|record| record.resource.is_without_storage()) {
+            return advance(mapping, Phase::Unmapped);
+        }
         mapping.place = found.and_then(|record| {
             let nodemap = record.resource.open_layout()?.nodemap.clone();
             Some(Place { directory_id: record.resource.directory_id, nodemap, address })
@@ -74,23 +83,6 @@ impl Mappings {
             return Ok(step.poll("the tenant has no active directory on Lustre"));
         }
         advance(mapping, Phase::Joining)
-    }
-
-    /// Removes a range that no record accounts for, if it lies in a tenant's nodemap. The site's
-    /// own nodemaps are not ours to change.
-    async fn evict(
-        &self,
-        lustre: &Lustre,
-        found_in: Option<NodemapName>,
-        address: IbAddress,
-        step: &Step,
-    ) -> Result<Verdict> {
-        match found_in {
-            Some(nodemap) if self.0.store.is_ours(&nodemap).await? => {
-                lustre.remove_range(&step.claim, &nodemap, address).await
-            }
-            _ => Ok(Verdict::Holds),
-        }
     }
 
     async fn join(&self, mapping: &mut Mapping, step: &Step) -> Result<Outcome> {

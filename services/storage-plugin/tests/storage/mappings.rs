@@ -4,7 +4,7 @@ use domain::Code;
 use futures::future::join_all;
 use proto::common::v1::SetupState;
 
-use crate::site::{Machine, request, start};
+use crate::site::{Machine, Plugin, Sim, request, start};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn sixty_four_machines_come_and_go_at_once() {
@@ -119,4 +119,14 @@ async fn a_mapping_waits_for_its_directory() {
     let directory = plugin.reaches(&request("acme", None), SetupState::Active).await;
     plugin.settle(machine, 1, "acme").await;
     assert_eq!(sim.nodemap_of(machine).await.unwrap(), directory.nodemap);
+}
+
+#[tokio::test]
+async fn a_tenant_from_before_the_site_had_lustre_goes_without() {
+    let sim = Sim::start(Default::default()).await;
+    let plugin = Plugin::start(None).await;
+    plugin.onboard("early").await;
+    let (plugin, machine) = (plugin.restart(Some(&sim.settings)).await, &sim.machines().await[0]);
+    plugin.settle(machine, 1, "early").await;
+    assert_eq!(sim.nodemap_of(machine).await, None);
 }

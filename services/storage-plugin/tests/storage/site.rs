@@ -21,6 +21,7 @@ use storage_plugin::{
     store::Store,
 };
 use tempfile::TempDir;
+use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tonic::Request;
 
@@ -122,6 +123,8 @@ impl Sim {
 pub struct Plugin {
     pub store: Store,
     api: Api,
+    loops: JoinSet<anyhow::Result<()>>,
+    shutdown: CancellationToken,
 }
 
 /// The default release, with the default settings.
@@ -140,13 +143,34 @@ impl Plugin {
     pub async fn start(settings: Option<&config::Lustre>) -> Self {
         let key = store::Sealer::generate_key().unwrap();
         let store = Store::open(&store::Config::new(testing::mongodb().await, key)).await.unwrap();
+        Self::start_on(store, settings)
+    }
+
+    /// Starts again on the same records, with other settings.
+    pub async fn restart(self, settings: Option<&config::Lustre>) -> Self {
+        self.shutdown.cancel();
+        self.loops.join_all().await;
+        Self::start_on(self.store, settings)
+    }
+
+    fn start_on(store: Store, settings: Option<&config::Lustre>) -> Self {
         let lustre = settings.map(|settings| Lustre::new(settings).unwrap());
         let context = Arc::new(Context { store: store.clone(), lustre });
-        let (config, never) = (reconcile::Config::default(), CancellationToken::new());
-        let directories = Directories(Arc::clone(&context));
-        tokio::spawn(reconcile::run(config, store.directories.clone(), directories, never.clone()));
-        tokio::spawn(reconcile::run(config, store.mappings.clone(), Mappings(context), never));
-        Self { api: Api::new(store.clone()), store }
+        let (config, shutdown) = (reconcile::Config::default(), CancellationToken::new());
+        let (directories, mut loops) = (Directories(Arc::clone(&context)), JoinSet::new());
+        loops.spawn(reconcile::run(
+            config,
+            store.directories.clone(),
+            directories,
+            shutdown.clone(),
+        ));
+        loops.spawn(reconcile::run(
+            config,
+            store.mappings.clone(),
+            Mappings(context),
+            shutdown.clone(),
+        ));
+        Self { api: Api::new(store.clone()), store, loops, shutdown }
     }
 
     pub async fn ensure(&self, request: &EnsureDirectoryRequest) -> Result<Directory> {
