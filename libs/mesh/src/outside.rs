@@ -91,7 +91,9 @@ impl Http {
             if let Some(seconds) = pause.and_then(|pause| pause.to_str().ok()?.parse().ok()) {
                 let busy =
                     Error::unavailable(format!("{device} is busy")).caused_by(status.to_string());
-                return Err(busy.retry_after(Duration::from_secs(seconds)));
+                return Err(
+                    busy.retry_after(Duration::from_secs(seconds).max(Duration::from_secs(1)))
+                );
             }
             let reply = Reply { device, status, body: response.text().await.map_err(silent)? };
             match status.as_u16() {

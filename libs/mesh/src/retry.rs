@@ -100,8 +100,11 @@ impl Breaker {
 
     fn admit(&self) -> Result<()> {
         if let State::Open { probe_at } = &mut *self.state.lock() {
-            if Instant::now() < *probe_at {
-                return Err(Error::unavailable(format!("{} is not answering", self.name)));
+            if let Some(left) = probe_at.checked_duration_since(Instant::now()) {
+                // The first caller back is the probe. The spread lets the others find its result.
+                let pause = left + self.policy.first_backoff.mul_f64(fastrand::f64() / 5.0);
+                let open = Error::unavailable(format!("{} is not answering", self.name));
+                return Err(open.retry_after(pause));
             }
             *probe_at = Instant::now() + self.policy.first_backoff;
         }

@@ -157,7 +157,7 @@ impl<W: Workflow> Worker<W> {
                 step.effects.clear();
                 failures = claimed.failures + 1;
                 if error.is_transient() {
-                    Outcome::wait(error.detail, backoff.max(error.retry_after.unwrap_or_default()))
+                    Outcome::wait(error.detail, error.retry_after.unwrap_or(backoff))
                 } else {
                     Outcome::Fail(error.detail)
                 }

@@ -50,7 +50,23 @@ impl Mongo {
         })
         .await
         .context("bad setting `database.url`")?;
+        mongo.warn_of_long_transactions().await;
         Ok(mongo)
+    }
+
+    /// MongoDB does not notice that a client died: its transaction keeps its records locked until
+    /// this limit ends it. Only an administrator can set that, and not every role may read it.
+    async fn warn_of_long_transactions(&self) {
+        const LIMIT: &str = "transactionLifetimeLimitSeconds";
+        let admin = self.database.client().database("admin");
+        if let Ok(reply) = admin.run_command(doc! { "getParameter": 1, LIMIT: 1 }).await
+            && let Ok(seconds @ 16..) = reply.get_i32(LIMIT)
+        {
+            tracing::warn!(
+                seconds,
+                "set MongoDB's {LIMIT} to 15, or a crash stalls work this long"
+            );
+        }
     }
 
     pub fn collection<T: Send + Sync>(&self, name: &str) -> Collection<T> {
@@ -204,7 +220,14 @@ impl Database for Mongo {
     }
 
     async fn find_answer(&self, id: &str) -> Result<Option<FirstAnswer>> {
-        Ok(self.answers().find_one(doc! { "_id": id }).await?.map(|stored| FirstAnswer {
+        // A twin's commit shows to transactions before a majority has it, and so before a majority
+        // read would find its answer. So look locally, then wait until what we saw is safe.
+        let answers = self.answers();
+        let find = |concern| answers.find_one(doc! { "_id": id }).read_concern(concern);
+        if find(ReadConcern::local()).await?.is_none() {
+            return Ok(None);
+        }
+        Ok(find(ReadConcern::linearizable()).await?.map(|stored| FirstAnswer {
             id: stored.id,
             fingerprint: stored.fingerprint,
             reply: stored.reply,

@@ -37,7 +37,11 @@ impl Postgres {
         let options: PgConnectOptions = (url.parse().ok())
             .filter(|_| url.starts_with("postgres"))
             .ok_or_else(|| anyhow!("bad setting `database.url`: expected a postgres:// URL"))?;
-        let options = options.options([("client_min_messages", "warning")]);
+        let options = options.options([
+            ("client_min_messages", "warning"),
+            // Frees the rows that a frozen or cut-off replica has locked.
+            ("idle_in_transaction_session_timeout", "15s"),
+        ]);
         wait_until_up(|| async { Ok(options.connect().await?.close().await?) })
             .await
             .context("bad setting `database.url`")?;

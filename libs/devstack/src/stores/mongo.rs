@@ -57,6 +57,8 @@ pub(super) fn configure(server: Process, data: &Path, port: u16) -> Process {
         // The default journal takes 200 MB of disk before the first write.
         .args(["--wiredTigerEngineConfigString", "log=(file_max=16MB)"])
         .args(["--setParameter", "diagnosticDataCollectionEnabled=false"])
+        // A killed client's transaction locks its records until then. The default is a minute.
+        .args(["--setParameter", "transactionLifetimeLimitSeconds=15"])
         // There is no other member for clients to drain to.
         .args(["--setParameter", "shutdownTimeoutMillisForSignaledShutdown=0"])
 }

@@ -41,6 +41,8 @@ async fn only_transient_failures_in_a_row_open_a_breaker() {
     }
     let error = breaker.attempt(async { Ok(()) }).await.unwrap_err();
     assert_eq!((error.code, &*error.detail), (Code::Unavailable, "the device is not answering"));
+    let until_the_probe = PATIENT.first_backoff / 2..PATIENT.first_backoff * 6 / 5;
+    assert!(until_the_probe.contains(&error.retry_after.unwrap()));
 }
 
 #[tokio::test]

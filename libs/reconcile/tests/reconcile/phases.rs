@@ -14,6 +14,7 @@ on_both_stores!(
     a_missed_deadline_fails_the_phase,
     a_refusal_fails_and_teardown_never_gives_up,
     a_transient_error_discards_the_step_and_backs_off,
+    an_error_that_names_its_pause_sets_it,
     effects_and_events_commit_with_the_step_or_not_at_all,
     a_waiter_gets_the_record_settled_or_as_it_stands,
 );
@@ -98,6 +99,16 @@ async fn a_transient_error_discards_the_step_and_backs_off<D: Store>() {
     let job = bench.get("a").await.unwrap();
     assert_eq!((job.resource, job.progress.waiting_for.unwrap()), (Job::new("a"), "away".into()));
     assert_eq!(bench.get("effect").await, None);
+}
+
+async fn an_error_that_names_its_pause_sets_it<D: Store>() {
+    let bench = Bench::<D>::new().await;
+    let mut running = bench.start();
+    bench.insert(Job::new("a")).await;
+    running.turn().await.end(Err(Error::unavailable("busy").retry_after(Duration::from_mins(30))));
+    let due = || async { bench.db.next_due::<Job>().await.unwrap() };
+    let pause = eventually("the job is put back", due).await - domain::time::now();
+    assert!((25..=30).contains(&pause.num_minutes()), "{pause}");
 }
 
 async fn effects_and_events_commit_with_the_step_or_not_at_all<D: Store>() {

@@ -5,6 +5,7 @@ use std::{collections::HashSet, time::Duration};
 use devstack::testing::eventually;
 use domain::time;
 use reconcile::Outcome;
+use store::Database;
 use tokio::time::timeout;
 
 use crate::bench::{Bench, Job, PATIENCE, Phase, Store};
@@ -140,4 +141,16 @@ async fn a_step_abandoned_at_shutdown_keeps_its_claim<D: Store>() {
     first.task.await.unwrap().unwrap();
     assert!(bench.db.claim::<Job>("next", time::now()).await.unwrap().is_none());
     assert_eq!(bench.start_with(PATIENCE, QUICK_SWEEP).turn().await.job.id, "a");
+}
+
+#[tokio::test]
+async fn a_transaction_that_a_killed_replica_left_open_does_not_lock_its_record_for_long() {
+    let bench = Bench::<store::Mongo>::new().await;
+    bench.insert(Job::new("a")).await;
+    let mut tx = bench.db.begin().await.unwrap();
+    let record = bench.jobs.get_in(&mut tx, "a").await.unwrap().unwrap();
+    bench.jobs.update(&mut tx, &record, |job| job.note = "lost".into()).await.unwrap();
+    // Dropping it would abort it, which a killed process cannot do.
+    std::mem::forget(tx);
+    assert_eq!(bench.start().turn().await.job, Job::new("a"));
 }
