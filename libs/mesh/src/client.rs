@@ -11,14 +11,15 @@ use tonic::{
 use crate::{
     context::{self, Origin},
     headers,
+    replicas::Replicas,
 };
 
 /// No call waits longer than this, whatever time its request has left.
 pub(crate) const MAX_CALL_TIME: Duration = Duration::from_secs(30);
 
-/// An mTLS channel to another service. Each call carries the deadline, correlation id and trace of
+/// An mTLS channel to another service's replicas. Each call carries the deadline, correlation id and trace of
 /// the request at hand.
-pub type Channel = InterceptedService<tonic::transport::Channel, Propagate>;
+pub type Channel = InterceptedService<Replicas, Propagate>;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Propagate;

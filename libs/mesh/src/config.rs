@@ -80,7 +80,7 @@ impl Default for Config {
     }
 }
 
-/// Where the other services are, each as `host:port`.
+/// Where the other services are, each as one or more `host:port` separated by commas.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Peers {

@@ -15,7 +15,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 use tonic::{server::NamedService, service::Routes};
-use tonic_health::ServingStatus;
+use tonic_health::{ServingStatus, server::HealthReporter};
 
 use crate::{
     Channel, Config, admin,
@@ -25,9 +25,12 @@ use crate::{
     listener,
     passport::Verifier,
     renewal::Renewal,
+    replicas::{Dialer, Replicas},
     telemetry::Telemetry,
 };
 
+/// How long callers get to turn to other replicas before the listeners close.
+const NOTICE: Duration = Duration::from_millis(250);
 /// How long work in flight may take to finish at shutdown.
 const GRACE: Duration = Duration::from_secs(10);
 
@@ -42,6 +45,8 @@ pub struct Mesh {
     tasks: JoinSet<anyhow::Result<()>>,
     telemetry: Telemetry,
     metrics: PrometheusHandle,
+    /// One for each gRPC listener.
+    health: Vec<HealthReporter>,
 }
 
 /// The gRPC services of one listener.
@@ -80,6 +85,7 @@ impl Mesh {
             tasks: JoinSet::new(),
             telemetry,
             metrics: admin::install_metrics()?,
+            health: Vec::new(),
         };
         let renewal = Renewal {
             credentials: mesh.credentials.clone(),
@@ -113,7 +119,8 @@ impl Mesh {
     /// The other service need not be up yet.
     pub fn channel(&self, to: Service) -> anyhow::Result<Channel> {
         let address = self.config.peers.address(to);
-        let channel = pki::tls::channel(&address, to, &self.roots, Some(&self.credentials))
+        let (roots, credentials) = (self.roots.clone(), self.credentials.clone());
+        let channel = Replicas::discover(Dialer { service: to, roots, credentials }, &address)
             .with_context(|| format!("bad setting `mesh.peers.{}`", to.name().replace('-', "_")))?;
         Ok(Channel::new(channel, Propagate))
     }
@@ -166,6 +173,7 @@ impl Mesh {
         for name in &grpc.names {
             reporter.set_service_status(name, ServingStatus::Serving).await;
         }
+        self.health.push(reporter);
         let reflection = || {
             let builder = tonic_reflection::server::Builder::configure()
                 .register_encoded_file_descriptor_set(proto::DESCRIPTORS)
@@ -208,6 +216,10 @@ impl Mesh {
             },
         };
         tracing::info!("stopping");
+        for listener in &self.health {
+            listener.set_service_status("", ServingStatus::NotServing).await;
+        }
+        tokio::time::sleep(NOTICE).await;
         self.shutdown.cancel();
         let drained = async { while self.tasks.join_next().await.is_some() {} };
         if tokio::time::timeout(GRACE, drained).await.is_err() {

@@ -78,6 +78,18 @@ pub fn channel(
     roots: &Roots,
     credentials: Option<&Credentials>,
 ) -> Result<Channel> {
+    channel_pinging(Duration::from_secs(30), address, service, roots, credentials)
+}
+
+/// Like [`channel`]. While a call is open on a quiet connection, it checks every `interval` that
+/// the server is still there.
+pub fn channel_pinging(
+    interval: Duration,
+    address: &str,
+    service: Service,
+    roots: &Roots,
+    credentials: Option<&Credentials>,
+) -> Result<Channel> {
     let bad_address = || Error::BadAddress(address.to_owned());
     let name = ServerName::try_from(service.dns_name()).map_err(|_| bad_address())?;
     // The scheme is "http" because TLS is ours: tonic's own cannot swap certificates.
@@ -98,7 +110,7 @@ pub fn channel(
     });
     Ok(endpoint
         .connect_timeout(Duration::from_secs(5))
-        .http2_keep_alive_interval(Duration::from_secs(30))
+        .http2_keep_alive_interval(interval)
         .keep_alive_timeout(Duration::from_secs(10))
         .connect_with_connector_lazy(connect))
 }

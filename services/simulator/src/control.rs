@@ -157,7 +157,7 @@ async fn device(State(site): SiteState, Path(name): Path<String>) -> Reply {
         Device::Ndfc => ndfc::dump(&world.ndfc),
         Device::Ufm => ufm::dump(&world.ufm),
         Device::Lustre => world.lustre.dump(),
-        Device::Keycloak | Device::Portal => {
+        Device::Panos | Device::Keycloak | Device::Portal => {
             return Err(Refusal::not_found(format!("{name} has no state to show")));
         }
     }))

@@ -22,6 +22,8 @@ pub enum Device {
     Ndfc,
     Ufm,
     Lustre,
+    /// The site has no firewall, so its faults touch nothing.
+    Panos,
     Keycloak,
     Portal,
 }

@@ -12,3 +12,4 @@ mod flow;
 mod harness;
 mod mesh;
 mod repeats;
+mod replicas;

@@ -73,7 +73,7 @@ async fn a_lost_reply_still_acts_and_an_outage_ends_by_itself() {
     assert_eq!(status().await, 503);
     site.post("/devices/maas/faults", json!({"kind": "down", "seconds": 0.05})).await;
     until("the outage to end", async || status().await == 200).await;
-    assert_eq!(site.post("/devices/panos/faults", json!({"kind": "down"})).await.0, 404);
+    assert_eq!(site.post("/devices/toaster/faults", json!({"kind": "down"})).await.0, 404);
 }
 
 #[tokio::test]

@@ -1,0 +1,161 @@
+//! Spreads calls over the replicas of one service.
+//!
+//! Each replica's health is watched over the connection that its calls use. So one that is
+//! stopping, dead or silent leaves the rotation before calls have to fail on it.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::SocketAddr,
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicUsize, Ordering},
+    },
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use arc_swap::{ArcSwap, ArcSwapOption};
+use domain::Service;
+use pki::{Credentials, Roots};
+use tokio_util::task::AbortOnDropHandle;
+use tonic::{
+    Streaming,
+    body::Body,
+    transport::{self, Channel},
+};
+use tonic_health::pb::{
+    HealthCheckRequest, HealthCheckResponse, health_check_response::ServingStatus,
+    health_client::HealthClient,
+};
+use tower::{ServiceExt, util::Oneshot};
+
+/// How often names are resolved again.
+const DISCOVERY: Duration = Duration::from_secs(10);
+const RECONNECT: Duration = Duration::from_millis(500);
+/// A silent replica is found out within this and the ping's time-out.
+const PING: Duration = Duration::from_secs(5);
+/// Behind one virtual address, only a new connection can reach a new replica.
+const CONNECTION_AGE: Duration = Duration::from_mins(5);
+
+/// Holds a replica's connection while it says that it is serving.
+type Slot = Arc<ArcSwapOption<Channel>>;
+
+#[derive(Clone)]
+pub struct Replicas(Arc<Rotation>);
+
+struct Rotation {
+    slots: ArcSwap<Vec<Slot>>,
+    turn: AtomicUsize,
+    /// Tried while no replica is known to serve, as just after either side has started.
+    first: Channel,
+}
+
+#[derive(Clone)]
+pub(crate) struct Dialer {
+    pub(crate) service: Service,
+    pub(crate) roots: Roots,
+    pub(crate) credentials: Credentials,
+}
+
+impl Dialer {
+    fn dial(&self, address: &str) -> pki::Result<Channel> {
+        pki::tls::channel_pinging(PING, address, self.service, &self.roots, Some(&self.credentials))
+    }
+}
+
+impl Replicas {
+    /// `addresses` is one or more `host:port`, separated by commas. A host may have many addresses.
+    pub(crate) fn discover(dialer: Dialer, addresses: &str) -> pki::Result<Self> {
+        let names: Vec<_> = addresses.split(',').map(|name| name.trim().to_owned()).collect();
+        // Dialling is lazy, so this only checks that each is well formed.
+        let dialled: Vec<_> =
+            names.iter().map(|name| dialer.dial(name)).collect::<Result<_, _>>()?;
+        let first = dialled.into_iter().next().ok_or(pki::Error::BadAddress(addresses.into()))?;
+        let rotation = Arc::new(Rotation { slots: ArcSwap::default(), turn: 0.into(), first });
+        tokio::spawn(discover(Arc::downgrade(&rotation), dialer, names));
+        Ok(Self(rotation))
+    }
+
+    fn next(&self) -> Channel {
+        let Rotation { slots, turn, first } = &*self.0;
+        let serving: Vec<_> = slots.load().iter().filter_map(|slot| slot.load_full()).collect();
+        let index = turn.fetch_add(1, Ordering::Relaxed).checked_rem(serving.len());
+        index.and_then(|index| serving.get(index)).map_or(first, |channel| channel).clone()
+    }
+}
+
+impl tower::Service<http::Request<Body>> for Replicas {
+    type Response = http::Response<Body>;
+    type Error = transport::Error;
+    type Future = Oneshot<Channel, http::Request<Body>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Self::Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: http::Request<Body>) -> Self::Future {
+        self.next().oneshot(request)
+    }
+}
+
+/// Keeps one watcher for each address that the names resolve to, until nobody calls any more.
+async fn discover(rotation: Weak<Rotation>, dialer: Dialer, names: Vec<String>) {
+    let mut resolved = BTreeMap::<&str, Vec<SocketAddr>>::new();
+    let mut watched = BTreeMap::<SocketAddr, (Slot, AbortOnDropHandle<()>)>::new();
+    loop {
+        for name in &names {
+            // While DNS is away, the last answer stands.
+            if let Ok(addresses) = tokio::net::lookup_host(name).await {
+                resolved.insert(name, addresses.collect());
+            }
+        }
+        let addresses: BTreeSet<_> = resolved.values().flatten().copied().collect();
+        watched.retain(|address, _| addresses.contains(address));
+        for address in addresses {
+            watched.entry(address).or_insert_with(|| {
+                let slot = Slot::default();
+                let watcher = tokio::spawn(watch(dialer.clone(), address, Arc::clone(&slot)));
+                (slot, AbortOnDropHandle::new(watcher))
+            });
+        }
+        let slots = Arc::new(watched.values().map(|(slot, _)| Arc::clone(slot)).collect());
+        match rotation.upgrade() {
+            Some(rotation) => rotation.slots.store(slots),
+            None => return,
+        }
+        tokio::time::sleep(DISCOVERY).await;
+    }
+}
+
+async fn watch(dialer: Dialer, address: SocketAddr, slot: Slot) {
+    loop {
+        if let Some((channel, mut health)) = connect(&dialer, address).await {
+            slot.store(Some(Arc::new(channel)));
+            let lifetime = CONNECTION_AGE.mul_f64(1.0 - fastrand::f64() / 5.0);
+            let stopped = async { while is_serving(&mut health).await {} };
+            if tokio::time::timeout(lifetime, stopped).await.is_err() {
+                // The old connection serves on until the new one is up.
+                continue;
+            }
+        }
+        if slot.swap(None).is_some() {
+            tracing::info!(peer = %dialer.service, %address, "a replica left the rotation");
+        }
+        tokio::time::sleep(RECONNECT).await;
+    }
+}
+
+async fn connect(
+    dialer: &Dialer,
+    address: SocketAddr,
+) -> Option<(Channel, Streaming<HealthCheckResponse>)> {
+    let channel = dialer.dial(&address.to_string()).ok()?;
+    let mut client = HealthClient::new(channel.clone());
+    let mut health = client.watch(HealthCheckRequest::default()).await.ok()?.into_inner();
+    is_serving(&mut health).await.then_some((channel, health))
+}
+
+/// Waits for the replica's next word on its health.
+async fn is_serving(health: &mut Streaming<HealthCheckResponse>) -> bool {
+    matches!(health.message().await, Ok(Some(said)) if said.status() == ServingStatus::Serving)
+}
