@@ -1,0 +1,132 @@
+//! Runs `gpuaas dev` as a child that cannot outlive this process.
+
+use std::{
+    env,
+    fs::{self, File},
+    io::Write,
+    ops::Deref,
+    os::unix::process::CommandExt,
+    path::{Path, PathBuf},
+    process::{Child, Command, Stdio},
+};
+
+use anyhow::{Context, Result, ensure};
+
+use super::Site;
+
+/// Stops the stack once our end of standard input closes, which happens even if we are killed.
+/// The directory goes too, unless we wrote a line first.
+const GUARD: &str = r#"
+    dir=$1; shift
+    "$@" & dev=$!
+    read -r keep
+    kill $dev; wait
+    [ -n "$keep" ] || rm -rf "$dir"
+"#;
+
+/// The flag that names the program under test.
+#[derive(Clone, clap::Args)]
+pub struct Binary {
+    /// The gpuaas binary [default: the one beside this program]
+    #[arg(long, value_name = "PATH")]
+    gpuaas: Option<PathBuf>,
+}
+
+impl Binary {
+    pub fn path(&self) -> Result<PathBuf> {
+        match &self.gpuaas {
+            Some(path) => Ok(path.clone()),
+            None => Ok(env::current_exe()?.with_file_name("gpuaas")),
+        }
+    }
+}
+
+/// What to start.
+#[derive(Clone)]
+pub struct Spec {
+    pub gpuaas: PathBuf,
+    pub machines: u32,
+    pub replicas: u8,
+    pub mongo_members: u8,
+    /// The text of `overrides.toml`.
+    pub overrides: String,
+}
+
+impl Spec {
+    /// One process of each kind, with dev mode's own settings.
+    pub fn new(gpuaas: impl Into<PathBuf>, machines: u32) -> Self {
+        let overrides = String::new();
+        Self { gpuaas: gpuaas.into(), machines, replicas: 1, mongo_members: 1, overrides }
+    }
+
+    fn arguments(&self) -> Vec<String> {
+        let mut arguments =
+            vec!["dev".into(), "--port=0".into(), format!("--machines={}", self.machines)];
+        let counts = [("replicas", self.replicas), ("mongo-members", self.mongo_members)];
+        let unusual = counts.into_iter().filter(|&(_, count)| count != 1);
+        arguments.extend(unusual.map(|(flag, count)| format!("--{flag}={count}")));
+        arguments
+    }
+}
+
+/// A site of our own, in a new directory. Dropping it stops the site and removes the directory.
+pub struct Stack {
+    site: Site,
+    guard: Guard,
+}
+
+impl Stack {
+    pub async fn start(spec: &Spec) -> Result<Self> {
+        ensure!(spec.gpuaas.is_file(), "{} is not built", spec.gpuaas.display());
+        // Here, where its progress can be seen.
+        devstack::install(&devstack::Store::ALL).await?;
+        let dir = tempfile::Builder::new().prefix("gpuaas-site-").tempdir()?.keep();
+        fs::write(dir.join("overrides.toml"), &spec.overrides)?;
+        let guard = Guard::spawn(spec, &dir)?;
+        Ok(Self { site: Site::await_ready(&dir).await?, guard })
+    }
+
+    /// Stops the site, and leaves its directory for a post-mortem.
+    pub fn keep(mut self) -> Result<PathBuf> {
+        if let Some(stdin) = &mut self.guard.0.stdin {
+            writeln!(stdin, "keep")?;
+        }
+        Ok(self.site.dir)
+    }
+}
+
+impl Deref for Stack {
+    type Target = Site;
+
+    fn deref(&self) -> &Site {
+        &self.site
+    }
+}
+
+struct Guard(Child);
+
+impl Guard {
+    fn spawn(spec: &Spec, dir: &Path) -> Result<Self> {
+        let log = File::create(dir.join("dev.log"))?;
+        let guard = Command::new("sh")
+            .args(["-c", GUARD, "sh"])
+            .args([dir, &spec.gpuaas])
+            .args(spec.arguments())
+            .arg("--dir")
+            .arg(dir)
+            .stdin(Stdio::piped())
+            .stdout(log.try_clone()?)
+            .stderr(log)
+            // Out of the reach of Ctrl-C, which it must outlast.
+            .process_group(0)
+            .spawn();
+        guard.map(Self).context("cannot run sh")
+    }
+}
+
+impl Drop for Guard {
+    fn drop(&mut self) {
+        // Waiting closes standard input first.
+        let _ = self.0.wait();
+    }
+}
