@@ -1,19 +1,22 @@
 //! The control routes: the physical truth, faults, and the portal's tokens and inbox.
 
+use std::sync::Arc;
+
 use axum::Json;
 use axum::body::Bytes;
 use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use axum::routing::{get, post};
 use chrono::{TimeDelta, Utc};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use crate::faults::{Device, Fault};
+use crate::faults::{self, Device, Fault};
 use crate::host::{self, CloudConfig, MachineFault};
 use crate::http::{Refusal, Routes, SiteState, parse_json};
 use crate::inventory::MachineId;
 use crate::ndfc::{MANAGEMENT_VLAN, PROVISIONING_VLAN};
+use crate::portal::Call;
 use crate::world::{Site, World};
 use crate::{idp, lustre, maas, ndfc, ufm};
 
@@ -62,9 +65,21 @@ async fn token(State(site): SiteState, body: Bytes) -> Reply {
     Ok(Json(json!({"access_token": idp::mint(&site, &realm, claims).await?})))
 }
 
-async fn inbox(State(site): SiteState) -> Json<Value> {
-    let calls = site.read().inbox.clone();
-    items(calls.iter().map(|call| json!(call)))
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct InboxQuery {
+    #[serde(default)]
+    offset: usize,
+}
+
+#[derive(Serialize)]
+struct Inbox {
+    items: Vec<Arc<Call>>,
+}
+
+/// The inbox only grows, so a reader that has `offset` calls gets exactly those that it lacks.
+async fn inbox(State(site): SiteState, Query(query): Query<InboxQuery>) -> Json<Inbox> {
+    Json(Inbox { items: site.read().inbox.get(query.offset..).unwrap_or_default().to_vec() })
 }
 
 async fn cabling(State(site): SiteState) -> Json<Value> {
@@ -180,7 +195,7 @@ async fn fault_device(State(site): SiteState, Path(name): Path<String>, body: By
     let until = seconds
         .map(|seconds| end(seconds).ok_or_else(|| Refusal::bad_request("seconds is out of range")))
         .transpose()?;
-    site.write().faults.set(device, kind, until);
+    let until = faults::inflict(&site, device, kind, until);
     Ok(Json(json!({"kind": kind, "until": until})))
 }
 

@@ -7,11 +7,14 @@ use axum::extract::Request;
 use axum::http::StatusCode;
 use axum::middleware::{Next, from_fn};
 use axum::response::IntoResponse;
-use chrono::{DateTime, Utc};
+use chrono::{DateTime, TimeDelta, Utc};
 use serde::{Deserialize, Serialize};
 
 use crate::http::{LoseReply, Refusal, Routes};
 use crate::world::Site;
+
+/// How long a fixed credential is refused, unless the fault has an end of its own.
+const DEFAULT_LAPSE: TimeDelta = TimeDelta::seconds(1);
 
 #[derive(
     Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize, strum::EnumString,
@@ -39,17 +42,14 @@ pub enum Fault {
     LoseReplies,
     /// Refuses whatever would add something. Each device knows which of its calls those are.
     Reject,
+    /// The caller's login lapses. [`inflict`] says what that means for each device.
+    ExpireLogin,
 }
 
 #[derive(Clone, Default, Deserialize, Serialize)]
 pub struct Faults(BTreeMap<Device, (Fault, Option<DateTime<Utc>>)>);
 
 impl Faults {
-    /// Replaces the device's fault. One without an end lasts until it is replaced.
-    pub fn set(&mut self, device: Device, fault: Fault, until: Option<DateTime<Utc>>) {
-        self.0.insert(device, (fault, until));
-    }
-
     pub fn of(&self, device: Device) -> Fault {
         match self.0.get(&device) {
             Some((fault, until)) if until.is_none_or(|until| Utc::now() < until) => *fault,
@@ -67,6 +67,38 @@ impl Faults {
     }
 }
 
+/// Replaces the device's fault, and returns when the new one ends. One without an end lasts until
+/// it is replaced.
+pub fn inflict(
+    site: &Site,
+    device: Device,
+    fault: Fault,
+    until: Option<DateTime<Utc>>,
+) -> Option<DateTime<Utc>> {
+    let until = match (fault, device) {
+        (Fault::ExpireLogin, Device::Maas | Device::Ufm | Device::Portal) => {
+            until.or_else(|| Some(Utc::now() + DEFAULT_LAPSE))
+        }
+        // A session ends in an instant, so whatever fault the device has stays in place.
+        (Fault::ExpireLogin, _) => {
+            end_sessions(site, device);
+            return Some(Utc::now());
+        }
+        _ => until,
+    };
+    site.write().faults.0.insert(device, (fault, until));
+    until
+}
+
+fn end_sessions(site: &Site, device: Device) {
+    match device {
+        Device::Ndfc => site.ndfc_tokens.forget_all(),
+        Device::Lustre => site.ssh_hangup.notify_waiters(),
+        // Nobody logs in to read the identity provider's keys, and the others keep no sessions.
+        Device::Keycloak | Device::Panos | Device::Maas | Device::Ufm | Device::Portal => {}
+    }
+}
+
 /// Subjects a device's routes to its faults.
 pub fn afflict(routes: Routes, site: &Arc<Site>, device: Device) -> Routes {
     let site = site.clone();
@@ -79,6 +111,7 @@ pub fn afflict(routes: Routes, site: &Arc<Site>, device: Device) -> Routes {
                     return (StatusCode::SERVICE_UNAVAILABLE, "Service Unavailable")
                         .into_response();
                 }
+                Fault::ExpireLogin => return Refusal::unauthorized("Unauthorized").into_response(),
                 Fault::Slow => tokio::time::sleep(delay).await,
                 Fault::None | Fault::LoseReplies | Fault::Reject => {}
             }

@@ -11,6 +11,7 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::Response;
 use axum::routing::post;
+use chrono::{DateTime, Utc};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
@@ -33,6 +34,8 @@ pub struct Call {
     /// Exactly as it came, since signatures cover it.
     body: String,
     status: u16,
+    #[serde(default)]
+    received_at: DateTime<Utc>,
 }
 
 /// TLS that demands a client certificate.
@@ -76,13 +79,15 @@ async fn record(State(site): SiteState, request: Request, next: Next) -> Result<
     let body = to_bytes(body, MAX_BODY)
         .await
         .map_err(|error| Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, error.to_string()))?;
+    let received_at = Utc::now();
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
     let path = head.uri.path().to_owned();
     let headers =
         head.headers.iter().map(|(name, value)| (name.to_string(), text(value.as_ref()))).collect();
 
     let response = next.run(Request::from_parts(head, Body::empty())).await;
-    let call = Call { path, headers, body: text(&body), status: response.status().as_u16() };
+    let status = response.status().as_u16();
+    let call = Call { path, headers, body: text(&body), status, received_at };
     site.write().inbox.push(Arc::new(call));
     Ok(response)
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
+use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -52,6 +53,9 @@ pub struct Site {
     pub config: Config,
     pub inventory: Inventory,
     pub realms: idp::Realms,
+    pub ndfc_tokens: ndfc::Tokens,
+    /// Closes every SSH connection that is open.
+    pub ssh_hangup: Notify,
     pub progress: Progress,
     world: Mutex<World>,
     tasks: TaskTracker,
@@ -65,6 +69,8 @@ impl Site {
         let site = Arc::new(Self {
             inventory: world.grow_to(config.machines),
             realms: idp::Realms::new(&config.dir),
+            ndfc_tokens: ndfc::Tokens::new(config.delays.ndfc_token),
+            ssh_hangup: Notify::new(),
             progress: Progress::default(),
             world: Mutex::new(world),
             tasks: TaskTracker::new(),

@@ -20,7 +20,7 @@ pub async fn execute(site: &Site, line: &str) -> Option<Output> {
     match fault {
         Fault::Down => return None,
         Fault::Slow => tokio::time::sleep(site.config.delays.slow).await,
-        Fault::None | Fault::LoseReplies | Fault::Reject => {}
+        Fault::None | Fault::LoseReplies | Fault::Reject | Fault::ExpireLogin => {}
     }
     let mut world = site.write();
     let mut shell =

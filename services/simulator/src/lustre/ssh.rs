@@ -78,12 +78,16 @@ impl SshServer {
 
 async fn converse(config: Arc<Config>, tcp: TcpStream, client: Client) {
     // russh runs the connection in a task of its own, which outlives this one. So it gets one end
-    // of a pipe, and the socket closes here when the simulator stops.
+    // of a pipe, and the socket closes here when the simulator stops or hangs up.
+    let site = client.site.clone();
     let (mut tcp, (mut ours, theirs)) = (tcp, tokio::io::duplex(64 * 1024));
     let session = async { russh::server::run_stream(config, theirs, client).await?.await };
-    let (_, outcome) = tokio::join!(tokio::io::copy_bidirectional(&mut tcp, &mut ours), session);
-    if let Err(error) = outcome {
-        tracing::debug!(%error, "an SSH connection broke off");
+    let relay = async { tokio::join!(tokio::io::copy_bidirectional(&mut tcp, &mut ours), session) };
+    tokio::select! {
+        () = site.ssh_hangup.notified() => {}
+        (_, outcome) = relay => if let Err(error) = outcome {
+            tracing::debug!(%error, "an SSH connection broke off");
+        }
     }
 }
 

@@ -211,6 +211,7 @@ fn deploy(
     if targets.is_empty() {
         return json!({"status": "No switches PENDING for deployment"});
     }
+    world.ndfc.deploys += 1;
     push_later(site, kind, targets);
     json!({"status": ""})
 }

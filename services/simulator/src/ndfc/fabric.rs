@@ -92,6 +92,9 @@ pub struct Fabric {
     networks: BTreeMap<String, Object>,
     vnis: BTreeSet<u32>,
     pub leaves: BTreeMap<Switch, Leaf>,
+    /// How many deploy calls have found something to push.
+    #[serde(default)]
+    pub deploys: u64,
 }
 
 impl Default for Fabric {
@@ -117,6 +120,7 @@ impl Default for Fabric {
             vnis: networks.iter().map(|network| network.vni).collect(),
             networks: networks.map(|network| (network.name.clone(), network)).into(),
             leaves: BTreeMap::new(),
+            deploys: 0,
         }
     }
 }

@@ -4,14 +4,14 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use axum::Json;
 use axum::body::Bytes;
 use axum::extract::{Request, State};
 use axum::http::HeaderMap;
 use axum::http::header::{COOKIE, SET_COOKIE};
-use axum::middleware::{Next, from_fn};
+use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
-use axum::{Extension, Json};
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -21,12 +21,20 @@ use super::problem;
 use crate::http::{Refusal, Routes, SiteState, authorization, parse_json};
 use crate::world::Site;
 
-struct Tokens {
+pub struct Tokens {
     lifetime: Duration,
     issued: Mutex<HashMap<String, Instant>>,
 }
 
 impl Tokens {
+    pub fn new(lifetime: Duration) -> Self {
+        Self { lifetime, issued: Mutex::default() }
+    }
+
+    pub fn forget_all(&self) {
+        self.issued.lock().clear();
+    }
+
     fn issue(&self) -> Response {
         let token = Uuid::new_v4().simple().to_string();
         let mut issued = self.issued.lock();
@@ -42,14 +50,12 @@ impl Tokens {
 }
 
 /// Adds the login calls to `api`, and demands a token for everything else.
-pub fn guard(api: Routes, site: &Site) -> Routes {
-    let tokens = Tokens { lifetime: site.config.delays.ndfc_token, issued: Mutex::default() };
+pub fn guard(api: Routes, site: &Arc<Site>) -> Routes {
     api.route("/refresh", post(refresh))
         .route("/logout", post(logout))
         .route("/api/config/dn/apigwcfg/default", get(gateway_config))
-        .layer(from_fn(require_token))
+        .layer(from_fn_with_state(site.clone(), require_token))
         .route("/login", post(login))
-        .layer(Extension(Arc::new(tokens)))
 }
 
 fn presented(headers: &HeaderMap) -> Option<&str> {
@@ -59,8 +65,8 @@ fn presented(headers: &HeaderMap) -> Option<&str> {
     })
 }
 
-async fn require_token(tokens: Extension<Arc<Tokens>>, request: Request, next: Next) -> Response {
-    match presented(request.headers()).map(|token| tokens.is_live(token)) {
+async fn require_token(State(site): SiteState, request: Request, next: Next) -> Response {
+    match presented(request.headers()).map(|token| site.ndfc_tokens.is_live(token)) {
         Some(true) => next.run(request).await,
         Some(false) => problem(Refusal::unauthorized("token has expired")),
         None => problem(Refusal::unauthorized("authorization field is missing")),
@@ -75,7 +81,7 @@ struct Login {
     domain: String,
 }
 
-async fn login(State(site): SiteState, tokens: Extension<Arc<Tokens>>, body: Bytes) -> Response {
+async fn login(State(site): SiteState, body: Bytes) -> Response {
     let expected = &site.config.credentials;
     match parse_json::<Login>(&body) {
         Ok(login)
@@ -83,23 +89,23 @@ async fn login(State(site): SiteState, tokens: Extension<Arc<Tokens>>, body: Byt
                 && login.user_passwd == expected.ndfc_password
                 && login.domain == "local" =>
         {
-            tokens.issue()
+            site.ndfc_tokens.issue()
         }
         Ok(_) => problem(Refusal::unauthorized("Invalid username or password")),
         Err(refusal) => problem(refusal),
     }
 }
 
-async fn refresh(tokens: Extension<Arc<Tokens>>) -> Response {
-    tokens.issue()
+async fn refresh(State(site): SiteState) -> Response {
+    site.ndfc_tokens.issue()
 }
 
-async fn logout(tokens: Extension<Arc<Tokens>>, headers: HeaderMap) {
+async fn logout(State(site): SiteState, headers: HeaderMap) {
     if let Some(token) = presented(&headers) {
-        tokens.issued.lock().remove(token);
+        site.ndfc_tokens.issued.lock().remove(token);
     }
 }
 
-async fn gateway_config(tokens: Extension<Arc<Tokens>>) -> Json<Value> {
-    Json(json!({"config": {"jwt_session_timeout_sec": tokens.lifetime.as_secs()}}))
+async fn gateway_config(State(site): SiteState) -> Json<Value> {
+    Json(json!({"config": {"jwt_session_timeout_sec": site.ndfc_tokens.lifetime.as_secs()}}))
 }

@@ -20,6 +20,7 @@ use serde_json::{Value, json};
 pub use self::attachments::resume;
 use self::fabric::Kind;
 pub use self::fabric::{Fabric, MANAGEMENT_VLAN, PROVISIONING_VLAN};
+pub use self::login::Tokens;
 pub use self::wire::dump;
 use crate::http::{Refusal, Routes, SiteState, parse_json};
 use crate::world::Site;

@@ -215,5 +215,5 @@ pub fn dump(fabric: &Fabric) -> Value {
         })
     };
     let all = |kind| fabric.objects(kind).values().map(describe).collect::<Value>();
-    json!({"vrfs": all(Kind::Vrf), "networks": all(Kind::Network)})
+    json!({"vrfs": all(Kind::Vrf), "networks": all(Kind::Network), "deploys": fabric.deploys})
 }

@@ -6,7 +6,7 @@ use serde_json::json;
 use simulator::LustreVersion::{V2_14, V2_15, V2_16, V2_17};
 use simulator::SshKeys;
 
-use crate::client::{GPU, Site};
+use crate::client::{GPU, Site, until};
 
 struct KnownHost(String);
 
@@ -21,15 +21,19 @@ impl russh::client::Handler for KnownHost {
     }
 }
 
-/// The exit status and stdout of a command, if the login works and a reply comes.
-async fn ssh(site: &Site, user: &str, command: &str) -> Option<(u32, String)> {
+async fn log_in(site: &Site, user: &str) -> Option<russh::client::Handle<KnownHost>> {
     let keys = SshKeys::ensure(&site.config.dir).unwrap();
     let key = Arc::new(load_secret_key(keys.client_key, None).unwrap());
     let connecting =
         russh::client::connect(Arc::default(), site.at.lustre, KnownHost(keys.host_key));
     let mut session = connecting.await.ok()?;
     let login = session.authenticate_publickey(user, PrivateKeyWithHashAlg::new(key, None));
-    login.await.ok().filter(|login| login.success())?;
+    login.await.ok()?.success().then_some(session)
+}
+
+/// The exit status and stdout of a command, if the login works and a reply comes.
+async fn ssh(site: &Site, user: &str, command: &str) -> Option<(u32, String)> {
+    let session = log_in(site, user).await?;
     let mut channel = session.channel_open_session().await.unwrap();
     channel.exec(true, command).await.unwrap();
     let mut stdout = String::new();
@@ -56,6 +60,15 @@ async fn serves_commands_over_ssh_and_can_lose_their_replies() {
         site.fault("devices/lustre", "none").await;
         assert_eq!(site.sh("test -d /lustre/t1").await.0, exit);
     }
+}
+
+#[tokio::test]
+async fn an_expired_login_closes_open_sessions_only() {
+    let site = Site::start().await;
+    let session = log_in(&site, "root").await.unwrap();
+    site.fault("devices/lustre", "expire_login").await;
+    until("the session to close", async || session.is_closed()).await;
+    assert_eq!(ssh(&site, "root", "test -d /lustre").await, Some((0, String::new())));
 }
 
 #[tokio::test]

@@ -3,7 +3,7 @@ use std::time::Duration;
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use crate::client::{GPU, OTHER_GPU, Site};
+use crate::client::{GPU, OTHER_GPU, Site, send};
 
 async fn create_vrf(site: &Site) -> u16 {
     let vrf = json!({"fabric": "gpu", "vrfName": "t1", "vrfId": 50001,
@@ -108,4 +108,23 @@ async fn tokens_expire() {
     let site = Site::start_with(|config| config.delays.ndfc_token = Duration::ZERO).await;
     let (status, reply) = site.ndfc(Method::GET, "vrfs", json!({})).await;
     assert_eq!((status, &reply["message"]), (401, &json!("token has expired")));
+}
+
+#[tokio::test]
+async fn an_expired_login_voids_earlier_tokens_only() {
+    let site = Site::start().await;
+    let url = format!("http://{}/appcenter/cisco/ndfc/api/about/version", site.at.ndfc);
+    let status = async |token: &str| send(site.http.get(&url).bearer_auth(token)).await.0;
+    let token = site.ndfc_token().await;
+    assert_eq!(status(&token).await, 200);
+    site.fault("devices/ndfc", "expire_login").await;
+    assert_eq!((status(&token).await, status(&site.ndfc_token().await).await), (401, 200));
+}
+
+#[tokio::test]
+async fn a_deploy_counts_only_if_it_has_something_to_push() {
+    let site = Site::start().await;
+    site.patch(GPU, "management", true).await;
+    site.deploy_network("management").await;
+    assert_eq!(site.get("/devices/ndfc").await["deploys"], 1);
 }

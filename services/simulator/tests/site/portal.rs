@@ -1,3 +1,4 @@
+use chrono::{DateTime, Utc};
 use jsonwebtoken::jwk::{JwkSet, PublicKeyUse};
 use jsonwebtoken::{Algorithm, DecodingKey, Validation};
 use reqwest::{Certificate, Client, Identity};
@@ -54,6 +55,7 @@ async fn the_portal_demands_both_credentials_and_records_refusals() {
     let identity = Identity::from_pem(&[read("alert-relay.pem"), read("alert-relay.key")].concat());
     let client = builder().identity(identity.unwrap()).build().unwrap();
     let call = |token| client.post(&url).bearer_auth(token).header("Webhook-ID", "1").body("{ }");
+    let started = Utc::now();
     assert_eq!(send(call("wrong")).await.0, 401);
     assert_eq!(send(call("sim-portal-token")).await.0, 200);
     site.fault("devices/portal", "down").await;
@@ -69,4 +71,9 @@ async fn the_portal_demands_both_credentials_and_records_refusals() {
         (&calls[1]["body"], &calls[1]["headers"]["webhook-id"]),
         (&json!("{ }"), &json!("1"))
     );
+
+    let last = &inbox["items"][2];
+    assert!(last["received_at"].as_str().unwrap().parse::<DateTime<Utc>>().unwrap() >= started);
+    assert_eq!(site.get("/inbox?offset=2").await["items"], json!([last]));
+    assert_eq!(site.get("/inbox?offset=9").await["items"], json!([]));
 }

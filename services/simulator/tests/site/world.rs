@@ -77,6 +77,16 @@ async fn a_lost_reply_still_acts_and_an_outage_ends_by_itself() {
 }
 
 #[tokio::test]
+async fn a_fixed_credential_lapses_for_a_while() {
+    let site = Site::start().await;
+    let status = async || send(site.maas(Method::GET, &format!("machines/{GPU}/"))).await.0;
+    site.post("/devices/maas/faults", json!({"kind": "expire_login", "seconds": 3600})).await;
+    assert_eq!(status().await, 401);
+    site.fault("devices/maas", "expire_login").await;
+    until("the key to work again", async || status().await == 200).await;
+}
+
+#[tokio::test]
 async fn the_last_of_ten_thousand_machines_deploys() {
     let site = Site::start_with(|config| config.machines = 10_000).await;
     site.deploy("m10003", "").await;
