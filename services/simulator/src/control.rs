@@ -37,6 +37,7 @@ pub fn routes() -> Routes {
         .route("/machines/{id}/faults", post(fault_machine))
         .route("/devices/{name}", get(device))
         .route("/devices/{name}/faults", post(fault_device))
+        .route("/delays", post(set_delays))
         .route("/lustre/exec", post(exec))
 }
 
@@ -197,6 +198,11 @@ async fn fault_device(State(site): SiteState, Path(name): Path<String>, body: By
         .transpose()?;
     let until = faults::inflict(&site, device, kind, until);
     Ok(Json(json!({"kind": kind, "until": until})))
+}
+
+async fn set_delays(State(site): SiteState, body: Bytes) -> Reply {
+    site.set_delays(parse_json(&body)?);
+    Ok(Json(json!(site.delays())))
 }
 
 #[derive(Deserialize)]

@@ -104,7 +104,7 @@ pub fn afflict(routes: Routes, site: &Arc<Site>, device: Device) -> Routes {
     let site = site.clone();
     routes.layer(from_fn(move |request: Request, next: Next| {
         let fault = site.read().faults.of(device);
-        let delay = site.config.delays.slow;
+        let delay = site.delays().slow;
         async move {
             match fault {
                 Fault::Down => {

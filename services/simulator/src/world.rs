@@ -13,7 +13,7 @@ use crate::faults::Faults;
 use crate::host::{self, Machine};
 use crate::inventory::{Inventory, MachineId};
 use crate::snapshot::{self, Progress};
-use crate::{Config, idp, lustre, maas, ndfc, portal, ufm};
+use crate::{Config, Delays, idp, lustre, maas, ndfc, portal, ufm};
 
 /// Everything that survives a restart.
 #[derive(Clone, Default, Deserialize, Serialize)]
@@ -57,6 +57,7 @@ pub struct Site {
     /// Closes every SSH connection that is open.
     pub ssh_hangup: Notify,
     pub progress: Progress,
+    delays: Mutex<Delays>,
     world: Mutex<World>,
     tasks: TaskTracker,
     stopping: CancellationToken,
@@ -69,9 +70,10 @@ impl Site {
         let site = Arc::new(Self {
             inventory: world.grow_to(config.machines),
             realms: idp::Realms::new(&config.dir),
-            ndfc_tokens: ndfc::Tokens::new(config.delays.ndfc_token),
+            ndfc_tokens: ndfc::Tokens::default(),
             ssh_hangup: Notify::new(),
             progress: Progress::default(),
+            delays: Mutex::new(config.delays),
             world: Mutex::new(world),
             tasks: TaskTracker::new(),
             stopping: CancellationToken::new(),
@@ -86,6 +88,15 @@ impl Site {
         }
         drop(world);
         Ok(site)
+    }
+
+    pub fn delays(&self) -> Delays {
+        *self.delays.lock()
+    }
+
+    /// What is under way keeps the delay that it started with.
+    pub fn set_delays(&self, delays: Delays) {
+        *self.delays.lock() = delays;
     }
 
     pub fn read(&self) -> impl std::ops::Deref<Target = World> {

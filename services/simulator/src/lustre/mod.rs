@@ -19,7 +19,7 @@ pub async fn execute(site: &Site, line: &str) -> Option<Output> {
     let fault = site.read().faults.of(Device::Lustre);
     match fault {
         Fault::Down => return None,
-        Fault::Slow => tokio::time::sleep(site.config.delays.slow).await,
+        Fault::Slow => tokio::time::sleep(site.delays().slow).await,
         Fault::None | Fault::LoseReplies | Fault::Reject | Fault::ExpireLogin => {}
     }
     let mut world = site.write();

@@ -187,9 +187,9 @@ impl<'a> Lifecycle<'a> {
 pub fn resume(site: &Arc<Site>, world: &World, id: MachineId) {
     let record = world.maas.record(id);
     let delay = match record.status() {
-        Status::Deploying => site.config.delays.deploy,
-        Status::DiskErasing => site.config.delays.erase,
-        Status::Releasing => site.config.delays.release,
+        Status::Deploying => site.delays().deploy,
+        Status::DiskErasing => site.delays().erase,
+        Status::Releasing => site.delays().release,
         _ => return,
     };
     let epoch = record.epoch();

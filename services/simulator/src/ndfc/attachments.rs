@@ -228,7 +228,7 @@ pub fn resume(site: &Arc<Site>, world: &World) {
 }
 
 fn push_later(site: &Arc<Site>, kind: Kind, targets: Vec<(String, Switch)>) {
-    site.after(site.config.delays.fabric, move |site, world| {
+    site.after(site.delays().fabric, move |site, world| {
         for (name, switch) in targets {
             let changed = push(&mut world.ndfc, kind, &name, switch).unwrap_or_default();
             for id in changed.into_iter().filter_map(|p| site.inventory.machine_on(switch, p)) {

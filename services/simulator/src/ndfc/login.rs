@@ -21,31 +21,26 @@ use super::problem;
 use crate::http::{Refusal, Routes, SiteState, authorization, parse_json};
 use crate::world::Site;
 
-pub struct Tokens {
-    lifetime: Duration,
-    issued: Mutex<HashMap<String, Instant>>,
-}
+/// When each token was issued, and for how long.
+#[derive(Default)]
+pub struct Tokens(Mutex<HashMap<String, (Instant, Duration)>>);
 
 impl Tokens {
-    pub fn new(lifetime: Duration) -> Self {
-        Self { lifetime, issued: Mutex::default() }
-    }
-
     pub fn forget_all(&self) {
-        self.issued.lock().clear();
+        self.0.lock().clear();
     }
 
-    fn issue(&self) -> Response {
+    fn issue(&self, lifetime: Duration) -> Response {
         let token = Uuid::new_v4().simple().to_string();
-        let mut issued = self.issued.lock();
-        issued.retain(|_, at| at.elapsed() < self.lifetime);
-        issued.insert(token.clone(), Instant::now());
+        let mut issued = self.0.lock();
+        issued.retain(|_, (at, lifetime)| at.elapsed() < *lifetime);
+        issued.insert(token.clone(), (Instant::now(), lifetime));
         let cookie = format!("AuthCookie={token}; Path=/; HttpOnly");
         ([(SET_COOKIE, cookie)], Json(json!({"token": token, "jwttoken": token}))).into_response()
     }
 
     fn is_live(&self, token: &str) -> bool {
-        self.issued.lock().get(token).is_some_and(|at| at.elapsed() < self.lifetime)
+        self.0.lock().get(token).is_some_and(|(at, lifetime)| at.elapsed() < *lifetime)
     }
 }
 
@@ -89,7 +84,7 @@ async fn login(State(site): SiteState, body: Bytes) -> Response {
                 && login.user_passwd == expected.ndfc_password
                 && login.domain == "local" =>
         {
-            site.ndfc_tokens.issue()
+            site.ndfc_tokens.issue(site.delays().ndfc_token)
         }
         Ok(_) => problem(Refusal::unauthorized("Invalid username or password")),
         Err(refusal) => problem(refusal),
@@ -97,15 +92,15 @@ async fn login(State(site): SiteState, body: Bytes) -> Response {
 }
 
 async fn refresh(State(site): SiteState) -> Response {
-    site.ndfc_tokens.issue()
+    site.ndfc_tokens.issue(site.delays().ndfc_token)
 }
 
 async fn logout(State(site): SiteState, headers: HeaderMap) {
     if let Some(token) = presented(&headers) {
-        site.ndfc_tokens.issued.lock().remove(token);
+        site.ndfc_tokens.0.lock().remove(token);
     }
 }
 
 async fn gateway_config(State(site): SiteState) -> Json<Value> {
-    Json(json!({"config": {"jwt_session_timeout_sec": site.ndfc_tokens.lifetime.as_secs()}}))
+    Json(json!({"config": {"jwt_session_timeout_sec": site.delays().ndfc_token.as_secs()}}))
 }

@@ -105,7 +105,8 @@ async fn the_template_config_is_a_string_of_strings() {
 
 #[tokio::test]
 async fn tokens_expire() {
-    let site = Site::start_with(|config| config.delays.ndfc_token = Duration::ZERO).await;
+    let site = Site::start().await;
+    assert_eq!(site.post("/delays", json!({"ndfc_token": "0s"})).await.0, 200);
     let (status, reply) = site.ndfc(Method::GET, "vrfs", json!({})).await;
     assert_eq!((status, &reply["message"]), (401, &json!("token has expired")));
 }
