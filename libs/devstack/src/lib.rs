@@ -17,5 +17,5 @@ pub mod testing;
 pub use install::install;
 pub use lock::DirLock;
 pub use rustix::process::Signal;
-pub use stores::{MongoDb, Postgres, Redis, Store, StorePorts, Stores};
-pub use supervisor::{Pids, Process, Supervisor, User};
+pub use stores::{Capacity, MongoDb, Postgres, Redis, Store, StorePorts, Stores};
+pub use supervisor::{Pids, Process, Supervisor, User, replica_names};

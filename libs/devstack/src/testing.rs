@@ -18,7 +18,7 @@ use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
 use crate::ports::{self, Port};
-use crate::{DirLock, MongoDb, Postgres, Redis, Store, Supervisor, install, stores};
+use crate::{Capacity, DirLock, MongoDb, Postgres, Redis, Store, Supervisor, install, stores};
 
 const DEADLINE: Duration = Duration::from_secs(60);
 const POLL_INTERVAL: Duration = Duration::from_millis(25);
@@ -31,7 +31,7 @@ pub async fn postgres() -> String {
 
 /// The URL of a new, empty MongoDB database on a replica set.
 pub async fn mongodb() -> String {
-    or_panic(MongoDb::locate(serve(Store::MongoDb).await)).url(&unique_name())
+    or_panic(MongoDb::locate(&[serve(Store::MongoDb).await])).url(&unique_name())
 }
 
 /// The URL of an empty Redis database that no other test of this process has.
@@ -93,7 +93,8 @@ async fn start(store: Store) -> Result<Server> {
     let mut lock = None;
     if store.existing_server()?.is_none() {
         let (dir, held) = spawn_blocking(scratch_dir).await??;
-        stores::launch(&mut supervisor, &dir, &[(store, port.number())]).await?;
+        stores::launch(&mut supervisor, &dir, &[(store, &[port.number()])], Capacity::default())
+            .await?;
         lock = Some(held);
     }
     Ok(Server { port, _supervisor: supervisor, _dir: lock })

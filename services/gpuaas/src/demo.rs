@@ -33,7 +33,12 @@ pub async fn run() -> anyhow::Result<()> {
     let show = Show::start();
     show.step("Start PostgreSQL, MongoDB, Valkey, the services and a simulated data centre");
     let mut dir = tempfile::Builder::new().prefix("gpuaas-demo-").tempdir()?;
-    let options = dev::Options { dir: dir.path().to_owned(), machines: Some(8), port: Some(0) };
+    let options = dev::Options {
+        dir: dir.path().to_owned(),
+        machines: Some(8),
+        port: Some(0),
+        ..Default::default()
+    };
     let played = dev::with_stack(&options, async |stack| play(stack, &show).await).await;
     dir.disable_cleanup(played.is_err());
     played

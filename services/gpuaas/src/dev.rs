@@ -2,6 +2,7 @@
 
 mod manifest;
 mod plan;
+mod replica;
 mod seed;
 mod settings;
 pub mod sim;
@@ -14,7 +15,7 @@ use devstack::DirLock;
 use self::manifest::Manifest;
 pub use self::stack::{Stack, with_stack};
 
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 pub struct Options {
     /// Holds the stack's data, keys and logs. Starting on it again resumes from there.
     #[arg(long, default_value = ".gpuaas")]
@@ -25,6 +26,12 @@ pub struct Options {
     /// The API's port; 0 picks free ports for everything [default: as before, or 8443]
     #[arg(long)]
     pub port: Option<u16>,
+    /// How many processes of each service to run [default: as before, or 1]
+    #[arg(long, value_parser = clap::value_parser!(u8).range(1..=8))]
+    pub replicas: Option<u8>,
+    /// How many members MongoDB's replica set has [default: as before, or 1]
+    #[arg(long, value_parser = clap::value_parser!(u8).range(1..=7))]
+    pub mongo_members: Option<u8>,
 }
 
 pub async fn run(options: Options) -> anyhow::Result<()> {

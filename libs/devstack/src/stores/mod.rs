@@ -15,7 +15,7 @@ use tokio::task::spawn_blocking;
 use url::Url;
 
 use crate::install::{self, Package};
-use crate::{Process, Supervisor, ports};
+use crate::{Process, Supervisor, ports, replica_names};
 pub use mongo::MongoDb;
 pub use postgres::Postgres;
 pub use valkey::Redis;
@@ -27,12 +27,33 @@ pub enum Store {
     Redis,
 }
 
-/// Where each store listens on 127.0.0.1. The port of an existing server is ignored.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+/// Where each store listens on 127.0.0.1. The ports of an existing server are ignored.
+#[derive(Clone, Debug)]
 pub struct StorePorts {
     pub postgres: u16,
-    pub mongodb: u16,
+    /// One for each member of the replica set.
+    pub mongodb: Vec<u16>,
     pub redis: u16,
+}
+
+/// How much the stores must hold. The default suits a test.
+#[derive(Clone, Copy, Debug)]
+pub struct Capacity {
+    pub postgres_connections: u32,
+    pub postgres_cache_mb: u32,
+    pub mongodb_cache_mb: u32,
+    pub mongodb_oplog_mb: u32,
+}
+
+impl Default for Capacity {
+    fn default() -> Self {
+        Self {
+            postgres_connections: 200,
+            postgres_cache_mb: 32,
+            mongodb_cache_mb: 256,
+            mongodb_oplog_mb: 128,
+        }
+    }
 }
 
 /// The three stores, ready for use.
@@ -46,54 +67,63 @@ pub struct Stores {
 impl Stores {
     /// Installs the stores if need be, starts them as one group, and waits until all are ready.
     ///
-    /// Each keeps its data in `dir/NAME`, from which it resumes, and logs to `dir/logs/NAME.log`.
-    /// One whose [`Store::url_variable`] is set is neither installed nor started.
-    pub async fn start(supervisor: &mut Supervisor, dir: &Path, ports: StorePorts) -> Result<Self> {
+    /// Each server keeps its data in `dir/NAME`, from which it resumes, and logs to
+    /// `dir/logs/NAME.log`. A store whose [`Store::url_variable`] is set is neither installed nor
+    /// started.
+    pub async fn start(
+        supervisor: &mut Supervisor,
+        dir: &Path,
+        ports: StorePorts,
+        capacity: Capacity,
+    ) -> Result<Self> {
         let StorePorts { postgres, mongodb, redis } = ports;
-        let wanted =
-            [(Store::Postgres, postgres), (Store::MongoDb, mongodb), (Store::Redis, redis)];
-        launch(supervisor, dir, &wanted).await?;
+        let wanted: [(Store, &[u16]); 3] =
+            [(Store::Postgres, &[postgres]), (Store::MongoDb, &mongodb), (Store::Redis, &[redis])];
+        launch(supervisor, dir, &wanted, capacity).await?;
         Ok(Self {
             postgres: Postgres::locate(postgres)?,
-            mongodb: MongoDb::locate(mongodb)?,
+            mongodb: MongoDb::locate(&mongodb)?,
             redis: Redis::locate(redis)?,
         })
     }
 }
 
-/// Runs each of `wanted` on its port, unless an existing server is named for it.
+/// Runs a server on each port of each of `wanted`, unless an existing one is named for that store.
 pub(crate) async fn launch(
     supervisor: &mut Supervisor,
     dir: &Path,
-    wanted: &[(Store, u16)],
+    wanted: &[(Store, &[u16])],
+    capacity: Capacity,
 ) -> Result<()> {
-    let mut ours = Vec::new();
-    for &(store, port) in wanted {
+    let (mut ours, mut servers) = (Vec::new(), Vec::new());
+    for &(store, ports) in wanted {
         if store.existing_server()?.is_none() {
-            ports::ensure_free(port, store.name()).await?;
-            ours.push((store, port));
+            ours.push(store);
+            for (name, &port) in replica_names(store.name()).zip(ports) {
+                ports::ensure_free(port, &name).await?;
+                servers.push((Server { store, name, port }, ports));
+            }
         }
     }
-    install::install(&ours.iter().map(|&(store, _)| store).collect::<Vec<_>>()).await?;
+    install::install(&ours).await?;
 
     let mut group = Vec::new();
-    for &(store, port) in &ours {
-        let dir = path::absolute(dir)?;
-        group.push(spawn_blocking(move || store.prepare(&dir, port)).await??);
+    for (server, _) in &servers {
+        let (server, dir) = (server.clone(), path::absolute(dir)?);
+        group.push(spawn_blocking(move || server.prepare(&dir, capacity)).await??);
     }
     supervisor.start(group).await?;
 
     let supervisor = &*supervisor;
-    let ready =
-        |(store, port): (Store, u16)| supervisor.ready(store.name(), move || store.probe(port));
-    try_join_all(ours.into_iter().map(ready)).await?;
+    let ready = servers.iter().map(|(it, set)| supervisor.ready(&it.name, || it.probe(set)));
+    try_join_all(ready).await?;
     Ok(())
 }
 
 impl Store {
     pub const ALL: [Self; 3] = [Self::Postgres, Self::MongoDb, Self::Redis];
 
-    /// The name of its child, its data directory and its log.
+    /// The name of its first child, its data directory and its log.
     pub fn name(self) -> &'static str {
         match self {
             Self::Postgres => "postgres",
@@ -133,32 +163,44 @@ impl Store {
     fn parse_url(self, url: &str) -> Result<Url> {
         url.parse().with_context(|| format!("{} is not a URL", self.url_variable()))
     }
+}
 
-    /// Makes the data directory fit to start from, and describes the server.
-    fn prepare(self, dir: &Path, port: u16) -> Result<Process> {
-        let prefix = install::prefix(self)?;
-        let data = dir.join(self.name());
-        let log = dir.join("logs").join(self.name()).with_extension("log");
-        let program = |name| Process::new(self.name(), prefix.join("bin").join(name), log);
-        let prepared = match self {
-            Self::Postgres => postgres::prepare_data(&prefix, &data),
-            Self::MongoDb | Self::Redis => fs::create_dir_all(&data),
+/// One process of a store.
+#[derive(Clone)]
+struct Server {
+    store: Store,
+    name: String,
+    port: u16,
+}
+
+impl Server {
+    /// Makes the data directory fit to start from, and describes the process.
+    fn prepare(&self, dir: &Path, capacity: Capacity) -> Result<Process> {
+        let &Self { store, ref name, port } = self;
+        let prefix = install::prefix(store)?;
+        let data = dir.join(name);
+        let log = dir.join("logs").join(name).with_extension("log");
+        let program = |file| Process::new(name, prefix.join("bin").join(file), log);
+        let prepared = match store {
+            Store::Postgres => postgres::prepare_data(&prefix, &data),
+            Store::MongoDb | Store::Redis => fs::create_dir_all(&data),
         };
         prepared.with_context(|| format!("cannot prepare {}", data.display()))?;
-        Ok(match self {
-            Self::Postgres => postgres::configure(program("postgres"), &data, port),
-            Self::MongoDb => mongo::configure(program("mongod"), &data, port),
-            Self::Redis => valkey::configure(program("valkey-server"), &data, port),
+        Ok(match store {
+            Store::Postgres => postgres::configure(program("postgres"), &data, port, capacity),
+            Store::MongoDb => mongo::configure(program("mongod"), &data, port, capacity),
+            Store::Redis => valkey::configure(program("valkey-server"), &data, port),
         })
     }
 
-    async fn probe(self, port: u16) -> Result<()> {
+    /// `set` holds the ports of all servers of this store.
+    async fn probe(&self, set: &[u16]) -> Result<()> {
         // Drivers meet a closed port with backoffs far longer than a start-up.
-        TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await?;
-        match self {
-            Self::Postgres => postgres::probe(port).await,
-            Self::MongoDb => mongo::probe(port).await,
-            Self::Redis => valkey::probe(port).await,
+        TcpStream::connect((Ipv4Addr::LOCALHOST, self.port)).await?;
+        match self.store {
+            Store::Postgres => postgres::probe(self.port).await,
+            Store::MongoDb => mongo::probe(self.port, set).await,
+            Store::Redis => valkey::probe(self.port).await,
         }
     }
 }

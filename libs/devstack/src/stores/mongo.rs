@@ -1,4 +1,4 @@
-//! MongoDB: a replica set of one, since transactions and change streams need a set.
+//! MongoDB: a replica set, even of one, since transactions and change streams need that.
 
 use std::path::Path;
 
@@ -7,7 +7,7 @@ use mongodb::bson::doc;
 use mongodb::error::{Error, ErrorKind};
 use mongodb::{Client, Database};
 
-use crate::{Process, Store};
+use crate::{Capacity, Process, Store};
 
 const REPLICA_SET: &str = "rs0";
 
@@ -20,10 +20,9 @@ pub struct MongoDb {
 }
 
 impl MongoDb {
-    pub(crate) fn locate(port: u16) -> Result<Self> {
-        let url = Store::MongoDb
-            .existing_server()?
-            .unwrap_or_else(|| format!("mongodb://127.0.0.1:{port}/?replicaSet={REPLICA_SET}"));
+    pub(crate) fn locate(ports: &[u16]) -> Result<Self> {
+        let ours = || format!("mongodb://{}/?replicaSet={REPLICA_SET}", hosts(ports).join(","));
+        let url = Store::MongoDb.existing_server()?.unwrap_or_else(ours);
         let (address, options) = url.split_once('?').unwrap_or((&url, ""));
         let (scheme, rest) = address
             .split_once("://")
@@ -47,52 +46,65 @@ impl MongoDb {
     }
 }
 
-pub(super) fn configure(server: Process, data: &Path, port: u16) -> Process {
+pub(super) fn configure(server: Process, data: &Path, port: u16, capacity: Capacity) -> Process {
     server
         .arg("--dbpath")
         .arg(data)
         .args(["--bind_ip", "127.0.0.1", "--port", &port.to_string(), "--nounixsocket"])
-        .args(["--replSet", REPLICA_SET, "--oplogSize", "128", "--quiet"])
-        .args(["--wiredTigerCacheSizeGB", "0.25"])
+        .args(["--replSet", REPLICA_SET, "--quiet"])
+        .arg(format!("--oplogSize={}", capacity.mongodb_oplog_mb))
+        .arg(format!("--wiredTigerCacheSizeGB={}", f64::from(capacity.mongodb_cache_mb) / 1024.0))
         // The default journal takes 200 MB of disk before the first write.
         .args(["--wiredTigerEngineConfigString", "log=(file_max=16MB)"])
         .args(["--setParameter", "diagnosticDataCollectionEnabled=false"])
         // A killed client's transaction locks its records until then. The default is a minute.
         .args(["--setParameter", "transactionLifetimeLimitSeconds=15"])
-        // There is no other member for clients to drain to.
+        // Otherwise a member that is told to stop lingers for 15 s.
         .args(["--setParameter", "shutdownTimeoutMillisForSignaledShutdown=0"])
 }
 
-/// Succeeds once the server is primary, and until then nudges it that way.
-pub(super) async fn probe(port: u16) -> Result<()> {
-    let host = format!("127.0.0.1:{port}");
-    let client = Client::with_uri_str(format!("mongodb://{host}/?directConnection=true")).await?;
-    let admin = client.database("admin");
-    if admin.run_command(doc! { "hello": 1 }).await?.get_bool("isWritablePrimary")? {
+/// Succeeds once the member on `port` serves a set that has a primary. Until then the first member
+/// nudges the set that way.
+pub(super) async fn probe(port: u16, set: &[u16]) -> Result<()> {
+    let url = format!("mongodb://127.0.0.1:{port}/?directConnection=true");
+    let admin = Client::with_uri_str(url).await?.database("admin");
+    let hello = admin.run_command(doc! { "hello": 1 }).await?;
+    if hello.get_bool("isWritablePrimary")?
+        || hello.get_bool("secondary")? && hello.contains_key("primary")
+    {
         return Ok(());
     }
-    form_replica_set(&admin, &host).await?;
-    bail!("it is not primary yet")
+    if set.first() == Some(&port) {
+        form_replica_set(&admin, &hosts(set)).await?;
+    }
+    bail!("its replica set has no primary yet")
 }
 
-/// Makes `host` the only member, whether the set is new or last ran on another port.
-async fn form_replica_set(admin: &Database, host: &str) -> Result<()> {
-    let members = vec![doc! { "_id": 0, "host": host }];
+/// Makes `hosts` the members, whether the set is new or last ran on other ports.
+async fn form_replica_set(admin: &Database, hosts: &[String]) -> Result<()> {
+    let members: Vec<_> =
+        (0..).zip(hosts).map(|(id, host)| doc! { "_id": id, "host": host }).collect();
     let reply = match admin.run_command(doc! { "replSetGetConfig": 1 }).await {
         Err(error) if not_yet_initialized(&error) => {
-            let config = doc! { "_id": REPLICA_SET, "members": members };
+            // On loopback, a failover need not take the usual ten seconds.
+            let settings = doc! { "electionTimeoutMillis": 1500, "heartbeatIntervalMillis": 500 };
+            let config = doc! { "_id": REPLICA_SET, "members": members, "settings": settings };
             admin.run_command(doc! { "replSetInitiate": config }).await?;
             return Ok(());
         }
         reply => reply?,
     };
     let mut config = reply.get_document("config")?.clone();
-    let member = config.get_array("members")?.first().and_then(|member| member.as_document());
-    if member.and_then(|member| member.get_str("host").ok()) != Some(host) {
+    let present = config.get_array("members")?.iter();
+    if !present.filter_map(|member| member.as_document()?.get_str("host").ok()).eq(hosts) {
         config.insert("members", members);
         admin.run_command(doc! { "replSetReconfig": config, "force": true }).await?;
     }
     Ok(())
+}
+
+fn hosts(ports: &[u16]) -> Vec<String> {
+    ports.iter().map(|port| format!("127.0.0.1:{port}")).collect()
 }
 
 fn not_yet_initialized(error: &Error) -> bool {

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use sqlx::{AssertSqlSafe, Connection, PgConnection};
 use url::Url;
 
-use crate::{Process, Signal, Store, User};
+use crate::{Capacity, Process, Signal, Store, Supervisor, User};
 
 /// How PostgreSQL is told of its data directory, which it is started in. The kernel follows this
 /// link without searching the directory's parents, so these may stay closed to its account.
@@ -18,11 +18,9 @@ const DATA: &str = "/proc/self/cwd";
 /// A fresh cluster, kept in the installation: copying it is many times faster than `initdb`.
 const TEMPLATE: &str = "template-cluster";
 
-const SETTINGS: [&str; 6] = [
+const SETTINGS: [&str; 4] = [
     "--listen_addresses=127.0.0.1",
     "--unix_socket_directories=",
-    "--max_connections=200",
-    "--shared_buffers=32MB",
     // Inside the data directory, where a crash leaks nothing.
     "--dynamic_shared_memory_type=mmap",
     "--jit=off",
@@ -37,6 +35,12 @@ pub struct Postgres {
 }
 
 impl Postgres {
+    /// As [`Stores::start`](crate::Stores::start), for PostgreSQL alone.
+    pub async fn start(supervisor: &mut Supervisor, dir: &Path, port: u16) -> Result<Self> {
+        super::launch(supervisor, dir, &[(Store::Postgres, &[port])], Capacity::default()).await?;
+        Self::locate(port)
+    }
+
     pub(crate) fn locate(port: u16) -> Result<Self> {
         let existing = Store::Postgres.existing_server()?;
         let ours = existing.is_none();
@@ -105,9 +109,11 @@ pub(super) async fn probe(port: u16) -> Result<()> {
     Ok(connection.close().await?)
 }
 
-pub(super) fn configure(server: Process, data: &Path, port: u16) -> Process {
+pub(super) fn configure(server: Process, data: &Path, port: u16, capacity: Capacity) -> Process {
     inside(server, data)
         .arg(format!("--port={port}"))
+        .arg(format!("--max_connections={}", capacity.postgres_connections))
+        .arg(format!("--shared_buffers={}MB", capacity.postgres_cache_mb))
         .args(SETTINGS)
         // SIGTERM would wait for every client to leave.
         .stop_signal(Signal::INT)

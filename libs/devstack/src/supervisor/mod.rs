@@ -18,6 +18,11 @@ pub use process::{Process, User};
 /// The pid of each running child, by name. A child is absent between its death and its restart.
 pub type Pids = BTreeMap<String, u32>;
 
+/// The names of a program's replicas: `NAME`, `NAME-2`, `NAME-3` and so on.
+pub fn replica_names(name: &str) -> impl Iterator<Item = String> {
+    (1..).map(move |n| if n == 1 { name.to_owned() } else { format!("{name}-{n}") })
+}
+
 const DEFAULT_GRACE: Duration = Duration::from_secs(10);
 const READY_DEADLINE: Duration = Duration::from_secs(90);
 const PROBE_DEADLINE: Duration = Duration::from_secs(10);

@@ -6,7 +6,7 @@ use std::{env, future};
 
 use devstack::ports::{self, Port};
 use devstack::testing::eventually;
-use devstack::{Store, StorePorts, Stores, Supervisor};
+use devstack::{Capacity, Store, StorePorts, Stores, Supervisor};
 use mongodb::Collection;
 use mongodb::bson::{Document, doc};
 use sqlx::{Connection, PgConnection};
@@ -44,9 +44,9 @@ impl Stack {
     async fn start(dir: &Path) -> Self {
         let held = [(); 3].map(|()| ports::pick().unwrap());
         let [postgres, mongodb, redis] = held.each_ref().map(Port::number);
-        let ports = StorePorts { postgres, mongodb, redis };
+        let ports = StorePorts { postgres, mongodb: vec![mongodb], redis };
         let mut supervisor = Supervisor::new();
-        let stores = Stores::start(&mut supervisor, dir, ports).await.unwrap();
+        let stores = Stores::start(&mut supervisor, dir, ports, Capacity::default()).await.unwrap();
         Self { supervisor, stores, _ports: held }
     }
 

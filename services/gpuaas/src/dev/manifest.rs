@@ -37,6 +37,7 @@ impl Manifest {
         let plan = &stack.plan;
         let manifest = json!({
             "api": plan.api_url(),
+            "edges": plan.edge_urls(),
             "sites": format!("https://{}", plan.address("sites")),
             "sim": plan.sim_url(),
             "ca": CA,

@@ -3,26 +3,34 @@
 use std::{collections::BTreeMap, net::SocketAddr, path::Path};
 
 use anyhow::Context;
-use devstack::ports::{self, Port};
+use devstack::{
+    Capacity, Store, StorePorts,
+    ports::{self, Port},
+    replica_names,
+};
 use domain::Service;
 use mesh::config::loopback;
 use secrecy::ExposeSecret;
 use serde::{Deserialize, Serialize};
 use store::Sealer;
 
-use super::Options;
+use super::{Options, replica::Replica};
 
 const FILE: &str = "plan.json";
 const DEFAULT_MACHINES: u32 = 64;
 const API_PORT: u16 = 8443;
 /// Taken if they are free, unless all ports are to be picked.
 const USUAL_PORTS: [(&str, u16); 3] = [("sites", 8100), ("sim", 8900), ("agents", 8030)];
-const OTHER_PORTS: [&str; 9] =
-    ["postgres", "mongodb", "redis", "maas", "ndfc", "ufm", "lustre", "portal", "idp"];
+const OTHER_PORTS: [&str; 8] =
+    ["postgres", "redis", "maas", "ndfc", "ufm", "lustre", "portal", "idp"];
 
 #[derive(Serialize, Deserialize)]
 pub struct Plan {
     pub machines: u32,
+    #[serde(default = "one")]
+    replicas: u8,
+    #[serde(default = "one")]
+    mongo_members: u8,
     /// Whether the catalogue and these machines have been entered.
     pub seeded: bool,
     pub sealing_key: String,
@@ -51,6 +59,16 @@ impl Plan {
             );
             plan.machines = machines;
         }
+        if let Some(members) = options.mongo_members.filter(|&it| it != plan.mongo_members) {
+            anyhow::ensure!(
+                !path.exists(),
+                "--mongo-members: {} already has {}; use another --dir",
+                dir.display(),
+                plan.mongo_members
+            );
+            plan.mongo_members = members;
+        }
+        plan.replicas = options.replicas.unwrap_or(plan.replicas);
         plan.reserve_ports(options.port).await?;
         plan.save(dir)?;
         Ok(plan)
@@ -59,6 +77,8 @@ impl Plan {
     fn new() -> anyhow::Result<Self> {
         Ok(Self {
             machines: DEFAULT_MACHINES,
+            replicas: 1,
+            mongo_members: 1,
             seeded: false,
             sealing_key: Sealer::generate_key()?.expose_secret().to_owned(),
             webhook_secret: format!("whsec_{}", Sealer::generate_key()?.expose_secret()),
@@ -80,8 +100,9 @@ impl Plan {
         }
 
         let usual = USUAL_PORTS.map(|(name, port)| (name.to_owned(), (!pick_all).then_some(port)));
-        let services = Service::ALL.iter().flat_map(|it| [it.to_string(), format!("{it}-admin")]);
-        let others = OTHER_PORTS.into_iter().chain(["api"]).map(String::from).chain(services);
+        let services = self.replicas().into_iter().flat_map(|replica| replica.ports());
+        let others =
+            OTHER_PORTS.into_iter().map(String::from).chain(self.mongo_members()).chain(services);
         for (name, wish) in usual.into_iter().chain(others.map(|name| (name, None))) {
             if self.ports.contains_key(&name) {
                 continue;
@@ -105,8 +126,41 @@ impl Plan {
         loopback(self.ports[name])
     }
 
-    pub fn admin_address(&self, service: Service) -> SocketAddr {
-        self.address(&format!("{service}-admin"))
+    pub fn replicas(&self) -> Vec<Replica> {
+        Service::ALL.iter().flat_map(|&service| self.replicas_of(service)).collect()
+    }
+
+    pub fn replicas_of(&self, service: Service) -> impl Iterator<Item = Replica> + use<> {
+        Replica::of(service).take(self.replicas.into())
+    }
+
+    pub fn mongo_members(&self) -> impl Iterator<Item = String> + use<> {
+        replica_names(Store::MongoDb.name()).take(self.mongo_members.into())
+    }
+
+    pub fn store_ports(&self) -> StorePorts {
+        StorePorts {
+            postgres: self.ports[Store::Postgres.name()],
+            mongodb: self.mongo_members().map(|member| self.ports[&member]).collect(),
+            redis: self.ports[Store::Redis.name()],
+        }
+    }
+
+    /// Keeps every machine's records in memory, and a whole site's order in the oplog.
+    pub fn store_capacity(&self) -> Capacity {
+        let least = Capacity::default();
+        Capacity {
+            postgres_connections: least.postgres_connections * u32::from(self.replicas),
+            postgres_cache_mb: least.postgres_cache_mb + self.machines / 100,
+            mongodb_cache_mb: least.mongodb_cache_mb + self.machines / 8,
+            mongodb_oplog_mb: least.mongodb_oplog_mb + self.machines / 10,
+        }
+    }
+
+    /// The API at each replica of the edge.
+    pub fn edge_urls(&self) -> Vec<String> {
+        let ports = self.replicas_of(Service::Edge).filter_map(|edge| edge.outside_port());
+        ports.map(|port| format!("https://{}", self.address(&port))).collect()
     }
 
     pub fn api_url(&self) -> String {
@@ -116,4 +170,8 @@ impl Plan {
     pub fn sim_url(&self) -> String {
         format!("http://{}", self.address("sim"))
     }
+}
+
+fn one() -> u8 {
+    1
 }

@@ -1,7 +1,7 @@
 //! Writes each child's settings to `config/NAME.toml`, as an operator would.
 
 use std::{
-    fs,
+    fs, iter,
     path::{Path, PathBuf},
 };
 
@@ -11,10 +11,10 @@ use domain::Service;
 use serde_json::{Map, Value, json};
 use simulator::{Addresses, Credentials, PortalTls, SshKeys};
 
-use super::plan::Plan;
+use super::{plan::Plan, replica::Replica};
 use crate::serve::SIMULATOR;
 
-/// The user's own settings, in a table per child. They win over ours.
+/// The user's own settings, in a table per service or per further replica. They win over ours.
 const OVERRIDES: &str = "overrides.toml";
 
 pub struct Settings<'a> {
@@ -35,7 +35,7 @@ impl<'a> Settings<'a> {
             Map::new()
         };
         for name in overrides.keys() {
-            let known = name == SIMULATOR || name.parse::<Service>().is_ok();
+            let known = name == SIMULATOR || plan.replicas().iter().any(|it| it.name == *name);
             ensure!(known, "{}: [{name}] is neither a service nor the simulator", path.display());
         }
         Ok(Self { dir, plan, credentials: Credentials::default(), overrides })
@@ -63,17 +63,18 @@ impl<'a> Settings<'a> {
             }),
             ..simulator::Config::default()
         };
-        self.write(SIMULATOR, serde_json::to_value(config)?)
+        self.write(SIMULATOR, SIMULATOR, serde_json::to_value(config)?)
     }
 
-    pub async fn service(&self, service: Service, stores: &Stores) -> anyhow::Result<PathBuf> {
+    pub async fn service(&self, replica: &Replica, stores: &Stores) -> anyhow::Result<PathBuf> {
+        let service = replica.service;
         let key = |service: Service| service.name().replace('-', "_");
         let peers = Service::ALL.iter().filter(|&&peer| peer != Service::Edge);
         let peers: Map<_, _> =
-            peers.map(|&peer| (key(peer), json!(self.plan.address(peer.name())))).collect();
+            peers.map(|&peer| (key(peer), self.addresses(peer).into())).collect();
         let mut settings = json!({ "mesh": {
-            "listen": self.plan.address(service.name()),
-            "admin_listen": self.plan.admin_address(service),
+            "listen": self.plan.address(&replica.name),
+            "admin_listen": self.plan.address(&replica.admin_port()),
             "pki_dir": self.dir.join("pki"),
             "peers": peers,
         } });
@@ -90,20 +91,26 @@ impl<'a> Settings<'a> {
             | Service::SiteManager => database(stores.postgres.url(&key(service)).await?),
         };
         merge(&mut settings, store);
-        merge(&mut settings, self.own_sections(service)?);
-        self.write(service.name(), settings)
+        merge(&mut settings, self.own_sections(replica)?);
+        self.write(service.name(), &replica.name, settings)
     }
 
-    fn own_sections(&self, service: Service) -> anyhow::Result<Value> {
+    fn addresses(&self, peer: Service) -> String {
+        let replicas = self.plan.replicas_of(peer);
+        replicas.map(|it| self.plan.address(&it.name).to_string()).collect::<Vec<_>>().join(",")
+    }
+
+    fn own_sections(&self, replica: &Replica) -> anyhow::Result<Value> {
+        let outside = replica.outside_port().map(|port| self.plan.address(&port));
         let at = |name| self.plan.address(name);
         let http = |name| format!("http://{}", at(name));
         let credentials = &self.credentials;
-        Ok(match service {
-            Service::Edge => json!({ "api": { "listen": at("api") } }),
+        Ok(match replica.service {
+            Service::Edge => json!({ "api": { "listen": outside } }),
             Service::OrbiterAuth => json!({ "identity": { "base_url": http("idp") } }),
             Service::BaremetalManager => json!({
                 "maas": { "url": http("maas") + "/MAAS", "api_key": credentials.maas_api_key },
-                "agents": { "listen": at("agents") },
+                "agents": { "listen": outside },
                 // Simulated machines boot at once, so nobody should wait minutes to see a failure.
                 "deadlines": { "enroll": "60s", "drain": "20s" },
             }),
@@ -134,12 +141,13 @@ impl<'a> Settings<'a> {
                 "token": credentials.portal_token,
                 "webhook_secret": self.plan.webhook_secret,
             } }),
-            Service::SiteManager => json!({ "sites": { "listen": at("sites") } }),
+            Service::SiteManager => json!({ "sites": { "listen": outside } }),
         })
     }
 
-    fn write(&self, name: &str, mut settings: Value) -> anyhow::Result<PathBuf> {
-        if let Some(overrides) = self.overrides.get(name) {
+    fn write(&self, program: &str, name: &str, mut settings: Value) -> anyhow::Result<PathBuf> {
+        let tables = iter::once(program).chain((name != program).then_some(name));
+        for overrides in tables.filter_map(|table| self.overrides.get(table)) {
             merge(&mut settings, overrides.clone());
         }
         let path = self.dir.join("config").join(format!("{name}.toml"));

@@ -7,8 +7,7 @@ use std::{
 
 use anyhow::Context;
 use client::Client;
-use devstack::{Pids, Process, Store, StorePorts, Stores, Supervisor};
-use domain::Service;
+use devstack::{Pids, Process, Store, Stores, Supervisor};
 use tokio::{
     signal::unix::{SignalKind, signal},
     sync::watch,
@@ -82,33 +81,34 @@ impl Stack {
     /// How many children there are when all are up.
     pub fn children(&self) -> usize {
         let is_ours = |store: &&Store| env::var_os(store.url_variable()).is_none();
-        Store::ALL.iter().filter(is_ours).count() + Service::ALL.len() + [SIMULATOR].len()
+        let servers = |store: &Store| match store {
+            Store::MongoDb => self.plan.mongo_members().count(),
+            Store::Postgres | Store::Redis => 1,
+        };
+        let stores: usize = Store::ALL.iter().filter(is_ours).map(servers).sum();
+        stores + self.plan.replicas().len() + [SIMULATOR].len()
     }
 }
 
 async fn launch(supervisor: &mut Supervisor, dir: &Path, plan: &Plan) -> anyhow::Result<()> {
     let settings = Settings::new(dir, plan)?;
-    let port = |store: Store| plan.address(store.name()).port();
-    let ports = StorePorts {
-        postgres: port(Store::Postgres),
-        mongodb: port(Store::MongoDb),
-        redis: port(Store::Redis),
-    };
-    let stores = Stores::start(supervisor, dir, ports).await?;
+    let stores = Stores::start(supervisor, dir, plan.store_ports(), plan.store_capacity()).await?;
 
-    let program = env::current_exe()?;
-    let child = |name: &str, config: PathBuf| {
+    let binary = env::current_exe()?;
+    let child = |program: &str, name: &str, config: PathBuf| {
         let log = dir.join("logs").join(format!("{name}.log"));
-        Process::new(name, &program, log).args(["serve", name, "--config"]).arg(config)
+        Process::new(name, &binary, log).args(["serve", program, "--config"]).arg(config)
     };
-    let mut services = Vec::new();
-    for &service in Service::ALL {
-        services.push(child(service.name(), settings.service(service, &stores).await?));
+    let (replicas, mut services) = (plan.replicas(), Vec::new());
+    for replica in &replicas {
+        let config = settings.service(replica, &stores).await?;
+        services.push(child(replica.service.name(), &replica.name, config));
     }
     // The simulator takes `GPUAAS__` variables as its own settings, but they are the services'.
     let for_services = env::vars_os().map(|(key, _)| key);
     let for_services = for_services.filter(|key| key.as_encoded_bytes().starts_with(b"GPUAAS__"));
-    let simulator = for_services.fold(child(SIMULATOR, settings.simulator()?), Process::env_remove);
+    let simulator =
+        for_services.fold(child(SIMULATOR, SIMULATOR, settings.simulator()?), Process::env_remove);
 
     let http = plain_http()?;
     let healthy = async |address| -> anyhow::Result<()> {
@@ -119,8 +119,8 @@ async fn launch(supervisor: &mut Supervisor, dir: &Path, plan: &Plan) -> anyhow:
     supervisor.start([simulator]).await?;
     supervisor.ready(SIMULATOR, || healthy(plan.address("sim"))).await?;
     supervisor.start(services).await?;
-    for &service in Service::ALL {
-        supervisor.ready(service.name(), || healthy(plan.admin_address(service))).await?;
+    for replica in &replicas {
+        supervisor.ready(&replica.name, || healthy(plan.address(&replica.admin_port()))).await?;
     }
     Ok(())
 }

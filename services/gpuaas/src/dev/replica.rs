@@ -1,0 +1,35 @@
+//! One process of a service, and the plan's names for its ports.
+
+use devstack::replica_names;
+use domain::Service;
+
+pub struct Replica {
+    pub service: Service,
+    /// Names the child, its settings, its log and its gRPC port.
+    pub name: String,
+}
+
+impl Replica {
+    pub fn of(service: Service) -> impl Iterator<Item = Self> {
+        replica_names(service.name()).map(move |name| Self { service, name })
+    }
+
+    pub fn admin_port(&self) -> String {
+        format!("{}-admin", self.name)
+    }
+
+    /// The port for the portal, for agents or for sites, numbered like the replica: `api-2`.
+    pub fn outside_port(&self) -> Option<String> {
+        let port = match self.service {
+            Service::Edge => "api",
+            Service::BaremetalManager => "agents",
+            Service::SiteManager => "sites",
+            _ => return None,
+        };
+        Some(self.name.replace(self.service.name(), port))
+    }
+
+    pub fn ports(&self) -> impl Iterator<Item = String> + use<> {
+        [self.name.clone(), self.admin_port()].into_iter().chain(self.outside_port())
+    }
+}
