@@ -15,9 +15,8 @@ use crate::faults::{self, Device, Fault};
 use crate::host::{self, CloudConfig, MachineFault};
 use crate::http::{Refusal, Routes, SiteState, parse_json};
 use crate::inventory::MachineId;
-use crate::ndfc::{MANAGEMENT_VLAN, PROVISIONING_VLAN};
 use crate::portal::Call;
-use crate::world::{Site, World};
+use crate::world::Site;
 use crate::{idp, lustre, maas, ndfc, ufm};
 
 type Reply = Result<Json<Value>, Refusal>;
@@ -32,6 +31,7 @@ pub fn routes() -> Routes {
         .route("/inbox", get(inbox))
         .route("/cabling", get(cabling))
         .route("/reach", get(reach))
+        .route("/deployments", get(deployments))
         .route("/machines", get(machines))
         .route("/machines/{id}", get(machine))
         .route("/machines/{id}/faults", post(fault_machine))
@@ -80,7 +80,8 @@ struct Inbox {
 
 /// The inbox only grows, so a reader that has `offset` calls gets exactly those that it lacks.
 async fn inbox(State(site): SiteState, Query(query): Query<InboxQuery>) -> Json<Inbox> {
-    Json(Inbox { items: site.read().inbox.get(query.offset..).unwrap_or_default().to_vec() })
+    let items = site.read().inbox.range(query.offset..).map(|(_, call)| call.clone()).collect();
+    Json(Inbox { items })
 }
 
 async fn cabling(State(site): SiteState) -> Json<Value> {
@@ -111,25 +112,13 @@ async fn reach(State(site): SiteState, Query(pair): Query<Pair>) -> Reply {
     Ok(Json(json!({"ethernet": ethernet, "infiniband": infiniband})))
 }
 
-fn summary(world: &World, id: MachineId) -> Value {
-    let machine = world.machine(id);
-    let (shared, tenant): (Vec<u16>, Vec<u16>) = (world.ndfc.vlans(id).into_iter())
-        .partition(|vlan| [MANAGEMENT_VLAN, PROVISIONING_VLAN].contains(vlan));
-    json!({
-        "machine_id": id.to_string(),
-        "flavor": id.flavor().name,
-        "powered": machine.powered,
-        "disk_dirty": machine.disk.is_some(),
-        "vlans": tenant,
-        "shared_vlans": shared,
-        "pkeys": world.ufm.pkeys(id).iter().map(ToString::to_string).collect::<Value>(),
-        "nodemap": world.lustre.nodemap_of(id),
-    })
+async fn deployments(State(site): SiteState) -> Json<Value> {
+    items(site.read().deployments.values().cloned())
 }
 
 async fn machines(State(site): SiteState) -> Json<Value> {
     let world = site.read();
-    items(site.inventory.machines().map(|id| summary(&world, id)))
+    items(site.inventory.machines().map(|id| world.summary(id)))
 }
 
 async fn machine(State(site): SiteState, Path(id): Path<String>) -> Reply {
@@ -137,7 +126,7 @@ async fn machine(State(site): SiteState, Path(id): Path<String>) -> Reply {
     let world = site.read();
     let machine = world.machine(id);
     let user_data = machine.disk.as_ref().map(|disk| &*disk.user_data);
-    let mut reply = summary(&world, id);
+    let mut reply = world.summary(id);
     reply["user_data"] = json!(user_data);
     reply["ssh_authorized_keys"] =
         json!(CloudConfig::parse(user_data.unwrap_or_default()).ssh_authorized_keys);

@@ -41,10 +41,6 @@ impl Inventory {
         Self { count: gpu_machines + CPU_MACHINES }
     }
 
-    pub fn count(self) -> usize {
-        self.count as usize
-    }
-
     /// The GPU machines, then the others.
     pub fn machines(self) -> impl Iterator<Item = MachineId> {
         (CPU_MACHINES..self.count).chain(0..CPU_MACHINES).map(MachineId)

@@ -12,11 +12,11 @@ mod host;
 mod http;
 mod idp;
 mod inventory;
+mod journal;
 mod lustre;
 mod maas;
 mod ndfc;
 mod portal;
-mod snapshot;
 mod ufm;
 mod world;
 
@@ -82,7 +82,7 @@ impl Simulator {
             http::spawn(&site, portal, portal_tls, portal::routes(&site));
         }
         site.spawn(ssh.run(site.clone(), lustre));
-        site.spawn(snapshot::keep_current(site.clone()));
+        site.spawn(journal::keep_current(site.clone()));
         Ok(Self { site })
     }
 
@@ -94,7 +94,7 @@ impl Simulator {
     /// Closes the listeners, stops the agents and saves the state.
     pub async fn stop(self) -> anyhow::Result<()> {
         self.site.shut_down().await;
-        snapshot::save(self.site.clone()).await
+        journal::save(self.site.clone()).await
     }
 }
 

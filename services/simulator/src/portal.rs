@@ -34,7 +34,6 @@ pub struct Call {
     /// Exactly as it came, since signatures cover it.
     body: String,
     status: u16,
-    #[serde(default)]
     received_at: DateTime<Utc>,
 }
 
@@ -88,6 +87,7 @@ async fn record(State(site): SiteState, request: Request, next: Next) -> Result<
     let response = next.run(Request::from_parts(head, Body::empty())).await;
     let status = response.status().as_u16();
     let call = Call { path, headers, body: text(&body), status, received_at };
-    site.write().inbox.push(Arc::new(call));
+    let inbox = &mut site.write().inbox;
+    inbox.insert(inbox.len(), Arc::new(call));
     Ok(response)
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -12,29 +13,65 @@ use tokio_util::task::TaskTracker;
 use crate::faults::Faults;
 use crate::host::{self, Machine};
 use crate::inventory::{Inventory, MachineId};
-use crate::snapshot::{self, Progress};
+use crate::journal::{Journal, Journaled, Rows, Table};
+use crate::ndfc::{MANAGEMENT_VLAN, PROVISIONING_VLAN};
 use crate::{Config, Delays, idp, lustre, maas, ndfc, portal, ufm};
 
 /// Everything that survives a restart.
-#[derive(Clone, Default, Deserialize, Serialize)]
+#[derive(Default)]
 pub struct World {
     gpu_machines: u32,
-    machines: Vec<Machine>,
+    machines: Table<MachineId, Machine>,
     pub maas: maas::Region,
     pub ndfc: ndfc::Fabric,
     pub ufm: ufm::Subnet,
     pub lustre: lustre::Filesystem,
-    pub inbox: Vec<Arc<portal::Call>>,
+    /// By order of arrival, from zero.
+    pub inbox: Table<usize, Arc<portal::Call>>,
+    /// Likewise, each machine as a deployment found it.
+    pub deployments: Table<usize, Value>,
     pub faults: Faults,
 }
 
 impl World {
     pub fn machine(&self, id: MachineId) -> &Machine {
-        &self.machines[id.index()]
+        &self.machines[&id]
     }
 
     pub fn machine_mut(&mut self, id: MachineId) -> &mut Machine {
-        &mut self.machines[id.index()]
+        self.machines.get_or_insert_with(id, Machine::default)
+    }
+
+    /// The physical truth about a machine.
+    pub fn summary(&self, id: MachineId) -> Value {
+        let machine = self.machine(id);
+        let (shared, tenant): (Vec<u16>, Vec<u16>) = (self.ndfc.vlans(id).into_iter())
+            .partition(|vlan| [MANAGEMENT_VLAN, PROVISIONING_VLAN].contains(vlan));
+        json!({
+            "machine_id": id.to_string(),
+            "flavor": id.flavor().name,
+            "powered": machine.powered,
+            "disk_dirty": machine.disk.is_some(),
+            "vlans": tenant,
+            "shared_vlans": shared,
+            "pkeys": self.ufm.pkeys(id).iter().map(ToString::to_string).collect::<Value>(),
+            "nodemap": self.lustre.nodemap_of(id),
+        })
+    }
+
+    /// Remembers what a deployment is about to overwrite, so that a dirty machine can be caught.
+    pub fn note_deployment(&mut self, id: MachineId) {
+        let mut found = self.summary(id);
+        found["agent_name"] = json!(self.maas.record(id).agent_name());
+        self.deployments.insert(self.deployments.len(), found);
+    }
+
+    /// Rebuilds the look-ups that the journal leaves out.
+    pub fn reindex(&mut self) {
+        self.maas.reindex();
+        self.ndfc.reindex();
+        self.ufm.reindex();
+        self.lustre.reindex();
     }
 
     /// Racks machines until there are `gpu_machines`. None is ever taken away, since a control
@@ -42,9 +79,57 @@ impl World {
     fn grow_to(&mut self, gpu_machines: u32) -> Inventory {
         self.gpu_machines = self.gpu_machines.max(gpu_machines);
         let inventory = Inventory::new(self.gpu_machines);
-        self.machines.resize_with(inventory.count(), Machine::default);
-        self.maas.enlist(inventory);
+        for id in inventory.machines() {
+            if !self.machines.contains_key(&id) {
+                self.machines.insert(id, Machine::default());
+                self.maas.enlist(id);
+            }
+        }
         inventory
+    }
+}
+
+/// One line of the journal.
+#[derive(Deserialize, Serialize)]
+pub struct Changes {
+    gpu_machines: u32,
+    machines: Rows<MachineId, Machine>,
+    maas: <maas::Region as Journaled>::Changes,
+    ndfc: <ndfc::Fabric as Journaled>::Changes,
+    ufm: <ufm::Subnet as Journaled>::Changes,
+    lustre: <lustre::Filesystem as Journaled>::Changes,
+    inbox: Rows<usize, Arc<portal::Call>>,
+    deployments: Rows<usize, Value>,
+    faults: Faults,
+}
+
+impl Journaled for World {
+    type Changes = Changes;
+
+    fn take_changes(&mut self) -> Changes {
+        Changes {
+            gpu_machines: self.gpu_machines,
+            machines: self.machines.take_changes(),
+            maas: self.maas.take_changes(),
+            ndfc: self.ndfc.take_changes(),
+            ufm: self.ufm.take_changes(),
+            lustre: self.lustre.take_changes(),
+            inbox: self.inbox.take_changes(),
+            deployments: self.deployments.take_changes(),
+            faults: self.faults.clone(),
+        }
+    }
+
+    fn replay(&mut self, changes: Changes) {
+        self.gpu_machines = changes.gpu_machines;
+        self.machines.replay(changes.machines);
+        self.maas.replay(changes.maas);
+        self.ndfc.replay(changes.ndfc);
+        self.ufm.replay(changes.ufm);
+        self.lustre.replay(changes.lustre);
+        self.inbox.replay(changes.inbox);
+        self.deployments.replay(changes.deployments);
+        self.faults = changes.faults;
     }
 }
 
@@ -56,7 +141,7 @@ pub struct Site {
     pub ndfc_tokens: ndfc::Tokens,
     /// Closes every SSH connection that is open.
     pub ssh_hangup: Notify,
-    pub progress: Progress,
+    pub journal: Journal,
     delays: Mutex<Delays>,
     world: Mutex<World>,
     tasks: TaskTracker,
@@ -64,15 +149,15 @@ pub struct Site {
 }
 
 impl Site {
-    /// Loads the last snapshot, and takes up whatever was under way in it.
+    /// Loads the saved world, and takes up whatever was under way in it.
     pub fn open(config: Config) -> anyhow::Result<Arc<Self>> {
-        let mut world = snapshot::load(&config.dir)?.unwrap_or_default();
+        let (journal, mut world) = Journal::open(&config.dir)?;
         let site = Arc::new(Self {
             inventory: world.grow_to(config.machines),
             realms: idp::Realms::new(&config.dir),
             ndfc_tokens: ndfc::Tokens::default(),
             ssh_hangup: Notify::new(),
-            progress: Progress::default(),
+            journal,
             delays: Mutex::new(config.delays),
             world: Mutex::new(world),
             tasks: TaskTracker::new(),
@@ -103,11 +188,16 @@ impl Site {
         self.world.lock()
     }
 
-    /// Locks the world for a change, which the next snapshot will hold.
+    /// Locks the world for a change, which the journal will soon hold.
     pub fn write(&self) -> MutexGuard<'_, World> {
         let world = self.world.lock();
-        self.progress.note_change();
+        self.journal.note_change();
         world
+    }
+
+    /// For the journal alone.
+    pub fn take_changes(&self) -> Changes {
+        self.world.lock().take_changes()
     }
 
     /// Runs `work` until it ends or the simulator stops.

@@ -103,7 +103,8 @@ async fn a_failed_onboarding_is_torn_down_and_can_be_repeated() {
     let devices = async || {
         let lustre = stack.sim("/devices/lustre").await;
         let ndfc = stack.sim("/devices/ndfc").await;
-        [ndfc, stack.sim("/devices/ufm").await, json!([lustre["directories"], lustre["nodemaps"]])]
+        let ufm = stack.sim("/devices/ufm").await;
+        json!([ndfc["vrfs"], ndfc["networks"], ufm, lustre["directories"], lustre["nodemaps"]])
     };
     let before = devices().await;
     let body = json!({"tenant_id": "doomed", "name": "Doomed"});

@@ -33,6 +33,13 @@ impl Machine {
     pub fn agent_running(&self) -> bool {
         self.agent.is_some()
     }
+
+    fn stop_agent(&mut self) {
+        self.agent_started = false;
+        if let Some(agent) = self.agent.take() {
+            agent.cancel();
+        }
+    }
 }
 
 /// What a deployment and its tenant leave behind.
@@ -65,20 +72,18 @@ pub enum MachineFault {
 
 /// Starts or stops the machine's agent. Call it after any change to power, status, VLANs or faults.
 pub fn supervise(site: &Arc<Site>, world: &mut World, id: MachineId) {
-    let deployed = world.maas.is_deployed(id);
-    let on_management = world.ndfc.carries(id, MANAGEMENT_VLAN);
-    let machine = world.machine_mut(id);
+    let machine = world.machine(id);
+    let up = world.maas.is_deployed(id) && machine.powered;
 
-    if !(deployed && machine.powered) || machine.fault == MachineFault::NoAgent {
-        machine.agent_started = false;
-        if let Some(agent) = machine.agent.take() {
-            agent.cancel();
+    if !up || machine.fault == MachineFault::NoAgent {
+        if machine.agent_started {
+            world.machine_mut(id).stop_agent();
         }
     } else if machine.agent.is_none()
-        && (on_management || machine.agent_started)
+        && (machine.agent_started || world.ndfc.carries(id, MANAGEMENT_VLAN))
         && let Some(bootstrap) = machine.disk.as_ref().and_then(|disk| bootstrap(disk, id))
     {
-        let power = CancellationToken::new();
+        let (machine, power) = (world.machine_mut(id), CancellationToken::new());
         machine.agent_started = true;
         machine.agent = Some(power.clone());
         let host = SimulatedHost { site: site.clone(), id, power: power.clone() };
@@ -145,7 +150,7 @@ impl Host for SimulatedHost {
 
     async fn save_state(&self, state: &str) -> io::Result<()> {
         self.with_disk(|disk| disk.agent_state = Some(state.into()))?;
-        self.site.progress.flushed().await;
+        self.site.journal.flushed().await;
         Ok(())
     }
 }

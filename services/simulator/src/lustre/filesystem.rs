@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::nid::{NETWORK, Range};
 use crate::LustreVersion;
 use crate::inventory::MachineId;
+use crate::journal::{Journaled, Rows, Table};
 
 pub const NAME: &str = "lustre";
 pub const MOUNT: &str = "/lustre";
@@ -47,34 +48,69 @@ impl Nodemap {
     }
 }
 
-#[derive(Clone, Deserialize, Serialize)]
 struct Owner {
     end: Ipv4Addr,
     nodemap: String,
     range_id: u32,
 }
 
-#[derive(Clone, Deserialize, Serialize)]
 pub struct Filesystem {
-    pub directories: BTreeMap<String, Directory>,
-    pub quotas: BTreeMap<u32, Quota>,
+    pub directories: Table<String, Directory>,
+    pub quotas: Table<u32, Quota>,
     /// The kinds of quota that `mdt` and `ost` enforce, as letters of `ugp`.
-    pub enforced: BTreeMap<String, String>,
+    pub enforced: Table<String, String>,
     pub nodemaps_active: bool,
     /// What `set_param -P` recorded. A record outlives its nodemap.
-    pub saved_filesets: BTreeMap<String, String>,
-    nodemaps: BTreeMap<String, Nodemap>,
+    pub saved_filesets: Table<String, String>,
+    nodemaps: Table<String, Nodemap>,
     /// The ranges of each network, by their first address.
     owners: BTreeMap<String, BTreeMap<Ipv4Addr, Owner>>,
     last_range_id: u32,
 }
 
+#[derive(Deserialize, Serialize)]
+pub struct Changes {
+    directories: Rows<String, Directory>,
+    quotas: Rows<u32, Quota>,
+    enforced: Rows<String, String>,
+    nodemaps_active: bool,
+    saved_filesets: Rows<String, String>,
+    nodemaps: Rows<String, Nodemap>,
+    last_range_id: u32,
+}
+
+impl Journaled for Filesystem {
+    type Changes = Changes;
+
+    fn take_changes(&mut self) -> Changes {
+        Changes {
+            directories: self.directories.take_changes(),
+            quotas: self.quotas.take_changes(),
+            enforced: self.enforced.take_changes(),
+            nodemaps_active: self.nodemaps_active,
+            saved_filesets: self.saved_filesets.take_changes(),
+            nodemaps: self.nodemaps.take_changes(),
+            last_range_id: self.last_range_id,
+        }
+    }
+
+    fn replay(&mut self, changes: Changes) {
+        self.directories.replay(changes.directories);
+        self.quotas.replay(changes.quotas);
+        self.enforced.replay(changes.enforced);
+        self.nodemaps_active = changes.nodemaps_active;
+        self.saved_filesets.replay(changes.saved_filesets);
+        self.nodemaps.replay(changes.nodemaps);
+        self.last_range_id = changes.last_range_id;
+    }
+}
+
 impl Default for Filesystem {
     /// As an operator prepared it: nodemaps active, and the default one closed.
     fn default() -> Self {
-        let pairs = |pairs: &[(&str, &str)]| {
+        fn pairs<T: FromIterator<(String, String)>>(pairs: &[(&str, &str)]) -> T {
             pairs.iter().map(|&(key, value)| (key.to_owned(), value.to_owned())).collect()
-        };
+        }
         let properties = pairs(&[
             ("admin", "0"),
             ("trusted", "0"),
@@ -89,13 +125,15 @@ impl Default for Filesystem {
         let default = Nodemap { properties, fileset: Some(CLOSED.into()), ..Nodemap::default() };
         let directory = Directory { mode: 0o755, project: 0, inherit: false };
         Self {
-            directories: [(MOUNT.into(), directory), (format!("{MOUNT}{CLOSED}"), directory)]
-                .into(),
-            quotas: BTreeMap::new(),
+            directories: ["", CLOSED]
+                .iter()
+                .map(|it| (format!("{MOUNT}{it}"), directory))
+                .collect(),
+            quotas: Table::default(),
             enforced: pairs(&[("mdt", "ugp"), ("ost", "ugp")]),
             nodemaps_active: true,
             saved_filesets: pairs(&[(DEFAULT_NODEMAP, CLOSED)]),
-            nodemaps: [(DEFAULT_NODEMAP.into(), default)].into(),
+            nodemaps: Table::from_iter([(DEFAULT_NODEMAP.into(), default)]),
             owners: BTreeMap::new(),
             last_range_id: 0,
         }
@@ -103,10 +141,19 @@ impl Default for Filesystem {
 }
 
 impl Filesystem {
+    pub fn reindex(&mut self) {
+        for (name, nodemap) in self.nodemaps.iter() {
+            for (&range_id, range) in &nodemap.ranges {
+                let owner = Owner { end: range.end, nodemap: name.clone(), range_id };
+                self.owners.entry(range.network.clone()).or_default().insert(range.start, owner);
+            }
+        }
+    }
+
     /// Before 2.17, a fileset that was not also saved with `set_param -P` is lost at a restart.
     pub fn restart(&mut self, version: LustreVersion) {
         if version < LustreVersion::V2_17 {
-            for (name, nodemap) in &mut self.nodemaps {
+            for (name, nodemap) in self.nodemaps.iter_mut() {
                 nodemap.fileset = self.saved_filesets.get(name).cloned();
             }
         }

@@ -40,10 +40,10 @@ impl Shell<'_> {
         self.admit_addition("lfs project")?;
         let below = if arguments.has("-r") { self.fs.below(&path) } else { Vec::new() };
         for path in below.into_iter().chain([path]) {
-            self.fs.directories.entry(path).and_modify(|directory| {
+            if let Some(directory) = self.fs.directories.get_mut(&path) {
                 directory.project = project;
                 directory.inherit |= arguments.has("-s");
-            });
+            }
         }
         Ok(String::new())
     }

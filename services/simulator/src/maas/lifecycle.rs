@@ -37,10 +37,9 @@ impl<'a> Lifecycle<'a> {
         if self.status() == Status::Ready {
             self.world.maas.allocate(self.id, form.get("agent_name"));
         }
-        let user_data = user_data(form);
-        self.world.machine_mut(self.id).disk = Some(Disk::installed_with(user_data.clone()));
+        self.world.note_deployment(self.id);
+        self.world.machine_mut(self.id).disk = Some(Disk::installed_with(user_data(form)));
         self.record().image = Some((system.to_owned(), series.to_owned()));
-        self.record().user_data = user_data;
         self.enter(Status::Deploying);
         Ok(())
     }
@@ -92,7 +91,6 @@ impl<'a> Lifecycle<'a> {
         if self.status() == Status::Allocated {
             return self.deploy(form);
         }
-        self.record().user_data = user_data(form);
         self.set_power(true);
         Ok(())
     }
@@ -160,7 +158,9 @@ impl<'a> Lifecycle<'a> {
     }
 
     fn set_power(&mut self, on: bool) {
-        self.world.machine_mut(self.id).powered = on;
+        if self.world.machine(self.id).powered != on {
+            self.world.machine_mut(self.id).powered = on;
+        }
         host::supervise(self.site, self.world, self.id);
     }
 

@@ -1,11 +1,11 @@
 //! What MAAS believes about each machine.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::inventory::{Inventory, MachineId};
+use crate::inventory::MachineId;
+use crate::journal::{Journaled, Rows, Table};
 
 /// The statuses that a commissioned machine passes through, under MAAS's numbers and names.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, strum::Display)]
@@ -35,7 +35,6 @@ pub struct Record {
     pub annotations: BTreeMap<String, String>,
     /// The operating system and its series.
     pub image: Option<(String, String)>,
-    pub user_data: Arc<str>,
     /// Whether the erase under way skips all but the ends of the disk.
     pub quick_erase: bool,
 }
@@ -59,27 +58,49 @@ impl Record {
     }
 }
 
-#[derive(Clone, Default, Deserialize, Serialize)]
+#[derive(Default)]
 pub struct Region {
-    records: Vec<Record>,
+    records: Table<MachineId, Record>,
     ready: BTreeSet<MachineId>,
     by_agent_name: BTreeMap<String, BTreeSet<MachineId>>,
 }
 
+impl Journaled for Region {
+    type Changes = Rows<MachineId, Record>;
+
+    fn take_changes(&mut self) -> Self::Changes {
+        self.records.take_changes()
+    }
+
+    fn replay(&mut self, records: Self::Changes) {
+        self.records.replay(records);
+    }
+}
+
 impl Region {
-    /// Adds the machines that it does not know yet, as Ready.
-    pub fn enlist(&mut self, inventory: Inventory) {
-        let known = self.records.len();
-        self.ready.extend(inventory.machines().filter(|id| id.index() >= known));
-        self.records.resize_with(inventory.count(), Record::default);
+    pub fn reindex(&mut self) {
+        for (&id, record) in self.records.iter() {
+            if record.status == Status::Ready {
+                self.ready.insert(id);
+            }
+            if let Some(name) = &record.agent_name {
+                self.by_agent_name.entry(name.clone()).or_default().insert(id);
+            }
+        }
+    }
+
+    /// Adds a new machine, as Ready.
+    pub fn enlist(&mut self, id: MachineId) {
+        self.records.insert(id, Record::default());
+        self.ready.insert(id);
     }
 
     pub fn record(&self, id: MachineId) -> &Record {
-        &self.records[id.index()]
+        &self.records[&id]
     }
 
     pub fn record_mut(&mut self, id: MachineId) -> &mut Record {
-        &mut self.records[id.index()]
+        self.records.get_or_insert_with(id, Record::default)
     }
 
     pub fn is_deployed(&self, id: MachineId) -> bool {

@@ -151,7 +151,7 @@ fn reserve_vlan(
     vlan: u16,
 ) -> Result<(), String> {
     let claimant = (kind, name.to_owned());
-    let vlans = &mut fabric.leaves.entry(switch).or_default().vlans;
+    let vlans = &mut fabric.leaf_mut(switch).vlans;
     if *vlans.entry(vlan).or_insert_with(|| claimant.clone()) == claimant {
         return Ok(());
     }
@@ -249,9 +249,10 @@ fn push(fabric: &mut Fabric, kind: Kind, name: &str, switch: Switch) -> Option<V
     let ports = attachment.wanted.clone().unwrap_or_default();
     let changed: Vec<Port> = attachment.live.symmetric_difference(&ports).copied().collect();
     attachment.live.clone_from(&ports);
+    attachment.installed = attached;
     attachment.state = if attached { State::Deployed } else { State::Absent };
 
-    let leaf = fabric.leaves.entry(switch).or_default();
+    let leaf = fabric.leaf_mut(switch);
     for port in &changed {
         let carried = leaf.ports.entry(*port).or_default();
         if ports.contains(port) {

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::http::Refusal;
 use crate::inventory::{MachineId, Port, Switch};
+use crate::journal::{Journaled, Rows, Table};
 
 pub const MANAGEMENT_VLAN: u16 = 901;
 pub const PROVISIONING_VLAN: u16 = 902;
@@ -46,6 +47,18 @@ pub struct Attachment {
     pub live: BTreeSet<Port>,
     /// Whether it was edited while being deployed.
     pub disturbed: bool,
+    /// Whether the switch has the object, even without a port.
+    pub installed: bool,
+}
+
+impl Attachment {
+    /// A detached switch lingers as `DEPLOYED` until its removal is being deployed.
+    pub fn reported_state(&self) -> State {
+        match self.state {
+            State::Pending if self.installed && self.wanted.is_none() => State::Deployed,
+            state => state,
+        }
+    }
 }
 
 /// A VRF or a network.
@@ -86,15 +99,41 @@ pub struct Leaf {
     pub ports: BTreeMap<Port, BTreeSet<u16>>,
 }
 
-#[derive(Clone, Deserialize, Serialize)]
 pub struct Fabric {
-    vrfs: BTreeMap<String, Object>,
-    networks: BTreeMap<String, Object>,
+    vrfs: Table<String, Object>,
+    networks: Table<String, Object>,
     vnis: BTreeSet<u32>,
-    pub leaves: BTreeMap<Switch, Leaf>,
+    pub leaves: Table<Switch, Leaf>,
     /// How many deploy calls have found something to push.
-    #[serde(default)]
     pub deploys: u64,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct Changes {
+    vrfs: Rows<String, Object>,
+    networks: Rows<String, Object>,
+    leaves: Rows<Switch, Leaf>,
+    deploys: u64,
+}
+
+impl Journaled for Fabric {
+    type Changes = Changes;
+
+    fn take_changes(&mut self) -> Changes {
+        Changes {
+            vrfs: self.vrfs.take_changes(),
+            networks: self.networks.take_changes(),
+            leaves: self.leaves.take_changes(),
+            deploys: self.deploys,
+        }
+    }
+
+    fn replay(&mut self, changes: Changes) {
+        self.vrfs.replay(changes.vrfs);
+        self.networks.replay(changes.networks);
+        self.leaves.replay(changes.leaves);
+        self.deploys = changes.deploys;
+    }
 }
 
 impl Default for Fabric {
@@ -116,16 +155,24 @@ impl Default for Fabric {
             Object { name: name.into(), vni, vlan: Some(vlan), vrf: None, config, attachments }
         });
         Self {
-            vrfs: BTreeMap::new(),
+            vrfs: Table::default(),
             vnis: networks.iter().map(|network| network.vni).collect(),
-            networks: networks.map(|network| (network.name.clone(), network)).into(),
-            leaves: BTreeMap::new(),
+            networks: networks.into_iter().map(|network| (network.name.clone(), network)).collect(),
+            leaves: Table::default(),
             deploys: 0,
         }
     }
 }
 
 impl Fabric {
+    pub fn reindex(&mut self) {
+        self.vnis = self.vrfs.values().chain(self.networks.values()).map(|o| o.vni).collect();
+    }
+
+    pub fn leaf_mut(&mut self, switch: Switch) -> &mut Leaf {
+        self.leaves.get_or_insert_with(switch, Leaf::default)
+    }
+
     pub fn objects(&self, kind: Kind) -> &BTreeMap<String, Object> {
         match kind {
             Kind::Vrf => &self.vrfs,
@@ -133,7 +180,7 @@ impl Fabric {
         }
     }
 
-    fn objects_mut(&mut self, kind: Kind) -> &mut BTreeMap<String, Object> {
+    fn objects_mut(&mut self, kind: Kind) -> &mut Table<String, Object> {
         match kind {
             Kind::Vrf => &mut self.vrfs,
             Kind::Network => &mut self.networks,

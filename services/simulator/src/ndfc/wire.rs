@@ -158,7 +158,7 @@ pub fn attachments(kind: Kind, object: &Object) -> Value {
             "fabricName": FABRIC,
             "switchSerialNo": switch.to_string(),
             "switchName": switch.name(),
-            "lanAttachState": attachment.state,
+            "lanAttachState": attachment.reported_state(),
             "isLanAttached": attachment.wanted.is_some(),
             "vlanId": (attachment.state != State::Absent).then_some(attachment.vlan),
             "portNames": (!ports.is_empty()).then(|| ports.join(",")),

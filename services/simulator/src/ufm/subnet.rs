@@ -6,6 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::inventory::{Guid, MachineId};
+use crate::journal::{Journaled, Rows, Table};
 
 /// A partition key, without the membership bit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
@@ -69,13 +70,33 @@ impl Partition {
     }
 }
 
-#[derive(Clone, Default, Deserialize, Serialize)]
+#[derive(Default)]
 pub struct Subnet {
-    partitions: BTreeMap<PKey, Partition>,
+    partitions: Table<PKey, Partition>,
     by_port: BTreeMap<Guid, BTreeSet<PKey>>,
 }
 
+impl Journaled for Subnet {
+    type Changes = Rows<PKey, Partition>;
+
+    fn take_changes(&mut self) -> Self::Changes {
+        self.partitions.take_changes()
+    }
+
+    fn replay(&mut self, partitions: Self::Changes) {
+        self.partitions.replay(partitions);
+    }
+}
+
 impl Subnet {
+    pub fn reindex(&mut self) {
+        for (&pkey, partition) in self.partitions.iter() {
+            for &guid in partition.members.keys() {
+                self.by_port.entry(guid).or_default().insert(pkey);
+            }
+        }
+    }
+
     pub fn partitions(&self) -> &BTreeMap<PKey, Partition> {
         &self.partitions
     }
@@ -86,7 +107,7 @@ impl Subnet {
 
     /// The partition, which is created with default QoS if it is missing.
     pub fn ensure(&mut self, pkey: PKey, ip_over_ib: bool) -> &mut Partition {
-        self.partitions.entry(pkey).or_insert_with(|| Partition {
+        self.partitions.get_or_insert_with(pkey, || Partition {
             name: format!("api_pkey_{pkey}"),
             ip_over_ib,
             qos: Qos::default(),

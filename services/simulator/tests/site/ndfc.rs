@@ -54,6 +54,10 @@ async fn teardown_has_one_order_even_while_additions_are_rejected() {
     }
     site.ndfc(Method::POST, "networks/attachments", detach).await;
     assert_eq!(site.machine(GPU).await["vlans"], json!([2301]), "not deployed yet");
+    let (_, poll) =
+        site.ndfc(Method::GET, "networks/attachments?network-names=t1-gpu", json!({})).await;
+    let lingering = &poll[0]["lanAttachList"][0];
+    assert!(lingering["lanAttachState"] == "DEPLOYED" && lingering["isLanAttached"] == false);
     site.deploy_network("t1-gpu").await;
     site.await_network("t1-gpu", "NA").await;
     assert_eq!((delete("networks/t1-gpu").await, delete("vrfs/t1").await), (200, 200));

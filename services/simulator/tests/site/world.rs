@@ -1,12 +1,14 @@
+use std::fs::File;
+use std::io::Write;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use reqwest::Method;
-use serde_json::json;
+use serde_json::{Value, json};
 use simulator::{Config, Simulator};
 use tokio::net::TcpListener;
 
-use crate::client::{GPU, Site, send, until};
+use crate::client::{GPU, OTHER_GPU, Site, send, until};
 
 /// A tenant's script, then the part that brings the agent's bootstrap.
 fn user_data(endpoint: &str) -> String {
@@ -49,15 +51,67 @@ async fn a_restart_resumes_what_was_under_way() {
     site.patch(GPU, "provisioning", true).await;
     site.operate(GPU, "deploy", &[]).await;
     // A killed process gets no chance to save, so the state must reach the disk by itself.
-    let snapshot = site.config.dir.join("state.json");
-    let saved = || std::fs::read_to_string(&snapshot).unwrap_or_default();
-    until("a snapshot", async || saved().contains("Deploying")).await;
+    let journal = site.config.dir.join("state.jsonl");
+    let saved = || std::fs::read_to_string(&journal).unwrap_or_default();
+    until("the journal", async || saved().contains("Deploying")).await;
 
     let site = site
         .restart_with(|config| (config.delays.deploy, config.machines) = (Duration::ZERO, 40))
         .await;
     site.await_status(GPU, "Deployed").await;
     assert_eq!(site.get("/machines").await["items"].as_array().unwrap().len(), 44);
+}
+
+/// All that the control routes show of the devices and of a machine.
+async fn everything(site: &Site) -> Vec<Value> {
+    let mut all = vec![site.machine(GPU).await];
+    for device in ["maas", "ndfc", "ufm", "lustre"] {
+        all.push(site.get(&format!("/devices/{device}")).await);
+    }
+    all
+}
+
+#[tokio::test]
+async fn additions_and_removals_outlast_restarts_and_a_torn_write() {
+    let site = Site::start().await;
+    let cabling = site.cabling(GPU).await;
+    site.operate(OTHER_GPU, "deploy", &[("agent_name", "lease-1")]).await;
+    site.await_status(OTHER_GPU, "Failed deployment").await;
+    site.deploy(GPU, "data").await;
+    let members = json!({"pkey": "0x100", "guids": cabling["ib_guids"]});
+    let url = format!("http://{}/ufmRestV3/resources/pkeys", site.at.ufm);
+    send(site.http.post(url).header("authorization", "Basic sim-ufm-token").json(&members)).await;
+    let nid = format!("{}@o2ib", cabling["ib_address"].as_str().unwrap());
+    site.sh(&format!("lctl nodemap_add t1 && lctl nodemap_add_range --name t1 --range {nid}"))
+        .await;
+    site.sh("mkdir /lustre/kept && mkdir /lustre/gone").await;
+
+    let site = site.restart_with(|_| {}).await;
+    assert_eq!(site.sh("rmdir /lustre/gone && rmdir /lustre/.closed").await.0, 0);
+    let before = everything(&site).await;
+    assert_eq!((&before[0]["pkeys"], &before[0]["nodemap"]), (&json!(["0x100"]), &json!("t1")));
+
+    let tear = |config: &mut Config| {
+        let journal = File::options().append(true).open(config.dir.join("state.jsonl"));
+        journal.unwrap().write_all(br#"{"gpu_machines":4,"mach"#).unwrap();
+    };
+    let site = site.restart_with(tear).await.restart_with(|_| {}).await;
+    assert_eq!(everything(&site).await, before);
+    assert_eq!(site.sh("test -d /lustre/.closed").await.0, 1);
+    let (_, leased) = send(site.maas(Method::GET, "machines/?agent_name=lease-1")).await;
+    assert_eq!(leased[0]["system_id"], OTHER_GPU);
+}
+
+#[tokio::test]
+async fn a_deployment_onto_a_dirty_disk_is_on_record() {
+    let site = Site::start().await;
+    site.deploy(GPU, "").await;
+    site.operate(GPU, "release", &[]).await;
+    site.await_status(GPU, "Ready").await;
+    site.operate(GPU, "deploy", &[("agent_name", "next")]).await;
+    let found = &site.get("/deployments").await["items"];
+    assert_eq!([&found[0]["disk_dirty"], &found[1]["disk_dirty"]], [false, true]);
+    assert_eq!(found[1]["agent_name"], "next");
 }
 
 #[tokio::test]
