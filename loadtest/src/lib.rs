@@ -3,6 +3,8 @@
 //! Nothing here shares a type with the product, so the two cannot agree by construction.
 
 pub mod api;
+pub mod audit;
+pub mod bench;
 pub mod site;
 pub mod torture;
 pub mod wait;

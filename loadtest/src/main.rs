@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use clap::Parser;
-use loadtest::torture;
+use loadtest::{bench, torture};
 
 /// Tortures and measures gpuaas from the outside.
 #[derive(Parser)]
@@ -11,12 +11,15 @@ use loadtest::torture;
 enum Command {
     /// Run a random workload under faults, then check the nine guarantees.
     Torture(torture::Options),
+    /// Measure speed and size against their targets, beside OpenStack Ironic.
+    Bench(bench::Options),
 }
 
 #[tokio::main]
 async fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Torture(options) => torture::run(options).await,
+        Command::Bench(options) => bench::run(options).await,
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
