@@ -1,0 +1,17 @@
+//! A machine is offered again only when it is erased, and outside its last tenant's walls.
+
+use super::Findings;
+use crate::audit::{Evidence, devices::Deployment, journal::Sighting};
+
+pub fn check(evidence: &Evidence, found: &mut Findings) {
+    for Sighting { record, hardware } in evidence.sightings() {
+        if record.is_on_offer() && !hardware.is_clean() {
+            found.add(format!("a machine was on offer as {hardware:?}"));
+        }
+    }
+    for Deployment { node_id, found: hardware } in &evidence.devices.deployments {
+        if !hardware.is_clean() {
+            found.add(format!("{node_id:?} was deployed onto {hardware:?}"));
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! What clients asked and were told, and what was seen along the way.
+
+use std::collections::BTreeSet;
+
+use serde::Deserialize;
+
+use super::{
+    devices::Hardware,
+    ids::{IntentId, NodeId, OrderId, ProjectId, TenantId, Time},
+    records::MachineRecord,
+    views::Node,
+};
+
+/// An empty one is valid: the checks then compare only the site with itself.
+#[derive(Clone, Default)]
+pub struct Journal {
+    /// Tenants whose onboarding was accepted.
+    pub tenants: Vec<TenantId>,
+    /// For each tenant, in the order in which they were sent.
+    pub limits: Vec<Limit>,
+    pub orders: Vec<Order>,
+    pub releases: Vec<Release>,
+    /// Nodes as clients read them.
+    pub readings: Vec<Reading>,
+    pub probes: Vec<Probe>,
+    /// The body of each refusal.
+    pub refusals: Vec<String>,
+    /// What clients sent that must stay secret, each with a name.
+    pub secrets: BTreeSet<(String, String)>,
+    pub sightings: BTreeSet<Sighting>,
+    /// After the last fault, an operator restored every machine and replayed every dead letter.
+    pub mended: bool,
+}
+
+/// A request took effect somewhere between its first attempt and its answer.
+#[derive(Clone, Copy, Debug)]
+pub struct Span {
+    pub sent_at: Time,
+    pub answered_at: Time,
+}
+
+/// An accepted change of a tenant's limit on nodes.
+#[derive(Clone, Debug)]
+pub struct Limit {
+    pub tenant_id: TenantId,
+    pub nodes: usize,
+    pub span: Span,
+}
+
+#[derive(Clone, Debug)]
+pub struct Order {
+    pub intent: IntentId,
+    pub tenant_id: TenantId,
+    pub project_id: ProjectId,
+    pub count: usize,
+    pub key: Key,
+    pub sent_at: Time,
+    /// One for each time that it was accepted.
+    pub receipts: Vec<Receipt>,
+    /// An attempt ended without a clear answer, and so may have taken effect.
+    pub in_doubt: bool,
+}
+
+/// What marks an order's repeats as such.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Key {
+    /// It is sent once.
+    None,
+    Idempotency,
+    /// Counts only while one of the order's nodes lives.
+    Correlation,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Receipt {
+    pub order_id: OrderId,
+    pub nodes: Vec<Node>,
+}
+
+/// An accepted release.
+#[derive(Clone, Debug)]
+pub struct Release {
+    pub node_id: NodeId,
+    pub drain: bool,
+    pub span: Span,
+}
+
+#[derive(Clone, Debug)]
+pub struct Reading {
+    pub reader: Scope,
+    pub node: Node,
+}
+
+/// What a caller may see.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Scope {
+    pub tenant_id: TenantId,
+    pub project_id: Option<ProjectId>,
+}
+
+/// One request by an outsider, aimed once at something real and once at something made up.
+#[derive(Clone, Debug)]
+pub struct Probe {
+    pub request: String,
+    pub real: Reply,
+    pub decoy: Reply,
+}
+
+/// An answer, without the ids that tell two requests apart.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Reply {
+    pub status: u16,
+    pub body: String,
+}
+
+/// A machine's record and its hardware at one and the same moment.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Sighting {
+    pub record: MachineRecord,
+    pub hardware: Hardware,
+}
+
+impl Scope {
+    pub fn covers(&self, node: &Node) -> bool {
+        self.tenant_id == node.tenant_id
+            && self.project_id.as_ref().is_none_or(|project_id| *project_id == node.project_id)
+    }
+}
+
+impl Journal {
+    /// Every view of a node that a client was given.
+    pub fn told(&self) -> impl Iterator<Item = &Node> {
+        let receipts = self.orders.iter().flat_map(|order| &order.receipts);
+        receipts.flat_map(|it| &it.nodes).chain(self.readings.iter().map(|it| &it.node))
+    }
+}
