@@ -14,7 +14,7 @@ mod listener;
 pub mod outside;
 pub mod passport;
 mod renewal;
-mod replicas;
+pub mod replicas;
 pub mod retry;
 mod runtime;
 mod telemetry;

@@ -1,23 +1,43 @@
 //! HTTP to the systems that drivers talk to.
 
-use std::{path::Path, time::Duration};
+use std::{
+    path::Path,
+    time::{Duration, SystemTime},
+};
 
 use anyhow::{Context, ensure};
 use domain::{Error, Result};
 use reqwest::{
-    Certificate, Client, Method, RequestBuilder, StatusCode, header::RETRY_AFTER, redirect,
+    Certificate, Client, Method, RequestBuilder, Response, StatusCode,
+    header::{HeaderMap, RETRY_AFTER},
+    redirect,
 };
 use serde::de::DeserializeOwned;
 use url::Url;
 
-use crate::retry::{Breaker, Policy};
+use crate::retry::{Breaker, Policy, jitter};
 
 /// How much of a device's complaint is logged.
 const EXCERPT: usize = 500;
+/// Far above a large fabric's list of ports.
+const MAX_REPLY: usize = 256 << 20;
+/// A device cannot make us spin, nor make a phase sleep through its deadline.
+const MIN_PAUSE: Duration = Duration::from_secs(1);
+const MAX_PAUSE: Duration = Duration::from_mins(5);
+
+/// The pause that a `Retry-After` header asks for, in seconds or as a date.
+pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    let text = headers.get(RETRY_AFTER)?.to_str().ok()?;
+    if !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit()) {
+        return Some(Duration::from_secs(text.parse().unwrap_or(u32::MAX).into()));
+    }
+    let date = httpdate::parse_http_date(text).ok()?;
+    Some(date.duration_since(SystemTime::now()).unwrap_or_default())
+}
 
 /// A client that goes to the configured address and nowhere else, since it carries credentials.
 /// `section` is where the settings came from.
-pub fn client(
+fn client(
     section: &str,
     url: &Url,
     ca_file: Option<&Path>,
@@ -50,6 +70,8 @@ pub struct Http {
     base: String,
     client: Client,
     breaker: Breaker,
+    pauses_as_one: bool,
+    max_reply: usize,
 }
 
 pub struct Reply {
@@ -72,40 +94,79 @@ impl Http {
             base: url.as_str().trim_end_matches('/').to_owned(),
             client: client(&device.to_ascii_lowercase(), url, ca_file, timeout)?,
             breaker: Breaker::new(device, policy),
+            pauses_as_one: false,
+            max_reply: MAX_REPLY,
         })
+    }
+
+    /// Any `Retry-After` then holds back every call, as one on a 429 always does. That does not
+    /// suit a device such as MAAS, which also sends it about a single rack.
+    #[must_use]
+    pub fn pausing_as_one(self) -> Self {
+        Self { pauses_as_one: true, ..self }
+    }
+
+    #[must_use]
+    pub fn reading_at_most(self, bytes: usize) -> Self {
+        Self { max_reply: bytes, ..self }
     }
 
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
         self.client.request(method, format!("{}{path}", self.base))
     }
 
-    /// Fails if no answer came, in which case the device may have acted all the same.
+    /// Fails if no answer came, in which case the device may have acted all the same, or if the
+    /// answer was to come back later.
     pub async fn send(&self, request: RequestBuilder) -> Result<Reply> {
-        let device = self.device;
-        let silent =
-            |error| Error::unavailable(format!("{device} is not answering")).caused_by(error);
-        let exchange = async {
-            let response = request.send().await.map_err(silent)?;
-            let status = response.status();
-            let pause = response.headers().get(RETRY_AFTER).filter(|_| !status.is_success());
-            if let Some(seconds) = pause.and_then(|pause| pause.to_str().ok()?.parse().ok()) {
-                let busy =
-                    Error::unavailable(format!("{device} is busy")).caused_by(status.to_string());
-                return Err(
-                    busy.retry_after(Duration::from_secs(seconds).max(Duration::from_secs(1)))
-                );
-            }
-            let reply = Reply { device, status, body: response.text().await.map_err(silent)? };
-            match status.as_u16() {
-                408 | 429 | 502..=504 => {
-                    Err(Error::unavailable(format!("{device} is not answering"))
-                        .caused_by(status.to_string()))
+        self.breaker.admit()?;
+        let exchanged = self.exchange(request).await;
+        let is_outage = |status: StatusCode| status.is_server_error() || is_busy(status);
+        self.breaker.record(exchanged.as_ref().map_or(true, |(it, _)| is_outage(it.status)));
+
+        let (reply, asked) = exchanged?;
+        let status = reply.status;
+        match asked.filter(|_| !status.is_success()) {
+            Some(asked) => {
+                let pause = asked.clamp(MIN_PAUSE, MAX_PAUSE);
+                if self.pauses_as_one || status == StatusCode::TOO_MANY_REQUESTS {
+                    self.breaker.hold(pause);
                 }
-                _ => Ok(reply),
+                let busy = Error::unavailable(format!("{} is busy", self.device));
+                Err(busy.caused_by(status.to_string()).retry_after(pause + jitter(pause)))
             }
-        };
-        self.breaker.attempt(exchange).await
+            None if is_busy(status) => Err(self.silent().caused_by(status.to_string())),
+            None => Ok(reply),
+        }
     }
+
+    /// The reply, and the pause that it asks for.
+    async fn exchange(&self, request: RequestBuilder) -> Result<(Reply, Option<Duration>)> {
+        let response = request.send().await.map_err(|error| self.silent().caused_by(error))?;
+        let (status, asked) = (response.status(), retry_after(response.headers()));
+        Ok((Reply { device: self.device, status, body: self.read(response).await? }, asked))
+    }
+
+    async fn read(&self, mut response: Response) -> Result<String> {
+        let mut body = Vec::new();
+        let broken = |error| self.silent().caused_by(error);
+        while let Some(chunk) = response.chunk().await.map_err(broken)? {
+            body.extend_from_slice(&chunk);
+            if body.len() > self.max_reply {
+                return Err(Error::unavailable(format!("{}'s answer is too large", self.device)));
+            }
+        }
+        Ok(String::from_utf8(body)
+            .unwrap_or_else(|invalid| String::from_utf8_lossy(invalid.as_bytes()).into_owned()))
+    }
+
+    fn silent(&self) -> Error {
+        Error::unavailable(format!("{} is not answering", self.device))
+    }
+}
+
+/// Whether a status says nothing about the request itself.
+fn is_busy(status: StatusCode) -> bool {
+    matches!(status.as_u16(), 408 | 429 | 502..=504)
 }
 
 impl Reply {

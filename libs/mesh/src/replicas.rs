@@ -5,6 +5,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    io,
     net::SocketAddr,
     sync::{
         Arc, Weak,
@@ -17,6 +18,7 @@ use std::{
 use arc_swap::{ArcSwap, ArcSwapOption};
 use domain::Service;
 use pki::{Credentials, Roots};
+use tokio::{sync::watch, time::timeout};
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{
     Streaming,
@@ -29,16 +31,51 @@ use tonic_health::pb::{
 };
 use tower::{ServiceExt, util::Oneshot};
 
-/// How often names are resolved again.
-const DISCOVERY: Duration = Duration::from_secs(10);
-const RECONNECT: Duration = Duration::from_millis(500);
-/// A silent replica is found out within this and the ping's time-out.
-const PING: Duration = Duration::from_secs(5);
-/// Behind one virtual address, only a new connection can reach a new replica.
-const CONNECTION_AGE: Duration = Duration::from_mins(5);
+use crate::retry::jitter;
+
+/// How quickly changes among the replicas are noticed.
+#[derive(Clone, Copy, Debug)]
+pub struct Pace {
+    /// How often names are resolved again.
+    pub discovery: Duration,
+    pub reconnect: Duration,
+    /// A silent replica is found out within this and the ping's time-out.
+    pub ping: Duration,
+    /// Behind one virtual address, only a new connection can reach a new replica.
+    pub connection_age: Duration,
+}
+
+impl Default for Pace {
+    fn default() -> Self {
+        Self {
+            discovery: Duration::from_secs(10),
+            reconnect: Duration::from_millis(500),
+            ping: Duration::from_secs(5),
+            connection_age: Duration::from_mins(5),
+        }
+    }
+}
+
+/// Finds the addresses behind a `host:port`.
+pub trait Resolver: Send + Sync + 'static {
+    fn resolve(&self, name: &str) -> impl Future<Output = io::Result<Vec<SocketAddr>>> + Send;
+}
+
+/// The system's own resolver.
+pub struct Dns;
+
+impl Resolver for Dns {
+    async fn resolve(&self, name: &str) -> io::Result<Vec<SocketAddr>> {
+        Ok(tokio::net::lookup_host(name).await?.collect())
+    }
+}
 
 /// Holds a replica's connection while it says that it is serving.
 type Slot = Arc<ArcSwapOption<Channel>>;
+
+/// Marked when a replica leaves the rotation. In a rolling restart another has just come up, and
+/// is needed now rather than at the next regular look.
+type Departures = watch::Sender<()>;
 
 #[derive(Clone)]
 pub struct Replicas(Arc<Rotation>);
@@ -51,28 +88,30 @@ struct Rotation {
 }
 
 #[derive(Clone)]
-pub(crate) struct Dialer {
-    pub(crate) service: Service,
-    pub(crate) roots: Roots,
-    pub(crate) credentials: Credentials,
+pub struct Dialer {
+    pub service: Service,
+    pub roots: Roots,
+    pub credentials: Credentials,
+    pub pace: Pace,
 }
 
 impl Dialer {
     fn dial(&self, address: &str) -> pki::Result<Channel> {
-        pki::tls::channel_pinging(PING, address, self.service, &self.roots, Some(&self.credentials))
+        let Self { service, roots, credentials, pace } = self;
+        pki::tls::channel_pinging(pace.ping, address, *service, roots, Some(credentials))
     }
 }
 
 impl Replicas {
     /// `addresses` is one or more `host:port`, separated by commas. A host may have many addresses.
-    pub(crate) fn discover(dialer: Dialer, addresses: &str) -> pki::Result<Self> {
+    pub fn discover(dialer: Dialer, resolver: impl Resolver, addresses: &str) -> pki::Result<Self> {
         let names: Vec<_> = addresses.split(',').map(|name| name.trim().to_owned()).collect();
         // Dialling is lazy, so this only checks that each is well formed.
         let dialled: Vec<_> =
             names.iter().map(|name| dialer.dial(name)).collect::<Result<_, _>>()?;
         let first = dialled.into_iter().next().ok_or(pki::Error::BadAddress(addresses.into()))?;
         let rotation = Arc::new(Rotation { slots: ArcSwap::default(), turn: 0.into(), first });
-        tokio::spawn(discover(Arc::downgrade(&rotation), dialer, names));
+        tokio::spawn(discover(Arc::downgrade(&rotation), dialer, resolver, names));
         Ok(Self(rotation))
     }
 
@@ -99,14 +138,20 @@ impl tower::Service<http::Request<Body>> for Replicas {
 }
 
 /// Keeps one watcher for each address that the names resolve to, until nobody calls any more.
-async fn discover(rotation: Weak<Rotation>, dialer: Dialer, names: Vec<String>) {
+async fn discover(
+    rotation: Weak<Rotation>,
+    dialer: Dialer,
+    resolver: impl Resolver,
+    names: Vec<String>,
+) {
+    let (departures, mut departed) = watch::channel(());
     let mut resolved = BTreeMap::<&str, Vec<SocketAddr>>::new();
     let mut watched = BTreeMap::<SocketAddr, (Slot, AbortOnDropHandle<()>)>::new();
     loop {
         for name in &names {
             // While DNS is away, the last answer stands.
-            if let Ok(addresses) = tokio::net::lookup_host(name).await {
-                resolved.insert(name, addresses.collect());
+            if let Ok(addresses) = resolver.resolve(name).await {
+                resolved.insert(name, addresses);
             }
         }
         let addresses: BTreeSet<_> = resolved.values().flatten().copied().collect();
@@ -114,8 +159,9 @@ async fn discover(rotation: Weak<Rotation>, dialer: Dialer, names: Vec<String>) 
         for address in addresses {
             watched.entry(address).or_insert_with(|| {
                 let slot = Slot::default();
-                let watcher = tokio::spawn(watch(dialer.clone(), address, Arc::clone(&slot)));
-                (slot, AbortOnDropHandle::new(watcher))
+                let watcher =
+                    follow(dialer.clone(), address, Arc::clone(&slot), departures.clone());
+                (slot, AbortOnDropHandle::new(tokio::spawn(watcher)))
             });
         }
         let slots = Arc::new(watched.values().map(|(slot, _)| Arc::clone(slot)).collect());
@@ -123,25 +169,29 @@ async fn discover(rotation: Weak<Rotation>, dialer: Dialer, names: Vec<String>) 
             Some(rotation) => rotation.slots.store(slots),
             None => return,
         }
-        tokio::time::sleep(DISCOVERY).await;
+        let _ = timeout(dialer.pace.discovery, departed.changed()).await;
     }
 }
 
-async fn watch(dialer: Dialer, address: SocketAddr, slot: Slot) {
+/// Keeps `slot` filled for as long as the replica at `address` serves.
+async fn follow(dialer: Dialer, address: SocketAddr, slot: Slot, departures: Departures) {
+    let Pace { reconnect, connection_age, .. } = dialer.pace;
+    let mut departed = departures.subscribe();
     loop {
         if let Some((channel, mut health)) = connect(&dialer, address).await {
             slot.store(Some(Arc::new(channel)));
-            let lifetime = CONNECTION_AGE.mul_f64(1.0 - fastrand::f64() / 5.0);
             let stopped = async { while is_serving(&mut health).await {} };
-            if tokio::time::timeout(lifetime, stopped).await.is_err() {
+            if timeout(connection_age - jitter(connection_age), stopped).await.is_err() {
                 // The old connection serves on until the new one is up.
                 continue;
             }
         }
         if slot.swap(None).is_some() {
             tracing::info!(peer = %dialer.service, %address, "a replica left the rotation");
+            departures.send_replace(());
+            departed.mark_unchanged();
         }
-        tokio::time::sleep(RECONNECT).await;
+        let _ = timeout(reconnect - jitter(reconnect), departed.changed()).await;
     }
 }
 

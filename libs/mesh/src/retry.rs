@@ -1,10 +1,17 @@
 //! Every retry, backoff and circuit breaker, by name.
 
-use std::{collections::VecDeque, time::Duration};
+mod breaker;
+mod login;
 
-use domain::{Error, Result};
-use parking_lot::Mutex;
-use tokio::time::Instant;
+use std::time::Duration;
+
+use domain::{Code, Error};
+
+pub use self::{breaker::Breaker, login::Login};
+use crate::context;
+
+/// A server that says it is unavailable will come back. One that failed will probably fail again.
+const RETRIES_AFTER_A_FAULT: u32 = 3;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Policy {
@@ -18,23 +25,30 @@ pub struct Policy {
 }
 
 impl Policy {
-    pub const NODE_PROVISIONING: Self = Self::new(3, 5_000, 60).opening_after(5, 30);
-    pub const QUOTA_CHECK: Self = Self::new(2, 500, 5).opening_after(10, 10);
-    pub const STATE_CHANGE_WEBHOOK: Self = Self::new(5, 2_000, 60);
+    pub const NODE_PROVISIONING: Self = Self::new(3, 5_000, 60_000).opening_after(5, 30);
+    pub const QUOTA_CHECK: Self = Self::new(2, 500, 5_000).opening_after(10, 10);
+    /// The one retry follows at once. The backoff spaces out logins that keep being refused.
+    pub const TOKEN_REFRESH: Self = Self::new(1, 10_000, 10_000).opening_after(3, 60);
+    pub const METERING_EXPORT: Self = Self::new(3, 2_000, 30_000).opening_after(5, 60);
+    pub const STATE_CHANGE_WEBHOOK: Self = Self::new(5, 2_000, 60_000);
     /// Someone is waiting for onboarding, and the services that it calls do their own backing off.
-    pub const ONBOARDING: Self = Self::new(5, 1_000, 5);
+    pub const ONBOARDING: Self = Self::new(5, 1_000, 5_000);
     /// Most setbacks on a fabric are a device that is a moment behind, so retries start quickly.
-    pub const FABRIC_SETBACK: Self = Self::new(5, 100, 15);
+    pub const FABRIC_SETBACK: Self = Self::new(5, 100, 15_000);
     /// A bill and a webhook wait on a consumer's return.
-    pub const OUTBOX: Self = Self::new(5, 250, 4);
+    pub const OUTBOX: Self = Self::new(5, 250, 4_000);
+    /// Rate limits are looser than configured until Redis is back.
+    pub const REDIS: Self = Self::new(5, 250, 4_000);
+    /// An SSH server frees a closed channel within moments.
+    pub const SSH_CHANNEL: Self = Self::new(5, 2, 250);
     /// For any other call that finds its server unavailable.
-    pub const UNAVAILABLE: Self = Self::new(5, 1_000, 60);
+    pub const UNAVAILABLE: Self = Self::new(5, 1_000, 60_000);
 
-    const fn new(retries: u32, first_millis: u64, max_seconds: u64) -> Self {
+    const fn new(retries: u32, first_millis: u64, max_millis: u64) -> Self {
         Self {
             retries,
             first_backoff: Duration::from_millis(first_millis),
-            max_backoff: Duration::from_secs(max_seconds),
+            max_backoff: Duration::from_millis(max_millis),
             failures_to_open: 5,
             window: Duration::from_secs(60),
         }
@@ -48,85 +62,63 @@ impl Policy {
     /// callers who failed together do not return together.
     pub fn backoff(&self, failures: u32) -> Duration {
         let doubled = self.first_backoff.saturating_mul(1 << failures.saturating_sub(1).min(30));
-        doubled.min(self.max_backoff).mul_f64(1.0 - fastrand::f64() / 5.0)
-    }
-}
-
-/// Guards the calls to one dependency. While it is open, calls fail at once as unavailable, but
-/// for one probe each [`Policy::first_backoff`].
-#[derive(Debug)]
-pub struct Breaker {
-    name: &'static str,
-    policy: Policy,
-    state: Mutex<State>,
-}
-
-#[derive(Debug)]
-enum State {
-    Closed { failures: VecDeque<Instant> },
-    Open { probe_at: Instant },
-}
-
-impl Breaker {
-    pub fn new(name: &'static str, policy: Policy) -> Self {
-        Self { name, policy, state: Mutex::new(State::Closed { failures: VecDeque::new() }) }
+        let full = doubled.min(self.max_backoff);
+        full - jitter(full)
     }
 
-    /// Makes one attempt. This suits the control loop, which does its own retrying.
-    pub async fn attempt<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
-        self.admit()?;
-        let result = call.await;
-        // A refusal shows that the dependency is up.
-        self.record(result.as_ref().is_err_and(Error::is_transient));
-        result
-    }
-
-    /// Retries transient failures as the policy allows. This suits a caller who is waiting.
-    pub async fn retrying<T, F>(&self, mut call: impl FnMut() -> F) -> Result<T>
+    /// Retries transient failures, for a caller who is waiting. Rather than return sooner than it
+    /// was asked to, or later than its request's deadline, it gives the caller the failure.
+    pub async fn retrying<T, E: Failure, F>(&self, mut call: impl FnMut() -> F) -> Result<T, E>
     where
-        F: Future<Output = Result<T>>,
+        F: Future<Output = Result<T, E>>,
     {
         let mut failures = 0;
         loop {
-            match self.attempt(call()).await {
-                Err(error) if error.is_transient() && failures < self.policy.retries => {
-                    failures += 1;
-                    tokio::time::sleep(self.policy.backoff(failures)).await;
+            failures += 1;
+            match call().await {
+                Err(error) if let Some(pause) = self.pause(&error, failures) => {
+                    tokio::time::sleep(pause).await;
                 }
                 settled => return settled,
             }
         }
     }
 
-    fn admit(&self) -> Result<()> {
-        if let State::Open { probe_at } = &mut *self.state.lock() {
-            if let Some(left) = probe_at.checked_duration_since(Instant::now()) {
-                // The first caller back is the probe. The spread lets the others find its result.
-                let pause = left + self.policy.first_backoff.mul_f64(fastrand::f64() / 5.0);
-                let open = Error::unavailable(format!("{} is not answering", self.name));
-                return Err(open.retry_after(pause));
-            }
-            *probe_at = Instant::now() + self.policy.first_backoff;
+    /// `None` if no attempt should follow.
+    fn pause(&self, error: &impl Failure, failures: u32) -> Option<Duration> {
+        let retries = match error.class() {
+            Code::Unavailable | Code::RateLimited | Code::InProgress => self.retries,
+            Code::Internal => self.retries.min(RETRIES_AFTER_A_FAULT),
+            _ => 0,
+        };
+        let asked = error.asked_pause().unwrap_or_default();
+        if failures > retries || asked > self.max_backoff {
+            return None;
         }
-        Ok(())
+        let pause = self.backoff(failures).max(asked + jitter(asked));
+        context::time_left().is_none_or(|left| pause < left).then_some(pause)
+    }
+}
+
+/// What a policy needs to know of an error. An open breaker makes its own, from an [`Error`].
+pub trait Failure: From<Error> {
+    fn class(&self) -> Code;
+
+    /// How long the other side asked to be left alone.
+    fn asked_pause(&self) -> Option<Duration>;
+}
+
+impl Failure for Error {
+    fn class(&self) -> Code {
+        self.code
     }
 
-    fn record(&self, failed: bool) {
-        let now = Instant::now();
-        let mut state = self.state.lock();
-        match &mut *state {
-            _ if !failed => *state = State::Closed { failures: VecDeque::new() },
-            State::Open { .. } => {}
-            State::Closed { failures } => {
-                failures.retain(|&at| now - at < self.policy.window);
-                failures.push_back(now);
-                if failures.len() >= self.policy.failures_to_open {
-                    tracing::warn!(dependency = self.name, "opened a circuit breaker");
-                    *state = State::Open { probe_at: now + self.policy.first_backoff };
-                }
-            }
-        }
-        metrics::gauge!("gpuaas_breaker_open", "dependency" => self.name)
-            .set(u8::from(matches!(*state, State::Open { .. })));
+    fn asked_pause(&self) -> Option<Duration> {
+        self.retry_after
     }
+}
+
+/// Up to a fifth of `span`, at random.
+pub(crate) fn jitter(span: Duration) -> Duration {
+    span.mul_f64(fastrand::f64() / 5.0)
 }

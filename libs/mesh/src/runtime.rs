@@ -25,7 +25,7 @@ use crate::{
     listener,
     passport::Verifier,
     renewal::Renewal,
-    replicas::{Dialer, Replicas},
+    replicas::{Dialer, Dns, Pace, Replicas},
     telemetry::Telemetry,
 };
 
@@ -120,7 +120,8 @@ impl Mesh {
     pub fn channel(&self, to: Service) -> anyhow::Result<Channel> {
         let address = self.config.peers.address(to);
         let (roots, credentials) = (self.roots.clone(), self.credentials.clone());
-        let channel = Replicas::discover(Dialer { service: to, roots, credentials }, &address)
+        let dialer = Dialer { service: to, roots, credentials, pace: Pace::default() };
+        let channel = Replicas::discover(dialer, Dns, &address)
             .with_context(|| format!("bad setting `mesh.peers.{}`", to.name().replace('-', "_")))?;
         Ok(Channel::new(channel, Propagate))
     }

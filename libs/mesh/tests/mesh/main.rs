@@ -1,6 +1,9 @@
-//! The parts of the mesh that need no network.
+//! The parts of the mesh that need no store and no other process.
 
 #![cfg(test)]
 
+mod login;
+mod outside;
+mod replicas;
 mod retry;
 mod settings;

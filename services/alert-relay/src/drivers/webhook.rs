@@ -2,13 +2,12 @@
 
 use std::time::Duration;
 
-use chrono::DateTime;
 use domain::time;
-use mesh::{context::Origin, headers};
+use mesh::{context::Origin, headers, outside::retry_after};
 use pki::{Credentials, Roots};
 use reqwest::{
-    Client, Response,
-    header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue, RETRY_AFTER},
+    Client,
+    header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue},
     redirect,
 };
 use url::Url;
@@ -72,20 +71,11 @@ impl Webhook {
             Ok(response) if response.status().is_success() => Ok(()),
             Ok(response) => Err(Refusal {
                 reason: format!("the endpoint answered {}", response.status()),
-                retry_after: retry_after(&response),
+                retry_after: retry_after(response.headers()),
             }),
             Err(error) => {
                 Err(Refusal { reason: domain::chain(&error.without_url()), retry_after: None })
             }
         }
     }
-}
-
-/// The header holds either seconds or a date.
-fn retry_after(response: &Response) -> Option<Duration> {
-    let text = response.headers().get(RETRY_AFTER)?.to_str().ok()?;
-    text.parse().map(Duration::from_secs).ok().or_else(|| {
-        let date = DateTime::parse_from_rfc2822(text).ok()?;
-        (date.to_utc() - time::now()).to_std().ok()
-    })
 }

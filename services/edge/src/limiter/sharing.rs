@@ -2,6 +2,7 @@
 
 use std::{convert::Infallible, mem, time::Duration};
 
+use mesh::retry::Policy;
 use redis::{AsyncConnectionConfig, Client, RedisResult, aio::MultiplexedConnection};
 use tokio::time::sleep;
 
@@ -10,26 +11,26 @@ use super::Limiter;
 /// The least time between two exchanges, which bounds the load on Redis.
 const INTERVAL: Duration = Duration::from_millis(50);
 const TIMEOUT: Duration = Duration::from_secs(2);
-const RECONNECT_PAUSE: Duration = Duration::from_secs(1);
 
 impl Limiter {
     /// Shares counts with the other replicas until dropped, and outlasts any failure of Redis.
     pub async fn share(&self, redis: Client) -> Infallible {
-        let mut warned = false;
+        let mut failures = 0;
         loop {
-            let Err(error) = self.share_until_failure(&redis, &mut warned).await;
+            let Err(error) = self.share_until_failure(&redis, &mut failures).await;
             metrics::gauge!("gpuaas_rate_limits_shared").set(0);
-            if !mem::replace(&mut warned, true) {
+            failures += 1;
+            if failures == 1 {
                 tracing::warn!(%error, "Redis does not answer, so this replica counts alone");
             }
-            sleep(RECONNECT_PAUSE).await;
+            sleep(Policy::REDIS.backoff(failures)).await;
         }
     }
 
     async fn share_until_failure(
         &self,
         redis: &Client,
-        warned: &mut bool,
+        failures: &mut u32,
     ) -> RedisResult<Infallible> {
         let config = AsyncConnectionConfig::new()
             .set_connection_timeout(Some(TIMEOUT))
@@ -40,7 +41,7 @@ impl Limiter {
         loop {
             self.counted.notified().await;
             self.exchange(&mut connection).await?;
-            if mem::take(warned) {
+            if mem::take(failures) > 0 {
                 tracing::info!("rate limits are shared again");
             }
             sleep(INTERVAL).await;

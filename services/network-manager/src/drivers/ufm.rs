@@ -59,7 +59,8 @@ impl Ufm {
                 config.ca_file.as_deref(),
                 config.timeout,
                 Policy::UNAVAILABLE,
-            )?,
+            )?
+            .pausing_as_one(),
             authorization,
             storage: config.storage_guids.iter().cloned().collect(),
             known_ports: Mutex::default(),

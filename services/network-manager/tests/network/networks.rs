@@ -186,3 +186,16 @@ async fn an_expired_login_is_renewed() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_wrong_password_is_not_tried_over_and_over() {
+    let site = Site::with(|_| {}, |config| config.ndfc.password = "wrong".into()).await;
+    let id = NetworkId::generate();
+    eventually("the logins to pause", || async {
+        let network = site.ensure("acme", &id).await.unwrap();
+        assert_eq!(network.state(), SetupState::Pending);
+        network.reason.contains("NDFC's login").then_some(())
+    })
+    .await;
+    assert_eq!(site.ndfc.script().logins, 3);
+}

@@ -1,11 +1,12 @@
 //! The portal's identity provider: how it names issuers, and where it publishes their keys.
 
-use std::{collections::HashMap, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use anyhow::{Context, ensure};
-use domain::RealmName;
+use anyhow::Context;
+use domain::{RealmName, Result};
 use jsonwebtoken::DecodingKey;
-use reqwest::{Client, StatusCode};
+use mesh::{outside::Http, retry::Policy};
+use reqwest::{Method, StatusCode};
 use serde::Deserialize;
 
 use crate::config::Identity;
@@ -19,7 +20,7 @@ pub type Keys = HashMap<String, DecodingKey>;
 
 #[derive(Clone)]
 pub struct Keycloak {
-    http: Client,
+    http: Arc<Http>,
     /// An issuer is this, followed by its realm.
     issuer_prefix: String,
 }
@@ -27,8 +28,10 @@ pub struct Keycloak {
 impl Keycloak {
     pub fn new(config: &Identity) -> anyhow::Result<Self> {
         let url = config.base_url.parse().context("bad setting `identity.base_url`")?;
+        let ca_file = config.ca_file.as_deref();
+        let http = Http::new("identity", &url, ca_file, TIMEOUT, Policy::UNAVAILABLE)?;
         Ok(Self {
-            http: mesh::outside::client("identity", &url, config.ca_file.as_deref(), TIMEOUT)?,
+            http: Arc::new(http.pausing_as_one().reading_at_most(MAX_KEY_SET_BYTES)),
             issuer_prefix: format!("{}/realms/", config.base_url.trim_end_matches('/')),
         })
     }
@@ -39,21 +42,13 @@ impl Keycloak {
     }
 
     /// What the realm signs with at present. A realm that the provider lacks has no keys.
-    pub async fn signing_keys(&self, realm: &RealmName) -> anyhow::Result<Keys> {
-        let url = format!("{}{realm}/protocol/openid-connect/certs", self.issuer_prefix);
-        let mut response = self.http.get(url).send().await?;
-        let status = response.status();
-        if status == StatusCode::NOT_FOUND {
+    pub async fn signing_keys(&self, realm: &RealmName) -> Result<Keys> {
+        let path = format!("/realms/{realm}/protocol/openid-connect/certs");
+        let reply = self.http.send(self.http.request(Method::GET, &path)).await?;
+        if reply.status == StatusCode::NOT_FOUND {
             return Ok(Keys::new());
         }
-        ensure!(status.is_success(), "the provider answered {status}");
-
-        let mut body = Vec::new();
-        while let Some(chunk) = response.chunk().await? {
-            body.extend_from_slice(&chunk);
-            ensure!(body.len() <= MAX_KEY_SET_BYTES, "the key set is too large");
-        }
-        let set: KeySet = serde_json::from_slice(&body).context("the answer is not a key set")?;
+        let set: KeySet = reply.accepted("list its keys")?.json()?;
         Ok(set.keys.iter().filter_map(signing_key).collect())
     }
 }

@@ -6,6 +6,7 @@ use arc_swap::ArcSwap;
 use domain::{Error, RealmName, Result};
 use futures::{StreamExt, stream};
 use jsonwebtoken::DecodingKey;
+use mesh::retry::Policy;
 use tokio::{sync::Mutex, time::Instant};
 
 use super::Refusal;
@@ -71,9 +72,8 @@ impl Keyring {
     pub(super) async fn refresh(&self) {
         let realms: Vec<_> = self.realms.lock().values().cloned().collect();
         let refresh = |realm: Arc<Realm>| async move {
-            let _turn = realm.last_miss.lock().await;
-            // A failure is logged, and leaves the old keys in place.
-            let _ = realm.fetch().await;
+            // A failure is logged, and leaves the old keys in place, withdrawn ones included.
+            let _ = Policy::UNAVAILABLE.retrying(|| realm.refresh()).await;
         };
         stream::iter(realms).for_each_concurrent(PARALLEL_REFRESHES, refresh).await;
     }
@@ -94,9 +94,14 @@ impl Realm {
         self.keys.load().get(key_id).cloned()
     }
 
+    async fn refresh(&self) -> Result<()> {
+        let _turn = self.last_miss.lock().await;
+        self.fetch().await
+    }
+
     async fn fetch(&self) -> Result<()> {
         let keys = self.provider.signing_keys(&self.name).await.map_err(|error| {
-            tracing::warn!(realm = %self.name, error = format!("{error:#}"), "cannot fetch keys");
+            tracing::warn!(realm = %self.name, error = domain::chain(&error), "cannot fetch keys");
             // The token may well be good, so this is no reason to log its holder out.
             Error::unavailable("the identity provider is not answering; try again")
         })?;

@@ -81,6 +81,16 @@ async fn an_outage_without_a_cached_key_is_not_the_callers_fault() {
 }
 
 #[tokio::test]
+async fn a_provider_that_asks_for_a_pause_gets_it_from_every_realm() {
+    let site = Site::start().await;
+    site.provider.answer_with(StatusCode::TOO_MANY_REQUESTS);
+    for token in [site.token(json!({})), site.platform_token(json!({}))] {
+        assert_eq!(site.verifier.verify(&token).await.unwrap_err().code, Code::Unavailable);
+    }
+    assert_eq!(site.provider.fetches(), ["acme-realm"]);
+}
+
+#[tokio::test]
 async fn a_realm_that_the_provider_lacks_has_no_keys() {
     let site = Site::start().await;
     site.provider.answer_with(StatusCode::NOT_FOUND);

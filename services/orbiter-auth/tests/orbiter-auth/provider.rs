@@ -5,7 +5,8 @@ use std::sync::{Arc, LazyLock};
 use axum::{
     Json, Router,
     extract::{Path, State},
-    http::StatusCode,
+    http::{StatusCode, header::RETRY_AFTER},
+    response::{IntoResponse, Response},
     routing::get,
 };
 use jsonwebtoken::{Algorithm, EncodingKey, Header, jwk::Jwk};
@@ -101,11 +102,14 @@ impl Provider {
     }
 }
 
-async fn certs(
-    State(state): State<Arc<Mutex<Published>>>,
-    Path(realm): Path<String>,
-) -> Result<Json<Value>, StatusCode> {
+async fn certs(State(state): State<Arc<Mutex<Published>>>, Path(realm): Path<String>) -> Response {
     let mut state = state.lock();
     state.fetches.push(realm);
-    state.keys.clone().map(|keys| Json(json!({ "keys": keys })))
+    match state.keys.clone() {
+        Ok(keys) => Json(json!({ "keys": keys })).into_response(),
+        Err(status @ StatusCode::TOO_MANY_REQUESTS) => {
+            (status, [(RETRY_AFTER, "60")]).into_response()
+        }
+        Err(status) => status.into_response(),
+    }
 }

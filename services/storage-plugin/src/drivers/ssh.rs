@@ -163,13 +163,13 @@ impl Connection {
     /// OpenSSH counts a closed channel against its limit for a moment longer, so it may refuse one
     /// although we keep below that. The command's timeout ends the retries.
     async fn open_channel(&self) -> Result<Channel<client::Msg>, russh::Error> {
-        let mut pause = Duration::from_millis(2);
+        let mut refusals = 0;
         loop {
             match self.handle.channel_open_session().await {
-                Err(russh::Error::ChannelOpenFailure(_)) => tokio::time::sleep(pause).await,
+                Err(russh::Error::ChannelOpenFailure(_)) => refusals += 1,
                 opened => return opened,
             }
-            pause = (pause * 2).min(Duration::from_millis(250));
+            tokio::time::sleep(Policy::SSH_CHANNEL.backoff(refusals)).await;
         }
     }
 

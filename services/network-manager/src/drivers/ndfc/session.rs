@@ -1,23 +1,24 @@
 //! Logs in, and again whenever the token has expired.
 
-use domain::{Error, Result};
+use std::sync::Arc;
+
+use domain::{Code, Error, Result};
 use mesh::{
     outside::{Http, Reply},
-    retry::Policy,
+    retry::{Login, Policy},
 };
 use reconcile::Claim;
 use reqwest::{Method, StatusCode};
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tokio::sync::Mutex;
 
 use crate::config::NdfcConfig;
 
 pub struct Session {
     http: Http,
     config: NdfcConfig,
-    token: Mutex<Option<SecretString>>,
+    login: Login<SecretString>,
 }
 
 impl Session {
@@ -29,7 +30,8 @@ impl Session {
             config.timeout,
             Policy::UNAVAILABLE,
         )?;
-        Ok(Self { http, config: config.clone(), token: Mutex::default() })
+        let login = Login::new("NDFC's login");
+        Ok(Self { http: http.pausing_as_one(), config: config.clone(), login })
     }
 
     pub async fn get(&self, path: &str) -> Result<Reply> {
@@ -45,35 +47,37 @@ impl Session {
     }
 
     async fn call(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Reply> {
-        let reply = self.attempt(method.clone(), path, body).await?;
-        if reply.status != StatusCode::UNAUTHORIZED {
-            return Ok(reply);
-        }
-        *self.token.lock().await = None;
-        self.attempt(method, path, body).await
+        let attempt = |token| self.attempt(token, method.clone(), path, body);
+        self.login.call(|| self.log_in(), attempt).await.map_err(|mut error| {
+            // An operator can put this right, and the work should then go on.
+            if error.code == Code::Unauthenticated {
+                error.code = Code::Unavailable;
+            }
+            error
+        })
     }
 
-    async fn attempt(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Reply> {
-        let token = self.token().await?;
+    async fn attempt(
+        &self,
+        token: Arc<SecretString>,
+        method: Method,
+        path: &str,
+        body: Option<&Value>,
+    ) -> Result<Reply> {
         let mut request = self.http.request(method, path).bearer_auth(token.expose_secret());
         if let Some(body) = body {
             request = request.json(body);
         }
-        self.http.send(request).await
-    }
-
-    async fn token(&self) -> Result<SecretString> {
-        let mut held = self.token.lock().await;
-        match &*held {
-            Some(token) => Ok(token.clone()),
-            None => Ok(held.insert(self.log_in().await?).clone()),
+        match self.http.send(request).await? {
+            reply if reply.status == StatusCode::UNAUTHORIZED => Err(refused(&reply)),
+            reply => Ok(reply),
         }
     }
 
     /// Keeps the answer out of its errors, since that may quote the request or hold a token.
     async fn log_in(&self) -> Result<SecretString> {
         #[derive(Deserialize)]
-        struct Login {
+        struct Issued {
             token: Option<SecretString>,
             jwttoken: Option<SecretString>,
         }
@@ -85,9 +89,13 @@ impl Session {
             "domain": login_domain,
         }));
         let reply = self.http.send(request).await?;
-        let login = reply.json::<Login>().ok().filter(|_| reply.status.is_success());
-        login.and_then(|login| login.token.or(login.jwttoken)).ok_or_else(|| {
-            Error::unavailable("NDFC did not accept our login").caused_by(reply.status.to_string())
-        })
+        let issued = reply.json::<Issued>().ok().filter(|_| reply.status.is_success());
+        issued.and_then(|issued| issued.token.or(issued.jwttoken)).ok_or_else(|| refused(&reply))
     }
+}
+
+fn refused(reply: &Reply) -> Error {
+    let code =
+        if reply.status.is_server_error() { Code::Unavailable } else { Code::Unauthenticated };
+    Error::new(code, "NDFC did not accept our login").caused_by(reply.status.to_string())
 }
