@@ -6,7 +6,7 @@ use reqwest::{Certificate, Identity, redirect::Policy};
 use secrecy::{ExposeSecret, SecretString};
 use url::Url;
 
-use crate::{Client, Error, Result};
+use crate::{Client, Error, Result, bearer::Bearer};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Longer than the edge's own deadline, so that its explanation arrives first.
@@ -55,7 +55,12 @@ impl Builder {
             let identity = Identity::from_pem(pem.expose_secret().as_bytes());
             http = http.identity(identity.map_err(Error::Tls)?);
         }
-        Ok(Client { http: http.build().map_err(Error::Tls)?, base, token: None })
+        Ok(Client {
+            http: http.build().map_err(Error::Tls)?,
+            base,
+            bearer: Bearer::None,
+            breakers: None,
+        })
     }
 }
 

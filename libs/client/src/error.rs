@@ -1,6 +1,7 @@
 use std::time::Duration;
 
 use domain::Code;
+use mesh::retry::Failure;
 use serde::Deserialize;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -11,8 +12,13 @@ pub enum Error {
     #[error(transparent)]
     Problem(Box<Problem>),
     /// Something in front of the API answered, such as a load balancer.
-    #[error("the server answered {0} without a problem document")]
-    Status(u16),
+    #[error("the server answered {status} without a problem document")]
+    Status { status: u16, retry_after: Option<Duration> },
+    /// A circuit breaker is open, so the request was not sent.
+    #[error(transparent)]
+    Paused(#[from] domain::Error),
+    #[error("cannot get a token")]
+    Token(#[source] Box<dyn std::error::Error + Send + Sync>),
     #[error("the request did not complete")]
     Transport(#[from] reqwest::Error),
     #[error("the reply is not the expected message")]
@@ -37,6 +43,38 @@ impl Error {
     /// The code of a refusal, if it is one that this client knows.
     pub fn code(&self) -> Option<Code> {
         self.problem()?.code.parse().ok()
+    }
+}
+
+impl Failure for Error {
+    fn class(&self) -> Code {
+        match self {
+            Self::Problem(problem) => self.code().unwrap_or_else(|| class_of(problem.status)),
+            Self::Status { status, .. } => class_of(*status),
+            Self::Transport(error) if !error.is_builder() => Code::Unavailable,
+            Self::Paused(_) => Code::Unavailable,
+            Self::Token(_) => Code::Unauthenticated,
+            _ => Code::InvalidArgument,
+        }
+    }
+
+    fn asked_pause(&self) -> Option<Duration> {
+        match self {
+            Self::Problem(problem) => problem.retry_after,
+            Self::Status { retry_after, .. } => *retry_after,
+            Self::Paused(open) => open.retry_after,
+            _ => None,
+        }
+    }
+}
+
+fn class_of(status: u16) -> Code {
+    match status {
+        401 => Code::Unauthenticated,
+        429 => Code::RateLimited,
+        503 => Code::Unavailable,
+        500.. => Code::Internal,
+        _ => Code::InvalidArgument,
     }
 }
 

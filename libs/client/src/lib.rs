@@ -5,31 +5,39 @@
 //!     .trust(&ca_pem)
 //!     .identity(&certificate_pem, &key_pem)
 //!     .build()?
-//!     .with_token(token);
+//!     .with_token(token)
+//!     .with_retries(Retries::default());
 //!
 //! let node: Node = portal.call(&GetNodeRequest { node_id }).await?;
 //! let order: Reply<AllocateResponse> = portal.request(&order).idempotency_key("a1").send().await?;
 //! let csv = portal.request(&export).bytes().await?.body;
 //! ```
 
+mod bearer;
 mod builder;
 mod error;
 mod request;
+mod retries;
 mod route;
 
-use secrecy::SecretString;
+use std::sync::Arc;
+
 use url::Url;
 
 pub use builder::Builder;
 pub use error::{Error, Problem, Quota, Result};
 pub use request::{Reply, Request};
+pub use retries::Retries;
+
+use crate::{bearer::Bearer, retries::Breakers};
 
 /// Cheap to clone. Clones share their connections.
 #[derive(Clone, Debug)]
 pub struct Client {
     http: reqwest::Client,
     base: Url,
-    token: Option<SecretString>,
+    bearer: Bearer,
+    breakers: Option<Arc<Breakers>>,
 }
 
 impl Client {
@@ -41,7 +49,25 @@ impl Client {
     /// A client on the same connections that calls as the bearer of `token`.
     #[must_use]
     pub fn with_token(&self, token: impl Into<String>) -> Self {
-        Self { token: Some(token.into().into()), ..self.clone() }
+        Self { bearer: Bearer::Fixed(token.into().into()), ..self.clone() }
+    }
+
+    /// A client on the same connections that gets its token from `fetch`: at its first request, and
+    /// again when the API refuses it. That request is then sent once more.
+    #[must_use]
+    pub fn with_tokens_from<F, E>(&self, fetch: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<String, E>> + Send + 'static,
+        E: Into<Box<dyn std::error::Error + Send + Sync>>,
+    {
+        Self { bearer: Bearer::renewing(fetch), ..self.clone() }
+    }
+
+    /// A client on the same connections that retries what is safe to repeat: any request but a POST
+    /// without an idempotency key. Its clones share its circuit breakers.
+    #[must_use]
+    pub fn with_retries(&self, retries: Retries) -> Self {
+        Self { breakers: Some(Arc::new(Breakers::new(retries))), ..self.clone() }
     }
 
     /// Sends a request and reads its reply.

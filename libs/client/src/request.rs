@@ -1,11 +1,9 @@
 //! One request and its reply.
 
-use std::time::Duration;
-
 use bytes::Bytes;
 use proto::json;
-use reqwest::header::{CONTENT_TYPE, RETRY_AFTER};
-use secrecy::ExposeSecret;
+use reqwest::header::CONTENT_TYPE;
+use secrecy::{ExposeSecret, SecretString};
 
 use crate::{Client, Error, Problem, Result, route::Route};
 
@@ -63,12 +61,24 @@ impl<'a, M: prost::Name> Request<'a, M> {
 
     /// Gives the reply as it came, for routes that answer with a file.
     pub async fn bytes(self) -> Result<Reply<Bytes>> {
-        let mut request = Route::of::<M>()?.prepare(self.client, self.message)?;
-        if let Some(token) = &self.client.token {
+        let route = Route::of::<M>()?;
+        let attempt = || self.client.bearer.authorize(|token| self.exchange(route, token));
+        let Some(breakers) = &self.client.breakers else { return attempt().await };
+        // Without an answer we cannot know whether the API acted.
+        if route.is_idempotent() || self.headers.iter().any(|(name, _)| *name == IDEMPOTENCY_KEY) {
+            breakers.of::<M>().retrying(attempt).await
+        } else {
+            breakers.of::<M>().attempt(attempt()).await
+        }
+    }
+
+    async fn exchange(&self, route: &Route, token: Option<SecretString>) -> Result<Reply<Bytes>> {
+        let mut request = route.prepare(self.client, self.message)?;
+        if let Some(token) = token {
             request = request.bearer_auth(token.expose_secret());
         }
-        for (name, value) in self.headers {
-            request = request.header(name, value);
+        for (name, value) in &self.headers {
+            request = request.header(*name, value);
         }
 
         let response = request.send().await?;
@@ -76,11 +86,11 @@ impl<'a, M: prost::Name> Request<'a, M> {
         let header = |name: &str| headers.get(name).and_then(|value| value.to_str().ok());
         let body = response.bytes().await?;
         if !status.is_success() {
-            let problem: Problem =
-                serde_json::from_slice(&body).map_err(|_| Error::Status(status.as_u16()))?;
-            let seconds = header(RETRY_AFTER.as_str()).and_then(|text| text.parse().ok());
-            let retry_after = seconds.map(Duration::from_secs);
-            return Err(Error::Problem(Box::new(Problem { retry_after, ..problem })));
+            let retry_after = mesh::outside::retry_after(&headers);
+            return Err(match serde_json::from_slice(&body) {
+                Ok(problem) => Error::Problem(Box::new(Problem { retry_after, ..problem })),
+                Err(_) => Error::Status { status: status.as_u16(), retry_after },
+            });
         }
         Ok(Reply {
             body,

@@ -32,6 +32,10 @@ impl Route {
         Some((rpc.descriptor.input().full_name().to_owned(), route))
     }
 
+    pub(crate) fn is_idempotent(&self) -> bool {
+        Method::from_bytes(self.binding.method.as_bytes()).is_ok_and(|it| it.is_idempotent())
+    }
+
     pub(crate) fn prepare(
         &self,
         to: &Client,
