@@ -11,5 +11,7 @@ mod flow;
 #[path = "../harness/mod.rs"]
 mod harness;
 mod mesh;
+mod outages;
+mod rate_limits;
 mod repeats;
 mod replicas;

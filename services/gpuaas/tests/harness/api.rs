@@ -34,17 +34,31 @@ impl Api {
         api
     }
 
+    /// The same caller, at another replica of the edge.
+    pub fn at(&self, base: &Value) -> Self {
+        Self { base: text(base).to_owned(), ..self.clone() }
+    }
+
     pub fn bearing(&self, token: &str) -> Self {
         self.with("authorization", &format!("Bearer {token}"))
     }
 
     pub async fn send(&self, method: Method, path: &str, body: impl Into<Vec<u8>>) -> Answer {
+        self.try_send(method, path, body).await.unwrap()
+    }
+
+    pub async fn try_send(
+        &self,
+        method: Method,
+        path: &str,
+        body: impl Into<Vec<u8>>,
+    ) -> reqwest::Result<Answer> {
         let request = self.http.request(method, format!("{}{path}", self.base)).body(body.into());
         let request =
             self.headers.iter().fold(request, |it, (name, value)| it.header(*name, value));
-        let reply = request.header("content-type", "application/json").send().await.unwrap();
+        let reply = request.header("content-type", "application/json").send().await?;
         let (status, headers) = (reply.status().as_u16(), reply.headers().clone());
-        Answer { status, headers, text: reply.text().await.unwrap() }
+        Ok(Answer { status, headers, text: reply.text().await? })
     }
 
     pub async fn get(&self, path: &str) -> Answer {

@@ -2,6 +2,7 @@
 //! type from the product.
 
 mod api;
+mod children;
 mod stack;
 
 pub use api::{Api, Tenant, text};

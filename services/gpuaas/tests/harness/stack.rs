@@ -5,7 +5,6 @@ use std::{
 };
 
 use reqwest::{Certificate, ClientBuilder, Identity};
-use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
@@ -32,6 +31,10 @@ pub struct Stack {
 impl Stack {
     /// `overrides` is the text of `overrides.toml`.
     pub async fn start(machines: u32, overrides: &str) -> Self {
+        Self::start_replicated(1, machines, overrides).await
+    }
+
+    pub async fn start_replicated(replicas: u8, machines: u32, overrides: &str) -> Self {
         // A first install would outlast the wait below.
         devstack::install(&devstack::Store::ALL).await.unwrap();
         let dir = tempfile::Builder::new().prefix("gpuaas-e2e-").tempdir().unwrap().keep();
@@ -42,6 +45,7 @@ impl Stack {
             .arg(&dir)
             .args([BINARY, "dev", "--port", "0", "--machines", &machines.to_string(), "--dir"])
             .arg(&dir)
+            .args(["--replicas", &replicas.to_string()])
             .stdin(Stdio::piped())
             .stdout(log.try_clone().unwrap())
             .stderr(log)
@@ -196,20 +200,12 @@ impl Site {
     }
 
     pub async fn metrics(&self, service: &str) -> String {
-        let url =
-            format!("http://{}/metrics", text(&self.settings(service)["mesh"]["admin_listen"]));
-        self.plain.get(url).send().await.unwrap().text().await.unwrap()
+        self.admin(service, "/metrics").await.unwrap()
     }
 
-    /// Signals a child, and waits until `dev.json` names its successor.
-    pub async fn kill(&self, child: &str, signal: Signal) {
-        let pid = || {
-            let manifest: Value =
-                fs::read_to_string(self.dir.join("dev.json")).unwrap().parse().unwrap();
-            i32::try_from(manifest["pids"][child].as_i64().unwrap()).unwrap()
-        };
-        let old = pid();
-        kill_process(Pid::from_raw(old).unwrap(), signal).unwrap();
-        eventually("a restart", || async { (pid() != old).then_some(()) }).await;
+    /// `None` while the service is not up.
+    pub async fn admin(&self, service: &str, path: &str) -> Option<String> {
+        let url = format!("http://{}{path}", text(&self.settings(service)["mesh"]["admin_listen"]));
+        self.plain.get(url).send().await.ok()?.text().await.ok()
     }
 }
