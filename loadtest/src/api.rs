@@ -103,6 +103,11 @@ impl Answer {
         serde_json::from_str(&self.text).with_context(|| format!("cannot parse {}", self.text))
     }
 
+    /// The `code` of a problem document.
+    pub fn code(&self) -> Option<String> {
+        Some(self.text.parse::<Value>().ok()?["code"].as_str()?.to_owned())
+    }
+
     pub fn header(&self, name: &str) -> Option<&str> {
         self.headers.get(name)?.to_str().ok()
     }

@@ -24,6 +24,7 @@ use crate::{api::Api, wait};
 
 /// Entering 10,000 machines takes minutes.
 const START_UP: Duration = Duration::from_secs(1800);
+const RESTART: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
 pub struct Site {
@@ -119,16 +120,42 @@ impl Site {
         Ok(Manifest::read(&self.dir)?.pids)
     }
 
-    pub fn pid(&self, child: &str) -> Result<Pid> {
-        let pid = self.pids()?.get(child).copied().and_then(Pid::from_raw);
-        pid.with_context(|| format!("no child is named {child}"))
+    /// Waits for the child to run: `dev.json` may still name one that has just died.
+    pub async fn pid(&self, child: &str) -> Result<Pid> {
+        let log = self.dir.join(format!("logs/{child}.log")).canonicalize()?;
+        wait::until(&format!("{child} to run"), RESTART, || async {
+            let pid = self.pids()?.get(child).copied().and_then(Pid::from_raw);
+            // A stranger may have been given a dead child's number, but not its log.
+            let output = |pid: &Pid| fs::read_link(format!("/proc/{}/fd/1", pid.as_raw_pid()));
+            Ok(pid.filter(|pid| output(pid).is_ok_and(|output| output == log)))
+        })
+        .await
     }
 
     /// Signals a child, and waits until `dev.json` names its successor.
     pub async fn restart(&self, child: &str, signal: Signal) -> Result<()> {
-        let old = self.pid(child)?;
-        kill_process(old, signal).with_context(|| format!("cannot signal {child}"))?;
-        let replaced = || async { Ok((self.pid(child)? != old).then_some(())) };
-        wait::until(&format!("{child} to restart"), Duration::from_secs(60), replaced).await
+        let old = self.signal(child, signal).await?;
+        let replaced = || async { Ok((self.pid(child).await? != old).then_some(())) };
+        wait::until(&format!("{child} to restart"), RESTART, replaced).await
+    }
+
+    pub async fn pause(&self, child: &str) -> Result<Paused> {
+        self.signal(child, Signal::STOP).await.map(Paused)
+    }
+
+    async fn signal(&self, child: &str, signal: Signal) -> Result<Pid> {
+        let pid = self.pid(child).await?;
+        kill_process(pid, signal).with_context(|| format!("cannot signal {child}"))?;
+        Ok(pid)
+    }
+}
+
+/// A stopped child, which goes on when this is dropped.
+#[must_use]
+pub struct Paused(Pid);
+
+impl Drop for Paused {
+    fn drop(&mut self) {
+        let _ = kill_process(self.0, Signal::CONT);
     }
 }

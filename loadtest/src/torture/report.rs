@@ -1,0 +1,119 @@
+//! What a round did and found.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt::{self, Display},
+};
+
+use super::fault::Kind;
+use crate::audit::{
+    Evidence, Violation,
+    ids::Time,
+    views::{Node, NodeState},
+};
+
+/// One cause tends to show many times.
+const VIOLATIONS_SHOWN: usize = 20;
+
+pub struct Storm {
+    pub faults: Vec<Kind>,
+    pub began_at: Time,
+    pub ended_at: Time,
+}
+
+pub struct Report {
+    storm: Storm,
+    statuses: BTreeMap<Option<u16>, usize>,
+    /// What got done while faults were coming. A round proves nothing unless each is above zero.
+    progress: [(&'static str, usize); 3],
+    /// What else the checks had to go on.
+    seen: [(&'static str, usize); 5],
+    settled_at: [Time; 2],
+    violations: BTreeSet<Violation>,
+}
+
+impl Report {
+    pub(super) fn new(
+        storm: Storm,
+        races: usize,
+        statuses: BTreeMap<Option<u16>, usize>,
+        audits: &[Evidence; 2],
+    ) -> Self {
+        let [_, Evidence { views, journal, .. }] = audits;
+        let reached = |phase: &'static str| {
+            views.nodes.values().filter(move |node| {
+                node.progress.history.iter().any(|it| it.phase == phase && it.at < storm.ended_at)
+            })
+        };
+        let accepted = views.nodes.values().filter(|node| node.created_at < storm.ended_at);
+        let is = |state| move |node: &&Node| node.state == state;
+        Self {
+            progress: [
+                ("orders accepted", BTreeSet::from_iter(accepted.map(|it| &it.order_id)).len()),
+                ("nodes ACTIVE", reached("ACTIVE").count()),
+                ("nodes RELEASED", reached("ENDED").filter(is(NodeState::Released)).count()),
+            ],
+            seen: [
+                ("tenants", views.tenants.len()),
+                ("nodes FAILED", views.nodes.values().filter(is(NodeState::Failed)).count()),
+                ("races won", races),
+                ("probes", journal.probes.len()),
+                ("sightings", journal.sightings.len()),
+            ],
+            settled_at: audits.each_ref().map(|audit| audit.views.at),
+            violations: audits.iter().flat_map(Evidence::violations).collect(),
+            statuses,
+            storm,
+        }
+    }
+
+    pub fn faults(&self) -> usize {
+        self.storm.faults.len()
+    }
+
+    pub fn passed(&self) -> bool {
+        self.violations.is_empty() && self.made_progress()
+    }
+
+    fn made_progress(&self) -> bool {
+        self.progress.iter().all(|&(_, count)| count > 0)
+    }
+}
+
+impl Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Storm { faults, began_at, ended_at } = &self.storm;
+        let mut kinds = BTreeMap::new();
+        faults.iter().for_each(|kind| *kinds.entry(kind).or_default() += 1);
+        let status = |it: Option<u16>| it.map_or("unanswered".into(), |it| format!("× {it}"));
+        let [held, emptied] = self.settled_at;
+
+        writeln!(f, "  faults      {}: {}", faults.len(), counts(kinds))?;
+        writeln!(f, "  progress    {}", counts(self.progress))?;
+        writeln!(f, "  also        {}", counts(self.seen))?;
+        writeln!(
+            f,
+            "  answers     {}",
+            counts(self.statuses.iter().map(|(&it, &n)| (status(it), n)))
+        )?;
+        writeln!(
+            f,
+            "  seconds     {} under faults, {} to settle, {} to empty",
+            (*ended_at - began_at).num_seconds(),
+            (held - ended_at).num_seconds(),
+            (emptied - held).num_seconds()
+        )?;
+        for violation in self.violations.iter().take(VIOLATIONS_SHOWN) {
+            writeln!(f, "  VIOLATION   {violation}")?;
+        }
+        if !self.made_progress() {
+            writeln!(f, "  FAILED      the workload made no progress under faults")?;
+        }
+        writeln!(f, "  violations  {}", self.violations.len())
+    }
+}
+
+fn counts(items: impl IntoIterator<Item = (impl Display, usize)>) -> String {
+    let items: Vec<_> = items.into_iter().map(|(what, count)| format!("{count} {what}")).collect();
+    items.join(", ")
+}

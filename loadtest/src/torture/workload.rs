@@ -1,0 +1,111 @@
+//! The clients: customers, an operator, and a crowd that races for quota.
+
+mod nodes;
+mod operator;
+mod probes;
+mod race;
+mod tenants;
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use fastrand::Rng;
+use futures::future::try_join_all;
+use parking_lot::Mutex;
+use serde_json::json;
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+
+use self::tenants::Tenant;
+use super::portal::{Portal, Token};
+use crate::site::Site;
+
+const CUSTOMERS: usize = 8;
+/// So many are there before the first fault, so that a short round has something to break.
+const FIRST_TENANTS: usize = 3;
+
+pub struct Workload {
+    pub portal: Portal,
+    operator: Token,
+    /// Those that are ACTIVE.
+    tenants: Mutex<Vec<Arc<Tenant>>>,
+    races: AtomicUsize,
+    /// Stands for a password in a tenant's cloud-init data.
+    canary: String,
+}
+
+impl Workload {
+    pub async fn open(site: &Site, rng: &mut Rng) -> Result<Self> {
+        let portal = Portal::new(site)?;
+        let operator =
+            portal.log_in("platform", json!({"roles": ["Platform Super Admin"]})).await?;
+        let canary = format!("canary{:032x}", rng.u128(..));
+        portal.journal.lock().secrets.insert(("a tenant's user_data".into(), canary.clone()));
+        let workload = Self {
+            portal,
+            operator,
+            tenants: Mutex::default(),
+            races: AtomicUsize::new(0),
+            canary,
+        };
+        for _ in 0..FIRST_TENANTS {
+            workload.add_tenant(rng).await?;
+        }
+        Ok(workload)
+    }
+
+    /// Once `over`, each client finishes what it has begun.
+    pub async fn run(&self, mut rng: Rng, over: &CancellationToken) -> Result<()> {
+        let racer = self.onboard("racer", race::LIMIT).await?;
+        let mut every = |millis| Routine { rng: rng.fork(), millis, over };
+        let customers = (0..CUSTOMERS).map(|_| every(500).run(async |rng| self.shop(rng).await));
+        tokio::try_join!(
+            try_join_all(customers),
+            every(10_000).run(async |rng| self.add_tenant(rng).await),
+            every(2_000).run(async |rng| self.change_quota(rng).await),
+            every(3_000).run(async |_| self.mend().await),
+            every(1_000).run(async |rng| self.probe(rng).await),
+            every(12_000).run(async |_| self.race(&racer).await),
+        )?;
+        Ok(())
+    }
+
+    /// How many races had a winner.
+    pub fn races(&self) -> usize {
+        self.races.load(Ordering::Relaxed)
+    }
+
+    async fn shop(&self, rng: &mut Rng) -> Result<()> {
+        let tenant = self.any_tenant(rng)?;
+        if rng.bool() { self.order(&tenant, rng).await } else { self.give_back(&tenant, rng).await }
+    }
+
+    fn any_tenant(&self, rng: &mut Rng) -> Result<Arc<Tenant>> {
+        rng.choice(self.tenants.lock().iter()).cloned().context("there is no tenant")
+    }
+}
+
+/// One client's own dice and tempo.
+struct Routine<'a> {
+    rng: Rng,
+    /// The mean pause between two acts.
+    millis: u64,
+    over: &'a CancellationToken,
+}
+
+impl Routine<'_> {
+    async fn run(mut self, act: impl AsyncFn(&mut Rng) -> Result<()>) -> Result<()> {
+        while !self.over.is_cancelled() {
+            act(&mut self.rng).await?;
+            let pause = Duration::from_millis(self.rng.u64(..2 * self.millis));
+            self.over.run_until_cancelled(sleep(pause)).await;
+        }
+        Ok(())
+    }
+}
