@@ -19,6 +19,14 @@ pub enum Scope {
 }
 
 impl Scope {
+    pub fn covers(&self, owner: &Owner) -> bool {
+        match self {
+            Self::Platform => true,
+            Self::Tenant(tenant_id) => *tenant_id == owner.tenant_id,
+            Self::Project(own) => own == owner,
+        }
+    }
+
     /// `None` means every tenant.
     pub fn tenant_id(&self) -> Option<&TenantId> {
         match self {

@@ -19,6 +19,9 @@ pub const LIFETIME: Duration = Duration::from_secs(60);
 /// An unknown key id makes us ask orbiter-auth at most this often.
 const REFETCH_INTERVAL: Duration = Duration::from_secs(1);
 
+/// How many verified passports a service remembers.
+const REMEMBERED: usize = 4096;
+
 /// orbiter-auth's half.
 pub struct Signer {
     key: EncodingKey,
@@ -54,6 +57,8 @@ pub(crate) struct Verifier {
     validation: Validation,
     keys: ArcSwap<HashMap<String, DecodingKey>>,
     fetched_at: Mutex<Option<Instant>>,
+    /// The edge sends one passport many times, and its signature need only be checked once.
+    verified: parking_lot::Mutex<HashMap<String, Passport>>,
 }
 
 impl Verifier {
@@ -65,10 +70,25 @@ impl Verifier {
             validation,
             keys: ArcSwap::default(),
             fetched_at: Mutex::default(),
+            verified: parking_lot::Mutex::default(),
         }
     }
 
     pub(crate) async fn verify(&self, passport: &str) -> Result<Passport> {
+        let now = domain::time::now().timestamp();
+        if let Some(known) = self.verified.lock().get(passport).filter(|known| now < known.exp) {
+            return Ok(known.clone());
+        }
+        let claims = self.check(passport).await?;
+        let mut verified = self.verified.lock();
+        if verified.len() >= REMEMBERED {
+            verified.clear();
+        }
+        verified.insert(passport.to_owned(), claims.clone());
+        Ok(claims)
+    }
+
+    async fn check(&self, passport: &str) -> Result<Passport> {
         let invalid = || Error::new(Code::Unauthenticated, "the passport is not valid");
         let header = jsonwebtoken::decode_header(passport).map_err(|_| invalid())?;
         let key_id = header.kid.ok_or_else(invalid)?;

@@ -1,14 +1,20 @@
 //! Finds due records, and gives each to a worker.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use anyhow::ensure;
 use domain::time;
 use mesh::Mesh;
-use tokio::task::JoinSet;
+use tokio::{
+    sync::{Notify, broadcast::error::RecvError},
+    task::JoinSet,
+};
 use tokio_util::sync::CancellationToken;
 
-use crate::{Config, Records, Resource, Workflow, storage::Storage, worker::Worker};
+use crate::{
+    Config, Records, Resource, Workflow, agenda::Agenda, storage::Storage, table::Table,
+    worker::Crew,
+};
 
 /// Runs the loop for one kind of resource as part of a service.
 pub fn start<W: Workflow>(
@@ -32,41 +38,65 @@ pub async fn run<W: Workflow>(
     ensure!(config.claim >= second, "bad setting `reconcile.claim`: must be at least 1s");
     ensure!(!config.sweep.is_zero(), "bad setting `reconcile.sweep`: must be more than 0s");
 
-    let workflow = Arc::new(workflow);
-    let mut workers = JoinSet::new();
+    let crew = Crew::new(workflow, &records.table, config.claim, shutdown.clone());
+    let mut wake_ups = records.table.signals.wake_ups();
+    let lost_track = Notify::new();
+    let mut sweeping = Box::pin(sweep(&records.table, config.sweep, &lost_track));
+    let backlog = metrics::gauge!("gpuaas_records_waiting", "kind" => W::Resource::KIND);
+
+    let (mut agenda, mut workers) = (Agenda::default(), JoinSet::new());
     while !shutdown.is_cancelled() {
-        let mut nap = config.sweep;
-        if workers.len() < config.workers.get() {
-            match Worker::claim_next(&workflow, &records, config.claim).await {
-                Ok(Some(worker)) => {
-                    workers.spawn(worker.run(shutdown.clone()));
+        let now = time::now();
+        agenda.advance(now);
+        while workers.len() < config.workers.get()
+            && let Some(id) = agenda.take()
+        {
+            let crew = crew.clone();
+            workers.spawn(async move { (crew.attend(&id).await, id) });
+        }
+        backlog.set(agenda.backlog() as f64);
+
+        let nap = agenda.next_at().and_then(|at| (at - now).to_std().ok());
+        let due = tokio::select! {
+            woken = wake_ups.recv() => match woken {
+                Ok(due) => due.to_vec(),
+                Err(RecvError::Lagged(_) | RecvError::Closed) => {
+                    lost_track.notify_one();
                     continue;
                 }
-                Ok(None) => nap = until_next_due(&records).await.unwrap_or(nap).min(nap),
-                Err(error) => {
-                    let (kind, error) = (W::Resource::KIND, domain::chain(&error));
-                    tracing::warn!(kind, error, "cannot look for work");
-                }
+            },
+            // A panic in a worker takes the service down, where it cannot be missed.
+            Some(ended) = workers.join_next() => {
+                let (due, id) = ended?;
+                agenda.give_back(id);
+                Vec::from_iter(due)
             }
-        }
-        tokio::select! {
-            () = records.signals.work.notified() => {}
-            () = tokio::time::sleep(nap) => {}
-            () = shutdown.cancelled() => {}
-            // A worker that ends frees a place, and may have scheduled its record. A panic in one
-            // takes the service down, where it cannot be missed.
-            Some(ended) = workers.join_next() => ended?,
-        }
-        while let Some(ended) = workers.try_join_next() {
-            ended?;
-        }
+            never = &mut sweeping => never,
+            () = tokio::time::sleep(nap.unwrap_or_default()), if nap.is_some() => continue,
+            () = shutdown.cancelled() => break,
+        };
+        // What is further off may change before then, and a later sweep finds it in time.
+        let horizon = time::now() + config.sweep;
+        due.into_iter().filter(|due| due.at <= horizon).for_each(|due| agenda.add(due));
     }
     while workers.join_next().await.is_some() {}
     Ok(())
 }
 
-async fn until_next_due<R: Resource, D: Storage>(records: &Records<R, D>) -> Option<Duration> {
-    let due_at = records.db().next_due::<R>().await.ok()??;
-    // A record may look due and yet be locked by a transaction, so never spin.
-    Some((due_at - time::now()).to_std().unwrap_or_default().max(Duration::from_millis(5)))
+/// Finds what comes due before the next sweep, whichever replica left or scheduled it.
+async fn sweep<R: Resource, D: Storage, Never>(
+    table: &Table<R, D>,
+    interval: Duration,
+    at_once: &Notify,
+) -> Never {
+    loop {
+        match table.db.due::<R>(time::now() + interval).await {
+            Ok(due) => table.signals.wake(due),
+            Err(error) => {
+                let error = domain::chain(&error);
+                tracing::warn!(kind = R::KIND, error, "cannot look for work");
+            }
+        }
+        let _ = tokio::time::timeout(interval, at_once.notified()).await;
+    }
 }

@@ -7,11 +7,16 @@
 //! A step may run again at any time, after a crash or because a handler changed the record
 //! meanwhile. So it must be safe to repeat, and must use only identifiers that are already stored.
 
+mod agenda;
+mod batches;
+mod change;
 mod claim;
 mod dispatch;
 mod record;
 mod records;
+mod signals;
 pub mod storage;
+mod table;
 mod worker;
 mod workflow;
 
@@ -19,6 +24,7 @@ use std::{num::NonZeroUsize, time::Duration};
 
 use serde::Deserialize;
 
+pub use change::Change;
 pub use claim::Claim;
 pub use dispatch::{run, start};
 pub use record::{Announcement, Progress, Record, Resource};
@@ -42,7 +48,7 @@ pub struct Config {
 impl Default for Config {
     fn default() -> Self {
         Self {
-            workers: const { NonZeroUsize::new(128).unwrap() },
+            workers: const { NonZeroUsize::new(256).unwrap() },
             claim: Duration::from_secs(20),
             sweep: Duration::from_secs(2),
         }

@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use domain::{
     EventId, ProjectId, Service, TenantId,
     time::{self, Time},
@@ -28,6 +30,17 @@ pub trait Resource:
 
     /// The present phase, as the API shows it.
     fn phase(&self) -> &'static str;
+
+    /// The tenant in whose turn it gets a worker.
+    fn share(&self) -> Option<&TenantId> {
+        None
+    }
+
+    /// How soon after a handler's write the loop should run a step. `None` spares it a step that
+    /// would do nothing.
+    fn due_in(&self) -> Option<Duration> {
+        Some(Duration::ZERO)
+    }
 
     /// The event that a change amounts to, if any. It commits with the change, whoever makes that.
     fn announce(_before: Option<&Self>, _after: &Record<Self>) -> Option<Announcement> {
@@ -91,7 +104,8 @@ impl<R: Resource> Record<R> {
         self.resource.id().as_ref()
     }
 
-    pub(crate) fn new(resource: R) -> Self {
+    /// Its first version, which belongs to the request at hand.
+    pub fn new(resource: R) -> Self {
         let now = time::now();
         let progress = Progress {
             created_at: now,
@@ -101,6 +115,11 @@ impl<R: Resource> Record<R> {
             history: vec![(resource.phase().to_owned(), now)],
         };
         Self { resource, version: 1, progress, origin: Origin::current() }
+    }
+
+    /// When it is due, if a handler has just written it.
+    pub(crate) fn due_at(&self) -> Option<Time> {
+        self.resource.due_in().map(|delay| time::now() + delay)
     }
 
     /// The next version, holding `resource`.

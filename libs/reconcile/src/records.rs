@@ -1,16 +1,13 @@
-use std::{collections::HashMap, marker::PhantomData, sync::Arc, time::Duration};
+use std::{collections::HashMap, marker::PhantomData, slice, time::Duration};
 
-use mesh::context::Origin;
-use parking_lot::Mutex;
-use store::{Error, Result, Transaction, outbox};
-use tokio::{
-    sync::{Notify, watch},
-    time::Instant,
-};
+use store::{Batcher, Error, Result};
+use tokio::time::Instant;
 
 use crate::{
-    Record, Resource,
-    storage::{Storage, Writer},
+    Change, Record, Resource,
+    batches::{Creations, Nudges, Reads, Saves},
+    storage::Storage,
+    table::Table,
 };
 
 /// How long [`Records::wait_for`] holds a caller.
@@ -20,86 +17,100 @@ const RECHECK: Duration = Duration::from_millis(500);
 
 /// The stored resources of one kind. Every write through it commits with its event and wakes the
 /// loop. Services add their own queries on [`Records::db`].
-pub struct Records<R, D> {
-    db: D,
-    pub(crate) signals: Arc<Signals>,
-    kind: PhantomData<fn() -> R>,
-}
-
-#[derive(Default)]
-pub(crate) struct Signals {
-    /// There may be work. It carries nothing, so a wake-up and a restart take the same path.
-    pub(crate) work: Notify,
-    watched: Mutex<HashMap<String, watch::Sender<()>>>,
-}
-
-impl<R, D: Clone> Clone for Records<R, D> {
-    fn clone(&self) -> Self {
-        Self { db: self.db.clone(), signals: Arc::clone(&self.signals), kind: PhantomData }
-    }
+///
+/// The methods that take no transaction share their query or commit with concurrent callers.
+#[derive(Clone)]
+pub struct Records<R: Resource, D: Storage> {
+    pub(crate) table: Table<R, D>,
+    reads: Batcher<Reads<R, D>>,
+    creations: Batcher<Creations<R, D>>,
+    saves: Batcher<Saves<R, D>>,
+    nudges: Batcher<Nudges<R, D>>,
 }
 
 impl<R: Resource, D: Storage> Records<R, D> {
     /// Open each kind once in a process, and clone the handle.
     pub async fn open(db: &D) -> Result<Self> {
         db.prepare::<R>().await?;
-        Ok(Self { db: db.clone(), signals: Arc::default(), kind: PhantomData })
+        let table = Table::new(db.clone());
+        Ok(Self {
+            reads: Batcher::start(Reads(db.clone(), PhantomData)),
+            creations: Batcher::start(Creations(table.clone())),
+            saves: Batcher::start(Saves(table.clone())),
+            nudges: Batcher::start(Nudges(table.clone())),
+            table,
+        })
     }
 
     pub fn db(&self) -> &D {
-        &self.db
+        &self.table.db
     }
 
-    /// Reads a record whoever owns it. A user's request needs a query that takes its scope.
+    /// Reads a record whoever owns it. A user's request needs a function that takes its scope.
     pub async fn get(&self, id: &R::Id) -> Result<Option<Record<R>>> {
-        self.db.load(None, id.as_ref()).await
+        self.reads.submit(id.as_ref().to_owned()).await
     }
 
     /// Reads a record in order to update it.
     pub async fn get_in(&self, tx: &mut D::Tx, id: &R::Id) -> Result<Option<Record<R>>> {
-        self.db.load(Some(tx), id.as_ref()).await
+        Ok(self.db().load(Some(tx), &[id.as_ref().to_owned()]).await?.pop())
     }
 
-    /// Stores a new resource, due at once.
-    pub async fn insert(&self, tx: &mut D::Tx, resource: R) -> Result<Record<R>> {
-        let inserted = self.insert_all(tx, vec![resource]).await?.pop();
-        inserted.ok_or_else(|| Error::broken("an insert returned nothing"))
-    }
-
-    pub async fn insert_all(&self, tx: &mut D::Tx, resources: Vec<R>) -> Result<Vec<Record<R>>> {
-        let records: Vec<_> = resources.into_iter().map(Record::new).collect();
-        if !records.is_empty() {
-            self.db.insert(tx, &records).await?;
-            let events: Vec<_> = records.iter().filter_map(|record| record.event(None)).collect();
-            outbox::append(&self.db, tx, R::CONSUMERS, &events).await?;
-            self.wake_after(tx);
+    /// Reads those of the records that exist, by id, in order to update them.
+    pub async fn get_all_in(
+        &self,
+        tx: &mut D::Tx,
+        ids: &[&R::Id],
+    ) -> Result<HashMap<String, Record<R>>> {
+        if ids.is_empty() {
+            return Ok(HashMap::new());
         }
-        Ok(records)
+        let ids: Vec<_> = ids.iter().map(|id| id.as_ref().to_owned()).collect();
+        let found: Vec<Record<R>> = self.db().load(Some(tx), &ids).await?;
+        Ok(found.into_iter().map(|record| (record.id().to_owned(), record)).collect())
     }
 
-    /// Records a change to what is wanted, and makes the resource due. A step under way is
-    /// discarded. Fails as contended unless `before` is still the latest version.
+    /// Stores a new resource in a commit of its own.
+    pub async fn create(&self, resource: R) -> Result<()> {
+        self.creations.submit(Record::new(resource)).await
+    }
+
+    pub async fn insert(&self, tx: &mut D::Tx, resource: R) -> Result<Record<R>> {
+        let record = Record::new(resource);
+        self.insert_all(tx, slice::from_ref(&record)).await?;
+        Ok(record)
+    }
+
+    pub async fn insert_all(&self, tx: &mut D::Tx, records: &[Record<R>]) -> Result<()> {
+        self.table.insert(tx, records).await
+    }
+
+    /// Writes a change in a commit of its own. Fails as contended if the record changed meanwhile.
+    pub async fn save(&self, change: Change<R>) -> Result<()> {
+        self.saves.submit(change).await?.then_some(()).ok_or(Error::Contended)
+    }
+
+    /// Writes [a change](Record::change), and returns the new version.
     pub async fn update(
         &self,
         tx: &mut D::Tx,
         before: &Record<R>,
         change: impl FnOnce(&mut R),
     ) -> Result<Record<R>> {
-        let mut resource = before.resource.clone();
-        change(&mut resource);
-        let after = Record { origin: Origin::current(), ..before.succeed(resource) };
-        if !self.write(tx, before, &after, Writer::Handler).await? {
-            return Err(Error::Contended);
-        }
-        self.wake_after(tx);
+        let (change, after) = before.changed(change);
+        self.update_all(tx, &[change]).await?;
         Ok(after)
+    }
+
+    /// Fails as contended if any of the records changed meanwhile.
+    pub async fn update_all(&self, tx: &mut D::Tx, changes: &[Change<R>]) -> Result<()> {
+        let written = self.table.write(tx, &Vec::from_iter(changes)).await?;
+        if written.contains(&false) { Err(Error::Contended) } else { Ok(()) }
     }
 
     /// Makes a resource due without changing it. A step under way commits, and another follows.
     pub async fn nudge(&self, id: &R::Id) -> Result<()> {
-        self.db.nudge::<R>(id.as_ref()).await?;
-        self.signals.work.notify_one();
-        Ok(())
+        store::retry(|| self.nudges.submit(id.as_ref().to_owned())).await
     }
 
     /// Waits a moment for a record to be `ready`, and returns it as it then is. This lets a caller
@@ -110,7 +121,7 @@ impl<R: Resource, D: Storage> Records<R, D> {
         ready: impl Fn(&R) -> bool,
     ) -> Result<Option<Record<R>>> {
         let give_up_at = Instant::now() + PATIENCE;
-        let mut watcher = Watcher::new(&self.signals, id.as_ref());
+        let mut watcher = self.table.signals.watch(id.as_ref());
         loop {
             match self.get(id).await? {
                 Some(record) if !ready(&record.resource) && Instant::now() < give_up_at => {
@@ -118,60 +129,6 @@ impl<R: Resource, D: Storage> Records<R, D> {
                 }
                 record => return Ok(record),
             }
-        }
-    }
-
-    pub(crate) async fn write(
-        &self,
-        tx: &mut D::Tx,
-        before: &Record<R>,
-        after: &Record<R>,
-        writer: Writer<'_>,
-    ) -> Result<bool> {
-        if !self.db.replace(tx, before.version, after, writer).await? {
-            return Ok(false);
-        }
-        let event = after.event(Some(&before.resource));
-        outbox::append(&self.db, tx, R::CONSUMERS, event.as_slice()).await?;
-
-        let (signals, id) = (Arc::clone(&self.signals), after.id().to_owned());
-        let entered = Some(after.resource.phase()).filter(|&new| new != before.resource.phase());
-        tx.after_commit(move || {
-            if let Some(phase) = entered {
-                tracing::info!(kind = R::KIND, id, phase, "entered a phase");
-            }
-            if let Some(watchers) = signals.watched.lock().get(&id) {
-                watchers.send_replace(());
-            }
-        });
-        Ok(true)
-    }
-
-    fn wake_after(&self, tx: &mut D::Tx) {
-        let signals = Arc::clone(&self.signals);
-        tx.after_commit(move || signals.work.notify_one());
-    }
-}
-
-/// Hears this process's commits to one record, for as long as it lives.
-struct Watcher<'a> {
-    signals: &'a Signals,
-    id: &'a str,
-    changes: watch::Receiver<()>,
-}
-
-impl<'a> Watcher<'a> {
-    fn new(signals: &'a Signals, id: &'a str) -> Self {
-        let changes = signals.watched.lock().entry(id.to_owned()).or_default().subscribe();
-        Self { signals, id, changes }
-    }
-}
-
-impl Drop for Watcher<'_> {
-    fn drop(&mut self) {
-        let mut watched = self.signals.watched.lock();
-        if watched.get(self.id).is_some_and(|watchers| watchers.receiver_count() == 1) {
-            watched.remove(self.id);
         }
     }
 }

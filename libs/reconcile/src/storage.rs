@@ -1,16 +1,31 @@
-//! The loop's queries, for each store.
+//! The loop's queries, for each store. Most take many records, since a round trip costs far more
+//! than a record does.
 //!
-//! Beside a [`Record`]'s own fields, each stored one has `due_at` (null while idle), `claim` and
-//! `claimed_until`, `nudges` and `failures`. Times come from the replicas' clocks; skew shifts when
-//! a claim is taken over, and never lets two commits through.
+//! Beside a [`Record`]'s own fields, each stored one has `due_at` (null while idle), `share` (whose
+//! turn it waits for), `claim` and `claimed_until`, `nudges` and `failures`. Times come from the
+//! replicas' clocks; skew shifts when a claim is taken over, and never lets two commits through.
 
 mod mongo;
 mod postgres;
 
-use domain::time::Time;
+use domain::{TenantId, time::Time};
 use store::{Database, Result};
 
 use crate::{Record, Resource};
+
+/// A record that can be claimed from that time on.
+#[derive(Clone, Debug)]
+pub struct Due {
+    pub id: String,
+    pub tenant_id: Option<TenantId>,
+    pub at: Time,
+}
+
+impl Due {
+    pub(crate) fn of<R: Resource>(record: &Record<R>, at: Time) -> Self {
+        Self { id: record.id().to_owned(), tenant_id: record.resource.share().cloned(), at }
+    }
+}
 
 #[derive(Clone, Debug)]
 pub struct Claimed<R> {
@@ -19,31 +34,67 @@ pub struct Claimed<R> {
     pub(crate) failures: u32,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub enum Writer<'a> {
-    /// Makes the record due.
-    Handler,
-    /// Writes only while this claim is on the record.
-    Worker(&'a str),
+/// A claimed record that cannot be read comes up again later, and holds up no other meanwhile.
+fn readable<R: Resource>(
+    id: Option<&str>,
+    read: Result<Claimed<R>, impl std::error::Error + 'static>,
+) -> Option<Claimed<R>> {
+    if let Err(error) = &read {
+        tracing::error!(kind = R::KIND, id, error = domain::chain(error), "cannot read a record");
+    }
+    read.ok()
 }
 
+/// Takes effect only while the stored record has this version.
+#[derive(Clone, Debug)]
+pub struct Write<R> {
+    pub id: String,
+    pub version: u64,
+    /// `None` leaves the record's own fields alone.
+    pub record: Option<Record<R>>,
+    pub writer: Writer,
+}
+
+#[derive(Clone, Debug)]
+pub enum Writer {
+    Handler {
+        due_at: Option<Time>,
+    },
+    /// Writes only while this claim is on the record.
+    Worker {
+        token: String,
+        rest: Option<Rest>,
+    },
+}
+
+impl Writer {
+    /// A worker tells its loop by itself.
+    pub(crate) fn wakes_at(&self) -> Option<Time> {
+        match self {
+            Self::Handler { due_at } => *due_at,
+            Self::Worker { .. } => None,
+        }
+    }
+}
+
+/// Lets go of the claim in the same write, which fails if the record was nudged meanwhile.
 #[derive(Clone, Copy, Debug)]
-pub struct Release {
+pub struct Rest {
     pub(crate) due_at: Option<Time>,
     pub(crate) failures: u32,
-    /// Release only if the version and the nudges are still these.
-    pub(crate) seen: Option<(u64, i64)>,
+    pub(crate) nudges: i64,
 }
 
-/// Each `bool` says whether the write's conditions held.
+/// Each `bool` says whether a write's conditions held.
 pub trait Storage: Database {
     fn prepare<R: Resource>(&self) -> impl Future<Output = Result<()>> + Send;
 
+    /// Those that exist, in any order.
     fn load<R: Resource>(
         &self,
         tx: Option<&mut Self::Tx>,
-        id: &str,
-    ) -> impl Future<Output = Result<Option<Record<R>>>> + Send;
+        ids: &[String],
+    ) -> impl Future<Output = Result<Vec<Record<R>>>> + Send;
 
     fn insert<R: Resource>(
         &self,
@@ -51,25 +102,28 @@ pub trait Storage: Database {
         records: &[Record<R>],
     ) -> impl Future<Output = Result<()>> + Send;
 
-    fn replace<R: Resource>(
+    fn write<R: Resource>(
         &self,
         tx: &mut Self::Tx,
-        version: u64,
-        with: &Record<R>,
-        writer: Writer<'_>,
-    ) -> impl Future<Output = Result<bool>> + Send;
+        writes: &[&Write<R>],
+    ) -> impl Future<Output = Result<Vec<bool>>> + Send;
 
-    fn nudge<R: Resource>(&self, id: &str) -> impl Future<Output = Result<()>> + Send;
+    fn nudge<R: Resource>(
+        &self,
+        ids: &[String],
+        now: Time,
+    ) -> impl Future<Output = Result<()>> + Send;
 
-    /// When the next unclaimed record is due.
-    fn next_due<R: Resource>(&self) -> impl Future<Output = Result<Option<Time>>> + Send;
+    /// Every record that can be claimed by then, unless its claim is renewed.
+    fn due<R: Resource>(&self, by: Time) -> impl Future<Output = Result<Vec<Due>>> + Send;
 
-    /// Claims the record that has been due the longest.
+    /// Claims those of the records that are due and unclaimed.
     fn claim<R: Resource>(
         &self,
+        ids: &[String],
         token: &str,
         until: Time,
-    ) -> impl Future<Output = Result<Option<Claimed<R>>>> + Send;
+    ) -> impl Future<Output = Result<Vec<Claimed<R>>>> + Send;
 
     /// `None` if the claim is no longer on the record.
     fn reread<R: Resource>(
@@ -85,10 +139,11 @@ pub trait Storage: Database {
         until: Time,
     ) -> impl Future<Output = Result<bool>> + Send;
 
+    /// Gives up a claim whatever has happened to the record.
     fn release<R: Resource>(
         &self,
         id: &str,
         token: &str,
-        release: Release,
-    ) -> impl Future<Output = Result<bool>> + Send;
+        due_at: Time,
+    ) -> impl Future<Output = Result<()>> + Send;
 }

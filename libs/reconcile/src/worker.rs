@@ -3,23 +3,32 @@
 use std::{sync::Arc, time::Duration};
 
 use domain::time::{self, Time};
-use store::{Database, Result, Transaction};
+use store::{Batcher, Error, Result};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Claim, Outcome, Record, Records, Resource, Step, Workflow,
-    storage::{Claimed, Release, Storage, Writer},
+    Change, Claim, Outcome, Record, Resource, Step, Workflow,
+    batches::{Claims, Commit, Commits, Grant},
+    storage::{Claimed, Due, Rest, Storage, Writer},
+    table::Table,
 };
 
-pub(crate) struct Worker<W: Workflow> {
+/// What the workers of one loop share.
+pub(crate) struct Crew<W: Workflow> {
     workflow: Arc<W>,
-    records: Records<W::Resource, W::Database>,
-    id: String,
+    db: W::Database,
+    claims: Batcher<Claims<W::Resource, W::Database>>,
+    commits: Batcher<Commits<W>>,
+    claim_time: Duration,
+    shutdown: CancellationToken,
+}
+
+struct Worker<'a, W: Workflow> {
+    crew: &'a Crew<W>,
+    id: &'a str,
     token: String,
     claim: Claim,
-    claim_time: Duration,
-    first: Claimed<W::Resource>,
 }
 
 /// What a step leaves to be committed, and what follows it.
@@ -37,64 +46,78 @@ enum Next {
     Rest(Option<Time>),
 }
 
-enum Stopped {
+enum Turned<R> {
+    /// The worker goes on with this.
+    Held(Claimed<R>),
     /// The record is no longer this worker's.
-    AtRest,
-    /// At shutdown, with the claim still held.
-    BetweenSteps,
+    Left(Option<Due>),
 }
 
-impl<W: Workflow> Worker<W> {
-    pub(crate) async fn claim_next(
-        workflow: &Arc<W>,
-        records: &Records<W::Resource, W::Database>,
+impl<W: Workflow> Crew<W> {
+    pub(crate) fn new(
+        workflow: W,
+        table: &Table<W::Resource, W::Database>,
         claim_time: Duration,
-    ) -> Result<Option<Self>> {
-        let token = uuid::Uuid::new_v4().to_string();
-        // Counted from before the query, so that it runs out here before it does in the store.
-        let claim = Claim::lasting(claim_time);
-        let claimed = records.db().claim::<W::Resource>(&token, time::now() + claim_time).await?;
-        Ok(claimed.map(|first| Self {
-            workflow: Arc::clone(workflow),
-            records: records.clone(),
-            id: first.record.id().to_owned(),
-            token,
-            claim,
-            claim_time,
-            first,
-        }))
+        shutdown: CancellationToken,
+    ) -> Arc<Self> {
+        let workflow = Arc::new(workflow);
+        let claims = Batcher::start(Claims { table: table.clone(), duration: claim_time });
+        let commits = Batcher::start(Commits { table: table.clone(), workflow: workflow.clone() });
+        Arc::new(Self { workflow, db: table.db.clone(), claims, commits, claim_time, shutdown })
     }
 
-    pub(crate) async fn run(self, shutdown: CancellationToken) {
-        let (kind, id) = (W::Resource::KIND, &self.id);
+    /// Works on a record if it is due. Returns when it is due next, as far as is known.
+    pub(crate) async fn attend(&self, id: &str) -> Option<Due> {
+        let grant = self.claims.submit(id.to_owned()).await.unwrap_or_else(|error| {
+            let (kind, error) = (W::Resource::KIND, domain::chain(&error));
+            tracing::warn!(kind, id, error, "cannot claim a record");
+            None
+        });
+        let Grant { claimed, token, claim } = grant?;
+        Worker { crew: self, id, token, claim }.run(claimed).await
+    }
+}
+
+impl<W: Workflow> Worker<'_, W> {
+    async fn run(&self, claimed: Claimed<W::Resource>) -> Option<Due> {
+        let (kind, id) = (W::Resource::KIND, self.id);
+        let unfinished = Due::of(&claimed.record, time::now());
         let out_of_time = async {
-            shutdown.cancelled().await;
-            tokio::time::sleep(self.claim_time / 4).await;
+            self.crew.shutdown.cancelled().await;
+            tokio::time::sleep(self.crew.claim_time / 4).await;
         };
-        let due_at = tokio::select! {
-            worked = self.work(&shutdown) => match worked {
-                Ok(Stopped::AtRest) => return,
-                Ok(Stopped::BetweenSteps) => time::now(),
+        let pause = tokio::select! {
+            worked = self.work(claimed) => match worked {
+                Ok(Turned::Left(due)) => return due,
+                Ok(Turned::Held(_)) => Duration::ZERO,
                 Err(error) => {
                     tracing::warn!(kind, id, error = domain::chain(&error), "cannot commit a step");
-                    time::now() + W::RETRY.backoff(1)
+                    W::RETRY.backoff(1)
                 }
             },
-            () = self.keep_claim() => return tracing::warn!(kind, id, "lost a claim"),
+            () = self.keep_claim() => {
+                tracing::warn!(kind, id, "lost a claim");
+                return None;
+            }
             // A write may still be on its way to a device, so the claim is left to run out.
-            () = out_of_time => return tracing::warn!(kind, id, "abandoned a step"),
+            () = out_of_time => {
+                tracing::warn!(kind, id, "abandoned a step");
+                return None;
+            }
         };
+        let at = time::now() + pause;
         // If this fails too, the claim simply runs out.
-        let release = Release { due_at: Some(due_at), failures: self.first.failures, seen: None };
-        let _ = self.records.db().release::<W::Resource>(id, &self.token, release).await;
+        self.crew.db.release::<W::Resource>(id, &self.token, at).await.ok()?;
+        Some(Due { at, ..unfinished })
     }
 
     /// Returns only when the claim is lost.
     async fn keep_claim(&self) {
+        let Crew { db, claim_time, .. } = self.crew;
         loop {
-            tokio::time::sleep(self.claim_time / 4).await;
-            let (end, until) = (Instant::now() + self.claim_time, time::now() + self.claim_time);
-            match self.records.db().renew::<W::Resource>(&self.id, &self.token, until).await {
+            tokio::time::sleep(*claim_time / 4).await;
+            let (end, until) = (Instant::now() + *claim_time, time::now() + *claim_time);
+            match db.renew::<W::Resource>(self.id, &self.token, until).await {
                 Ok(true) => self.claim.extend(end),
                 Ok(false) => return,
                 // The fence stops this worker's writes if the store stays away.
@@ -103,46 +126,60 @@ impl<W: Workflow> Worker<W> {
         }
     }
 
-    async fn work(&self, shutdown: &CancellationToken) -> Result<Stopped> {
-        let mut held = Some(self.first.clone());
-        while let Some(claimed) = held {
-            if shutdown.is_cancelled() {
-                return Ok(Stopped::BetweenSteps);
-            }
+    /// Still holds the record only at shutdown.
+    async fn work(&self, mut claimed: Claimed<W::Resource>) -> Result<Turned<W::Resource>> {
+        while !self.crew.shutdown.is_cancelled() {
             let operation = format!("{}/{}", W::Resource::KIND, claimed.record.resource.phase());
-            held = claimed.record.origin.clone().run(&operation, None, self.turn(claimed)).await?;
+            match claimed.record.origin.clone().run(&operation, None, self.turn(claimed)).await? {
+                Turned::Held(next) => claimed = next,
+                left @ Turned::Left(_) => return Ok(left),
+            }
         }
-        Ok(Stopped::AtRest)
+        Ok(Turned::Held(claimed))
     }
 
-    /// Runs and commits one step. Returns the record if this worker should go on with it.
-    async fn turn(&self, claimed: Claimed<W::Resource>) -> Result<Option<Claimed<W::Resource>>> {
-        let db = self.records.db();
+    /// Runs and commits one step.
+    async fn turn(&self, claimed: Claimed<W::Resource>) -> Result<Turned<W::Resource>> {
         let Decision { after, effects, next, failures } = self.decide(&claimed).await;
-        let before = &claimed.record;
-
+        let Claimed { record: before, mut nudges, .. } = claimed;
         let changed = after.resource != before.resource || after.progress != before.progress;
-        let record = if !changed && effects.is_empty() {
-            claimed.record
-        } else if self.commit(before, &after, &effects).await? {
-            after
-        } else {
-            return db.reread(&self.id, &self.token).await;
+        let after = Some(after).filter(|_| changed || !effects.is_empty());
+        let effects = Arc::from(effects);
+        let commit = |rest| {
+            let writer = Writer::Worker { token: self.token.clone(), rest };
+            let change = Change::new(&before, after.clone(), writer);
+            self.commit(Commit { change, effects: Arc::clone(&effects) })
         };
 
-        let Next::Rest(due_at) = next else {
-            return Ok(Some(Claimed { record, nudges: claimed.nudges, failures }));
-        };
-        let release = Release { due_at, failures, seen: Some((record.version, claimed.nudges)) };
-        if db.release::<W::Resource>(&self.id, &self.token, release).await? {
-            return Ok(None);
+        if let Next::Rest(due_at) = next {
+            if commit(Some(Rest { due_at, failures, nudges })).await? {
+                let record = after.as_ref().unwrap_or(&before);
+                return Ok(Turned::Left(due_at.map(|at| Due::of(record, at))));
+            }
+            match self.reread().await? {
+                // Only a nudge came between. The step stands, and another follows.
+                Turned::Held(now)
+                    if now.record.version == before.version && now.nudges != nudges =>
+                {
+                    nudges = now.nudges;
+                }
+                overtaken => return Ok(overtaken),
+            }
         }
-        db.reread(&self.id, &self.token).await
+        if after.is_some() && !commit(None).await? {
+            return self.reread().await;
+        }
+        Ok(Turned::Held(Claimed { record: after.unwrap_or(before), nudges, failures }))
+    }
+
+    async fn reread(&self) -> Result<Turned<W::Resource>> {
+        let claimed = self.crew.db.reread(self.id, &self.token).await?;
+        Ok(claimed.map_or(Turned::Left(None), Turned::Held))
     }
 
     async fn decide(&self, claimed: &Claimed<W::Resource>) -> Decision<W> {
         let before = &claimed.record;
-        let (kind, id, phase) = (W::Resource::KIND, &self.id, before.resource.phase());
+        let (kind, id, phase) = (W::Resource::KIND, self.id, before.resource.phase());
         let mut resource = before.resource.clone();
         let mut step =
             Step { claim: self.claim.clone(), since: before.progress.since, effects: Vec::new() };
@@ -151,7 +188,7 @@ impl<W: Workflow> Worker<W> {
 
         let started = Instant::now();
         let mut outcome =
-            self.workflow.step(&mut resource, &mut step).await.unwrap_or_else(|error| {
+            self.crew.workflow.step(&mut resource, &mut step).await.unwrap_or_else(|error| {
                 tracing::warn!(kind, id, phase, error = domain::chain(&error), "a step failed");
                 resource = before.resource.clone();
                 step.effects.clear();
@@ -165,7 +202,7 @@ impl<W: Workflow> Worker<W> {
         metrics::histogram!("gpuaas_step_seconds", "kind" => kind, "phase" => phase)
             .record(started.elapsed());
 
-        let limit = self.workflow.deadline(&resource).filter(|_| resource.phase() == phase);
+        let limit = self.crew.workflow.deadline(&resource).filter(|_| resource.phase() == phase);
         let failure = match (&outcome, limit) {
             (Outcome::Fail(reason), _) => Some(reason.clone()),
             (Outcome::Wait { reason, .. }, Some(limit)) if step.elapsed() >= limit => {
@@ -175,7 +212,7 @@ impl<W: Workflow> Worker<W> {
         };
         if let Some(reason) = failure {
             let failed_in = resource.phase();
-            self.workflow.fail(&mut resource, reason.clone(), &mut step);
+            self.crew.workflow.fail(&mut resource, reason.clone(), &mut step);
             (outcome, failures) = match outcome {
                 _ if resource.phase() != failed_in => (Outcome::Advance, 0),
                 Outcome::Wait { after, .. } => (Outcome::wait(reason, after), failures),
@@ -184,7 +221,7 @@ impl<W: Workflow> Worker<W> {
         }
 
         let mut after = before.succeed(resource);
-        let deadline = self.workflow.deadline(&after.resource);
+        let deadline = self.crew.workflow.deadline(&after.resource);
         after.progress.deadline = deadline.map(|limit| after.progress.since + limit);
         after.progress.waiting_for = None;
         let next = match outcome {
@@ -201,26 +238,11 @@ impl<W: Workflow> Worker<W> {
     }
 
     /// False if a handler changed the record, another worker took it over, or an effect is stale.
-    async fn commit(
-        &self,
-        before: &Record<W::Resource>,
-        after: &Record<W::Resource>,
-        effects: &[W::Effect],
-    ) -> Result<bool> {
-        store::retry(|| async {
-            let mut tx = self.records.db().begin().await?;
-            if !self.records.write(&mut tx, before, after, Writer::Worker(&self.token)).await? {
-                return Ok(false);
-            }
-            for effect in effects {
-                match self.workflow.apply(&mut tx, effect).await {
-                    Err(store::Error::Stale) => return Ok(false),
-                    applied => applied?,
-                }
-            }
-            tx.commit().await?;
-            Ok(true)
-        })
-        .await
+    async fn commit(&self, commit: Commit<W>) -> Result<bool> {
+        let commit = Arc::new(commit);
+        match store::retry(|| self.crew.commits.submit(Arc::clone(&commit))).await {
+            Err(Error::Stale) => Ok(false),
+            settled => settled,
+        }
     }
 }

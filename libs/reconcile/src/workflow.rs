@@ -11,7 +11,7 @@ pub trait Workflow: Send + Sync + 'static {
     type Resource: Resource;
     type Database: Storage;
     /// A write to other records that must commit together with a step.
-    type Effect: Send + Sync;
+    type Effect: Send + Sync + 'static;
 
     /// How long to pause after errors. The loop retries until the phase's deadline.
     const RETRY: Policy = Policy::UNAVAILABLE;

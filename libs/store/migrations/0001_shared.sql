@@ -26,6 +26,7 @@ CREATE TABLE record_template (
     resource      jsonb       NOT NULL,
     progress      jsonb       NOT NULL,
     origin        jsonb       NOT NULL,
+    share         text,
     due_at        timestamptz,
     claim         text,
     claimed_until timestamptz NOT NULL DEFAULT 'epoch',

@@ -2,6 +2,7 @@
 //!
 //! The logic is written once, over [`Database`]; [`Mongo`] and [`Postgres`] supply the queries.
 
+mod batch;
 mod database;
 mod error;
 pub mod idempotency;
@@ -13,6 +14,7 @@ mod seal;
 use secrecy::SecretString;
 use serde::Deserialize;
 
+pub use batch::{Batch, Batcher};
 pub use database::{Database, Transaction, retry, signing_key};
 pub use error::{Error, Result};
 pub use mongo::Mongo;

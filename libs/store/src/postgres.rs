@@ -62,6 +62,11 @@ impl Postgres {
     }
 }
 
+/// One field of every row, to bind as an array. With `unnest`, one statement then writes them all.
+pub fn column<'a, Row, T>(rows: &'a [Row], field: impl Fn(&'a Row) -> T) -> Vec<T> {
+    rows.iter().map(field).collect()
+}
+
 /// Run queries on `&mut *tx`.
 pub struct Tx {
     inner: sqlx::Transaction<'static, sqlx::Postgres>,

@@ -80,6 +80,7 @@ impl Agents {
     pub async fn sweep(self: Arc<Self>, store: Store) -> anyhow::Result<()> {
         loop {
             tokio::time::sleep(SWEEP).await;
+            metrics::gauge!("gpuaas_agents_connected").set(self.links.lock().len() as f64);
             match store.draining_nodes().await {
                 Ok(nodes) => nodes.iter().try_for_each(|it| self.ask_to_drain(&it.resource.id))?,
                 Err(error) => {

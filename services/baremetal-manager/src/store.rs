@@ -55,9 +55,7 @@ impl Store {
     }
 
     pub async fn node(&self, scope: &Scope, id: &NodeId) -> Result<Option<Record<Node>>> {
-        let mut filter = owned_within(scope, "resource.owner");
-        filter.insert("_id", id.as_str());
-        Ok(self.nodes.collection().find_one(filter).await?)
+        Ok(self.nodes.get(id).await?.filter(|node| scope.covers(&node.resource.owner)))
     }
 
     pub async fn list_nodes(
@@ -93,18 +91,26 @@ impl Store {
         Ok(())
     }
 
+    /// Fails at once as contended if another transaction is choosing machines of this flavor.
+    /// Otherwise a stream of small orders could abort a large one for ever.
+    pub async fn take_turn_at(&self, tx: &mut Tx, flavor: &FlavorName) -> Result<()> {
+        let (flavors, turn) = (self.flavors(), doc! { "$inc": { "turns": 1_i64 } });
+        flavors.update_one(doc! { "name": flavor.as_str() }, turn).session(tx.session()).await?;
+        Ok(())
+    }
+
     /// Up to `limit` free machines, the least used first.
     pub async fn free_machines(
         &self,
         tx: &mut Tx,
         flavor: &FlavorName,
-        limit: u16,
+        limit: u32,
     ) -> Result<Vec<Record<Machine>>> {
         let mut filter = machines_in(MachineState::Available);
         filter.insert("resource.flavor", flavor.as_str());
         let machines = self.machines.collection();
         let find = machines.find(filter).sort(doc! { "resource.generation": 1 });
-        let mut found = find.limit(limit.into()).session(tx.session()).await?;
+        let mut found = find.limit(limit.into()).batch_size(limit).session(tx.session()).await?;
         Ok(found.stream(tx.session()).try_collect().await?)
     }
 

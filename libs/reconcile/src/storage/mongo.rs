@@ -1,12 +1,16 @@
-use domain::time::Time;
+use domain::{TenantId, time::Time};
+use futures::TryStreamExt;
 use mongodb::{
     Collection,
-    bson::{DateTime, Document, deserialize_from_document, doc, serialize_to_document},
-    options::ReadConcern,
+    bson::{
+        DateTime, Document, RawDocumentBuf, deserialize_from_slice, doc, serialize_to_document,
+    },
+    options::{Hint, ReadConcern, UpdateOneModel},
 };
+use serde::Deserialize;
 use store::{Mongo, Result, mongo::Tx};
 
-use super::{Claimed, Release, Storage, Writer};
+use super::{Claimed, Due, Rest, Storage, Write, Writer, readable};
 use crate::{Record, Records, Resource};
 
 impl<R: Resource> Records<R, Mongo> {
@@ -18,8 +22,10 @@ impl<R: Resource> Records<R, Mongo> {
 
 /// Not `DateTime::MIN`, which other drivers, and so operators' tools, cannot read.
 const LONG_AGO: DateTime = DateTime::from_millis(0);
+/// Unless told otherwise, the server sends 101 documents and waits to be asked for the rest.
+const ONE_REPLY: u32 = 100_000;
 
-fn documents<R: Resource>(db: &Mongo) -> Collection<Document> {
+fn documents<R: Resource>(db: &Mongo) -> Collection<RawDocumentBuf> {
     db.collection(R::KIND)
 }
 
@@ -27,10 +33,45 @@ fn date(time: Time) -> DateTime {
     DateTime::from_millis(time.timestamp_millis())
 }
 
-fn claimed<R: Resource>(document: Document) -> Result<Claimed<R>> {
+/// Spares the server from trying the other indexes first.
+fn by_id() -> Hint {
+    Hint::Name("_id_".to_owned())
+}
+
+fn fields<R: Resource>(record: &Record<R>) -> Result<Document> {
+    let mut fields = serialize_to_document(record)?;
+    fields.insert("share", record.resource.share().map(TenantId::as_str));
+    Ok(fields)
+}
+
+fn released(due_at: Option<Time>) -> Document {
+    doc! { "claim": null, "claimed_until": LONG_AGO, "due_at": due_at.map(date) }
+}
+
+fn claimed<R: Resource>(document: &RawDocumentBuf) -> Result<Claimed<R>> {
     let nudges = document.get_i64("nudges")?;
     let failures = u32::try_from(document.get_i64("failures")?).unwrap_or(u32::MAX);
-    Ok(Claimed { record: deserialize_from_document(document)?, nudges, failures })
+    Ok(Claimed { record: deserialize_from_slice(document.as_bytes())?, nudges, failures })
+}
+
+/// The filter and the update.
+fn statement<R: Resource>(write: &Write<R>) -> Result<(Document, Document)> {
+    let mut filter = doc! { "_id": &write.id, "version": write.version.cast_signed() };
+    let mut set = write.record.as_ref().map(fields).transpose()?.unwrap_or_default();
+    match &write.writer {
+        Writer::Handler { due_at } => {
+            set.extend(doc! { "due_at": due_at.map(date), "failures": 0_i64 });
+        }
+        Writer::Worker { token, rest } => {
+            filter.insert("claim", token);
+            if let &Some(Rest { due_at, failures, nudges }) = rest {
+                filter.insert("nudges", nudges);
+                set.extend(released(due_at));
+                set.insert("failures", i64::from(failures));
+            }
+        }
+    }
+    Ok((filter, doc! { "$set": set }))
 }
 
 impl Storage for Mongo {
@@ -38,12 +79,23 @@ impl Storage for Mongo {
         self.index(R::KIND, doc! { "due_at": 1 }).await
     }
 
-    async fn load<R: Resource>(&self, tx: Option<&mut Tx>, id: &str) -> Result<Option<Record<R>>> {
+    async fn load<R: Resource>(
+        &self,
+        tx: Option<&mut Tx>,
+        ids: &[String],
+    ) -> Result<Vec<Record<R>>> {
         let records = self.collection(R::KIND);
-        let find = records.find_one(doc! { "_id": id });
+        let filter = match ids {
+            // The server has a shortcut for this form.
+            [id] => doc! { "_id": id },
+            _ => doc! { "_id": { "$in": ids } },
+        };
+        let find = records.find(filter).batch_size(ONE_REPLY);
         Ok(match tx {
-            Some(tx) => find.session(tx.session()).await?,
-            None => find.await?,
+            Some(tx) => {
+                find.session(tx.session()).await?.stream(tx.session()).try_collect().await?
+            }
+            None => find.await?.try_collect().await?,
         })
     }
 
@@ -51,72 +103,84 @@ impl Storage for Mongo {
         let stored = |record: &Record<R>| {
             let mut document = doc! {
                 "_id": record.id(),
-                "due_at": DateTime::now(),
+                "due_at": record.due_at().map(date),
+                "claim": null,
                 "claimed_until": LONG_AGO,
                 "nudges": 0_i64,
                 "failures": 0_i64,
             };
-            document.extend(serialize_to_document(record)?);
+            document.extend(fields(record)?);
             Ok(document)
         };
         let stored = records.iter().map(stored).collect::<Result<Vec<_>>>()?;
-        documents::<R>(self).insert_many(stored).session(tx.session()).await?;
+        self.collection::<Document>(R::KIND).insert_many(stored).session(tx.session()).await?;
         Ok(())
     }
 
-    async fn replace<R: Resource>(
-        &self,
-        tx: &mut Tx,
-        version: u64,
-        with: &Record<R>,
-        writer: Writer<'_>,
-    ) -> Result<bool> {
-        let mut filter = doc! { "_id": with.id(), "version": version.cast_signed() };
-        let mut fields = serialize_to_document(with)?;
-        match writer {
-            Writer::Handler => fields.extend(doc! { "due_at": DateTime::now(), "failures": 0_i64 }),
-            Writer::Worker(token) => filter.extend(doc! { "claim": token }),
-        }
+    async fn write<R: Resource>(&self, tx: &mut Tx, writes: &[&Write<R>]) -> Result<Vec<bool>> {
         let records = documents::<R>(self);
-        let update = records.update_one(filter, doc! { "$set": fields });
-        Ok(update.session(tx.session()).await?.matched_count == 1)
+        let model = |write: &&Write<R>| {
+            let (filter, update) = statement(write)?;
+            let model = UpdateOneModel::builder().namespace(records.namespace());
+            Ok(model.filter(filter).update(update).build())
+        };
+        let models = writes.iter().map(model).collect::<Result<Vec<_>>>()?;
+        let bulk = records.client().bulk_write(models).verbose_results();
+        let results = bulk.session(tx.session()).await?.update_results;
+        let matched = |index| results.get(&index).is_some_and(|result| result.matched_count == 1);
+        Ok((0..writes.len()).map(matched).collect())
     }
 
-    async fn nudge<R: Resource>(&self, id: &str) -> Result<()> {
-        let update = doc! { "$set": { "due_at": DateTime::now() }, "$inc": { "nudges": 1_i64 } };
-        documents::<R>(self).update_one(doc! { "_id": id }, update).await?;
+    async fn nudge<R: Resource>(&self, ids: &[String], now: Time) -> Result<()> {
+        let update = doc! { "$set": { "due_at": date(now) }, "$inc": { "nudges": 1_i64 } };
+        documents::<R>(self).update_many(doc! { "_id": { "$in": ids } }, update).await?;
         Ok(())
     }
 
-    async fn next_due<R: Resource>(&self) -> Result<Option<Time>> {
-        let next = documents::<R>(self)
-            .find_one(doc! {
-                "due_at": { "$gte": LONG_AGO },
-                "claimed_until": { "$lt": DateTime::now() },
-            })
-            .sort(doc! { "due_at": 1 })
-            .projection(doc! { "due_at": 1 })
-            .read_concern(ReadConcern::local())
-            .await?;
-        let due_at = |next: Document| Ok(next.get_datetime("due_at")?.to_system_time().into());
-        next.map(due_at).transpose()
+    async fn due<R: Resource>(&self, by: Time) -> Result<Vec<Due>> {
+        #[derive(Deserialize)]
+        struct Row {
+            #[serde(rename = "_id")]
+            id: String,
+            share: Option<TenantId>,
+            due_at: DateTime,
+            claimed_until: DateTime,
+        }
+        let rows = self.collection::<Row>(R::KIND);
+        let rows = rows
+            .find(doc! { "due_at": { "$lte": date(by) }, "claimed_until": { "$lte": date(by) } })
+            .projection(doc! { "share": 1, "due_at": 1, "claimed_until": 1 })
+            .batch_size(ONE_REPLY)
+            .read_concern(ReadConcern::local());
+        let due = |Row { id, share, due_at, claimed_until }| Due {
+            id,
+            tenant_id: share,
+            at: due_at.max(claimed_until).to_system_time().into(),
+        };
+        Ok(rows.await?.map_ok(due).try_collect().await?)
     }
 
-    async fn claim<R: Resource>(&self, token: &str, until: Time) -> Result<Option<Claimed<R>>> {
-        let now = DateTime::now();
-        let found = documents::<R>(self)
-            .find_one_and_update(
-                doc! { "due_at": { "$lte": now }, "claimed_until": { "$lt": now } },
-                doc! { "$set": { "claim": token, "claimed_until": date(until) } },
-            )
-            .sort(doc! { "due_at": 1 })
-            .await?;
-        found.map(claimed).transpose()
+    async fn claim<R: Resource>(
+        &self,
+        ids: &[String],
+        token: &str,
+        until: Time,
+    ) -> Result<Vec<Claimed<R>>> {
+        let (records, by_now) = (documents::<R>(self), doc! { "$lte": DateTime::now() });
+        let free = doc! { "_id": { "$in": ids }, "due_at": &by_now, "claimed_until": &by_now };
+        let take = doc! { "$set": { "claim": token, "claimed_until": date(until) } };
+        if records.update_many(free, take).hint(by_id()).await?.matched_count == 0 {
+            return Ok(Vec::new());
+        }
+        let ours = records.find(doc! { "_id": { "$in": ids }, "claim": token });
+        let ours: Vec<_> = ours.batch_size(ONE_REPLY).await?.try_collect().await?;
+        let read = |it: &RawDocumentBuf| readable(it.get_str("_id").ok(), claimed(it));
+        Ok(ours.iter().filter_map(read).collect())
     }
 
     async fn reread<R: Resource>(&self, id: &str, token: &str) -> Result<Option<Claimed<R>>> {
         let found = documents::<R>(self).find_one(doc! { "_id": id, "claim": token }).await?;
-        found.map(claimed).transpose()
+        found.as_ref().map(claimed).transpose()
     }
 
     async fn renew<R: Resource>(&self, id: &str, token: &str, until: Time) -> Result<bool> {
@@ -125,17 +189,9 @@ impl Storage for Mongo {
         Ok(documents::<R>(self).update_one(filter, update).await?.matched_count == 1)
     }
 
-    async fn release<R: Resource>(&self, id: &str, token: &str, release: Release) -> Result<bool> {
-        let mut filter = doc! { "_id": id, "claim": token };
-        if let Some((version, nudges)) = release.seen {
-            filter.extend(doc! { "version": version.cast_signed(), "nudges": nudges });
-        }
-        let update = doc! { "$set": {
-            "claim": null,
-            "claimed_until": LONG_AGO,
-            "due_at": release.due_at.map(date),
-            "failures": i64::from(release.failures),
-        } };
-        Ok(documents::<R>(self).update_one(filter, update).await?.matched_count == 1)
+    async fn release<R: Resource>(&self, id: &str, token: &str, due_at: Time) -> Result<()> {
+        let update = doc! { "$set": released(Some(due_at)) };
+        documents::<R>(self).update_one(doc! { "_id": id, "claim": token }, update).await?;
+        Ok(())
     }
 }

@@ -4,12 +4,18 @@
 //! ```sql
 //! CREATE TABLE tenants (LIKE record_template INCLUDING ALL);
 //! ```
+//!
+//! Every statement locks its rows in the order of their ids, so that two never deadlock.
 
-use domain::time::{self, Time};
+use domain::{
+    TenantId,
+    time::{self, Time},
+};
+use serde_json::{Value, json};
 use sqlx::{AssertSqlSafe, FromRow, Row, postgres::PgRow, types::Json};
 use store::{Postgres, Result, postgres::Tx};
 
-use super::{Claimed, Release, Storage, Writer};
+use super::{Claimed, Due, Storage, Write, Writer, readable};
 use crate::{Record, Resource};
 
 /// Lets services run their own `SELECT *` on a kind's table.
@@ -39,95 +45,130 @@ fn sql<R: Resource>(statement: &'static str) -> AssertSqlSafe<String> {
     AssertSqlSafe(statement.replace("{table}", R::KIND))
 }
 
+/// One write as a row for `jsonb_to_recordset`.
+fn row<R: Resource>((index, write): (usize, &&Write<R>)) -> Value {
+    let Write { id, version, record, writer } = write;
+    let (token, schedule, nudges) = match writer {
+        Writer::Handler { due_at } => (None, Some((*due_at, 0)), None),
+        Writer::Worker { token, rest } => {
+            (Some(token), rest.map(|it| (it.due_at, it.failures)), rest.map(|it| it.nudges))
+        }
+    };
+    let (due_at, failures) = schedule.unzip();
+    json!({
+        "index": index, "id": id, "version": version, "token": token, "nudges": nudges,
+        "record": record, "share": record.as_ref().and_then(|it| it.resource.share()),
+        "due_at": due_at, "failures": failures,
+    })
+}
+
 impl Storage for Postgres {
     async fn prepare<R: Resource>(&self) -> Result<()> {
         // Fails at start-up if no migration made the table.
-        self.next_due::<R>().await.map(drop)
+        self.load::<R>(None, &[]).await.map(drop)
     }
 
-    async fn load<R: Resource>(&self, tx: Option<&mut Tx>, id: &str) -> Result<Option<Record<R>>> {
+    async fn load<R: Resource>(
+        &self,
+        tx: Option<&mut Tx>,
+        ids: &[String],
+    ) -> Result<Vec<Record<R>>> {
         Ok(match tx {
             Some(tx) => {
-                let locking = sql::<R>("SELECT * FROM {table} WHERE id = $1 FOR NO KEY UPDATE");
-                sqlx::query_as(locking).bind(id).fetch_optional(&mut **tx).await?
+                let locking =
+                    "SELECT * FROM {table} WHERE id = ANY($1) ORDER BY id FOR NO KEY UPDATE";
+                sqlx::query_as(sql::<R>(locking)).bind(ids).fetch_all(&mut **tx).await?
             }
             None => {
-                let plain = sql::<R>("SELECT * FROM {table} WHERE id = $1");
-                sqlx::query_as(plain).bind(id).fetch_optional(self.pool()).await?
+                let plain = sql::<R>("SELECT * FROM {table} WHERE id = ANY($1)");
+                sqlx::query_as(plain).bind(ids).fetch_all(self.pool()).await?
             }
         })
     }
 
     async fn insert<R: Resource>(&self, tx: &mut Tx, records: &[Record<R>]) -> Result<()> {
-        for record in records {
-            sqlx::query(sql::<R>(
-                "INSERT INTO {table} (id, version, resource, progress, origin, due_at)
-                 VALUES ($1, $2, $3, $4, $5, $6)",
-            ))
-            .bind(record.id())
-            .bind(record.version.cast_signed())
-            .bind(Json(&record.resource))
-            .bind(Json(&record.progress))
-            .bind(Json(&record.origin))
-            .bind(time::now())
-            .execute(&mut **tx)
-            .await?;
-        }
+        let row = |record: &Record<R>| {
+            let (id, share, due_at) = (record.id(), record.resource.share(), record.due_at());
+            json!({ "id": id, "record": record, "share": share, "due_at": due_at })
+        };
+        let query = sqlx::query(sql::<R>(
+            "INSERT INTO {table} (id, version, resource, progress, origin, share, due_at)
+             SELECT id, (record -> 'version')::bigint, record -> 'resource', record -> 'progress',
+                    record -> 'origin', share, due_at
+             FROM jsonb_to_recordset($1) AS new (id text, record jsonb, share text, due_at timestamptz)
+             ORDER BY id",
+        ));
+        query.bind(Value::from_iter(records.iter().map(row))).execute(&mut **tx).await?;
         Ok(())
     }
 
-    async fn replace<R: Resource>(
-        &self,
-        tx: &mut Tx,
-        version: u64,
-        with: &Record<R>,
-        writer: Writer<'_>,
-    ) -> Result<bool> {
-        let statement = match writer {
-            Writer::Handler => {
-                "UPDATE {table} SET version = $3, resource = $4, progress = $5, origin = $6,
-                                    due_at = $7, failures = 0
-                 WHERE id = $1 AND version = $2"
-            }
-            Writer::Worker(_) => {
-                "UPDATE {table} SET version = $3, resource = $4, progress = $5, origin = $6
-                 WHERE id = $1 AND version = $2 AND claim = $7"
-            }
-        };
-        let query = sqlx::query(sql::<R>(statement))
-            .bind(with.id())
-            .bind(version.cast_signed())
-            .bind(with.version.cast_signed())
-            .bind(Json(&with.resource))
-            .bind(Json(&with.progress))
-            .bind(Json(&with.origin));
-        let query = match writer {
-            Writer::Handler => query.bind(time::now()),
-            Writer::Worker(token) => query.bind(token),
-        };
-        Ok(query.execute(&mut **tx).await?.rows_affected() == 1)
+    async fn write<R: Resource>(&self, tx: &mut Tx, writes: &[&Write<R>]) -> Result<Vec<bool>> {
+        // `failures` comes with a new schedule, and `nudges` with the end of a claim.
+        let query = sqlx::query_scalar(sql::<R>(
+            "WITH locked AS MATERIALIZED (
+                 SELECT id FROM {table} WHERE id = ANY($2) ORDER BY id FOR NO KEY UPDATE)
+             UPDATE {table} AS old SET
+                 version = coalesce((record -> 'version')::bigint, old.version),
+                 resource = coalesce(record -> 'resource', resource),
+                 progress = coalesce(record -> 'progress', progress),
+                 origin = coalesce(record -> 'origin', origin),
+                 share = CASE WHEN record IS NULL THEN old.share ELSE new.share END,
+                 due_at = CASE WHEN new.failures IS NULL THEN old.due_at ELSE new.due_at END,
+                 failures = coalesce(new.failures, old.failures),
+                 claim = CASE WHEN new.nudges IS NULL THEN claim END,
+                 claimed_until = CASE WHEN new.nudges IS NULL THEN claimed_until ELSE 'epoch' END
+             FROM jsonb_to_recordset($1) AS new (
+                 index int, id text, version bigint, token text, nudges bigint, record jsonb,
+                 share text, due_at timestamptz, failures int)
+             WHERE old.id = ANY(ARRAY(TABLE locked)) AND old.id = new.id
+               AND old.version = new.version AND old.nudges = coalesce(new.nudges, old.nudges)
+               AND (token IS NULL OR token = claim)
+             RETURNING index",
+        ))
+        .bind(Value::from_iter(writes.iter().enumerate().map(row)))
+        .bind(writes.iter().map(|write| write.id.as_str()).collect::<Vec<_>>());
+        let written: Vec<i32> = query.fetch_all(&mut **tx).await?;
+        Ok((0..).take(writes.len()).map(|index| written.contains(&index)).collect())
     }
 
-    async fn nudge<R: Resource>(&self, id: &str) -> Result<()> {
-        let statement =
-            sql::<R>("UPDATE {table} SET due_at = $2, nudges = nudges + 1 WHERE id = $1");
-        sqlx::query(statement).bind(id).bind(time::now()).execute(self.pool()).await?;
+    async fn nudge<R: Resource>(&self, ids: &[String], now: Time) -> Result<()> {
+        let query = sqlx::query(sql::<R>(
+            "UPDATE {table} SET due_at = $2, nudges = nudges + 1 WHERE id = ANY(ARRAY(
+                 SELECT id FROM {table} WHERE id = ANY($1) ORDER BY id FOR NO KEY UPDATE))",
+        ));
+        query.bind(ids).bind(now).execute(self.pool()).await?;
         Ok(())
     }
 
-    async fn next_due<R: Resource>(&self) -> Result<Option<Time>> {
-        let statement = sql::<R>("SELECT min(due_at) FROM {table} WHERE claimed_until < $1");
-        Ok(sqlx::query_scalar(statement).bind(time::now()).fetch_one(self.pool()).await?)
-    }
-
-    async fn claim<R: Resource>(&self, token: &str, until: Time) -> Result<Option<Claimed<R>>> {
+    async fn due<R: Resource>(&self, by: Time) -> Result<Vec<Due>> {
         let query = sqlx::query_as(sql::<R>(
-            "UPDATE {table} SET claim = $1, claimed_until = $2
-             WHERE id = (SELECT id FROM {table} WHERE due_at <= $3 AND claimed_until < $3
-                         ORDER BY due_at LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED)
+            "SELECT id, share, greatest(due_at, claimed_until) FROM {table}
+             WHERE due_at <= $1 AND claimed_until <= $1",
+        ));
+        let due = |(id, share, at): (_, Option<String>, _)| Due {
+            id,
+            tenant_id: share.and_then(|share| share.parse::<TenantId>().ok()),
+            at,
+        };
+        Ok(query.bind(by).fetch_all(self.pool()).await?.into_iter().map(due).collect())
+    }
+
+    async fn claim<R: Resource>(
+        &self,
+        ids: &[String],
+        token: &str,
+        until: Time,
+    ) -> Result<Vec<Claimed<R>>> {
+        let query = sqlx::query(sql::<R>(
+            "UPDATE {table} SET claim = $2, claimed_until = $3 WHERE id = ANY(ARRAY(
+                 SELECT id FROM {table} WHERE id = ANY($1) AND due_at <= $4 AND claimed_until <= $4
+                 ORDER BY id FOR NO KEY UPDATE))
              RETURNING *",
         ));
-        Ok(query.bind(token).bind(until).bind(time::now()).fetch_optional(self.pool()).await?)
+        let query = query.bind(ids).bind(token).bind(until).bind(time::now());
+        let rows = query.fetch_all(self.pool()).await?;
+        let read = |row| readable(Row::try_get(row, "id").ok(), Claimed::from_row(row));
+        Ok(rows.iter().filter_map(read).collect())
     }
 
     async fn reread<R: Resource>(&self, id: &str, token: &str) -> Result<Option<Claimed<R>>> {
@@ -142,19 +183,12 @@ impl Storage for Postgres {
         Ok(query.execute(self.pool()).await?.rows_affected() == 1)
     }
 
-    async fn release<R: Resource>(&self, id: &str, token: &str, release: Release) -> Result<bool> {
-        let (version, nudges) = release.seen.unzip();
+    async fn release<R: Resource>(&self, id: &str, token: &str, due_at: Time) -> Result<()> {
         let query = sqlx::query(sql::<R>(
-            "UPDATE {table} SET claim = NULL, claimed_until = 'epoch', due_at = $3, failures = $4
-             WHERE id = $1 AND claim = $2
-               AND version = coalesce($5, version) AND nudges = coalesce($6, nudges)",
-        ))
-        .bind(id)
-        .bind(token)
-        .bind(release.due_at)
-        .bind(release.failures.cast_signed())
-        .bind(version.map(u64::cast_signed))
-        .bind(nudges);
-        Ok(query.execute(self.pool()).await?.rows_affected() == 1)
+            "UPDATE {table} SET claim = NULL, claimed_until = 'epoch', due_at = $3
+             WHERE id = $1 AND claim = $2",
+        ));
+        query.bind(id).bind(token).bind(due_at).execute(self.pool()).await?;
+        Ok(())
     }
 }

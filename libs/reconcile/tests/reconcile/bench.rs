@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 use devstack::testing::{self, eventually};
-use domain::Service;
+use domain::{
+    Service, TenantId,
+    time::{self, Time},
+};
 use prost::Message;
 use proto::{common::v1::PhaseEntry, events::v1::Event};
 use reconcile::{
@@ -60,6 +63,7 @@ pub struct Job {
     pub phase: Phase,
     pub note: String,
     pub limit: Option<Duration>,
+    pub tenant_id: Option<TenantId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -72,7 +76,7 @@ pub enum Phase {
 
 impl Job {
     pub fn new(id: impl Into<String>) -> Self {
-        Self { id: id.into(), phase: Phase::New, note: String::new(), limit: None }
+        Self { id: id.into(), phase: Phase::New, note: String::new(), limit: None, tenant_id: None }
     }
 }
 
@@ -94,6 +98,10 @@ impl Resource for Job {
             Phase::Ready => "ready",
             Phase::Undoing => "undoing",
         }
+    }
+
+    fn share(&self) -> Option<&TenantId> {
+        self.tenant_id.as_ref()
     }
 
     fn announce(before: Option<&Self>, after: &Record<Self>) -> Option<Announcement> {
@@ -124,7 +132,7 @@ impl Turn {
     }
 }
 
-struct Puppet<D> {
+struct Puppet<D: Storage> {
     jobs: Records<Job, D>,
     turns: mpsc::UnboundedSender<Turn>,
 }
@@ -161,7 +169,7 @@ impl<D: Store> Workflow for Puppet<D> {
 
 /// One process's view of a database.
 #[derive(Clone)]
-pub struct Bench<D> {
+pub struct Bench<D: Storage> {
     pub db: D,
     pub jobs: Records<Job, D>,
     config: store::Config,
@@ -202,9 +210,12 @@ impl<D: Store> Bench<D> {
     }
 
     pub fn start_with(&self, claim: Duration, sweep: Duration) -> Loop {
+        self.start_as(reconcile::Config { claim, sweep, ..Default::default() })
+    }
+
+    pub fn start_as(&self, config: reconcile::Config) -> Loop {
         let (sender, turns) = mpsc::unbounded_channel();
         let puppet = Puppet { jobs: self.jobs.clone(), turns: sender };
-        let config = reconcile::Config { claim, sweep, ..Default::default() };
         let shutdown = CancellationToken::new();
         let running = reconcile::run(config, self.jobs.clone(), puppet, shutdown.clone());
         Loop { turns, shutdown, task: tokio::spawn(running) }
@@ -229,6 +240,12 @@ impl<D: Store> Bench<D> {
 
     pub async fn get(&self, id: &str) -> Option<Record<Job>> {
         self.jobs.get(id).await.unwrap()
+    }
+
+    /// When the next record is due, within the hour, that no worker will hold until then.
+    pub async fn next_due(&self) -> Option<Time> {
+        let due = self.db.due::<Job>(time::now() + Duration::from_mins(50)).await.unwrap();
+        due.iter().map(|due| due.at).min()
     }
 
     pub async fn reaches(&self, id: &str, phase: Phase) -> Record<Job> {

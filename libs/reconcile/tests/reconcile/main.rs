@@ -15,6 +15,7 @@ macro_rules! on_both_stores {
 }
 
 mod bench;
+mod crowds;
 mod idempotency;
 mod outbox;
 mod phases;

@@ -35,7 +35,7 @@ async fn phases_advance_with_history_and_events<D: Store>() {
     // At rest, it is not due, so the next step is another job's.
     bench.insert(Job::new("b")).await;
     assert_eq!(running.turn().await.job.id, "b");
-    assert_eq!(bench.db.next_due::<Job>().await.unwrap(), None);
+    assert_eq!(bench.next_due().await, None);
 }
 
 async fn a_wait_shows_its_reason_and_ends_by_itself<D: Store>() {
@@ -92,7 +92,7 @@ async fn a_transient_error_discards_the_step_and_backs_off<D: Store>() {
         turn.effects.push(Job::new("effect"));
         turn.end(Err(Error::unavailable("away")));
 
-        let due = || async { bench.db.next_due::<Job>().await.unwrap() };
+        let due = || bench.next_due();
         let pause = eventually("the job is put back", due).await - domain::time::now();
         assert!(began.elapsed() + pause.to_std().unwrap_or_default() >= least);
     }
@@ -106,7 +106,7 @@ async fn an_error_that_names_its_pause_sets_it<D: Store>() {
     let mut running = bench.start();
     bench.insert(Job::new("a")).await;
     running.turn().await.end(Err(Error::unavailable("busy").retry_after(Duration::from_mins(30))));
-    let due = || async { bench.db.next_due::<Job>().await.unwrap() };
+    let due = || bench.next_due();
     let pause = eventually("the job is put back", due).await - domain::time::now();
     assert!((25..=30).contains(&pause.num_minutes()), "{pause}");
 }

@@ -4,7 +4,10 @@ use std::{collections::HashSet, time::Duration};
 
 use devstack::testing::eventually;
 use domain::time;
-use reconcile::Outcome;
+use reconcile::{
+    Outcome,
+    storage::{Write, Writer},
+};
 use store::Database;
 use tokio::time::timeout;
 
@@ -75,7 +78,7 @@ async fn two_loops_never_share_a_record<D: Store>() {
         turns.push(tokio::select! { turn = one.turn() => turn, turn = other.turn() => turn });
     }
     assert_eq!(turns.iter().map(|turn| &turn.job.id).collect::<HashSet<_>>().len(), ids.len());
-    assert!(bench.db.claim::<Job>("third", time::now()).await.unwrap().is_none());
+    assert!(bench.db.claim::<Job>(&ids, "third", time::now()).await.unwrap().is_empty());
     assert!(one.turns.is_empty() && other.turns.is_empty());
 }
 
@@ -101,7 +104,8 @@ async fn a_zombie_cannot_commit<D: Store>() {
     bench.insert(Job::new("a")).await;
     // The loop's own tokens are private, so the zombie is played through the storage.
     let lapsed = time::now() - Duration::from_secs(1);
-    let claim = || async { bench.db.claim::<Job>("zombie", lapsed).await.unwrap() };
+    let claim =
+        || async { bench.db.claim::<Job>(&["a".into()], "zombie", lapsed).await.unwrap().pop() };
     eventually("the zombie's claim", claim).await;
     let mut running = bench.start();
     let turn = running.turn().await;
@@ -109,8 +113,9 @@ async fn a_zombie_cannot_commit<D: Store>() {
     let mut record = bench.get("a").await.unwrap();
     record.resource.phase = Phase::Undoing;
     let mut tx = bench.db.begin().await.unwrap();
-    let zombie = reconcile::storage::Writer::Worker("zombie");
-    assert!(!bench.db.replace(&mut tx, record.version, &record, zombie).await.unwrap());
+    let writer = Writer::Worker { token: "zombie".into(), rest: None };
+    let write = Write { id: "a".into(), version: record.version, record: Some(record), writer };
+    assert_eq!(bench.db.write(&mut tx, &[&write]).await.unwrap(), [false]);
     drop(tx);
     assert!(!bench.db.renew::<Job>("a", "zombie", time::now()).await.unwrap());
     assert!(bench.db.reread::<Job>("a", "zombie").await.unwrap().is_none());
@@ -127,7 +132,7 @@ async fn a_stopping_loop_hands_its_records_over<D: Store>() {
     first.shutdown.cancel();
     held.enter(Phase::Working, Outcome::Advance);
     first.task.await.unwrap().unwrap();
-    assert!(bench.db.next_due::<Job>().await.unwrap().is_some(), "the claim was kept");
+    assert!(bench.next_due().await.is_some(), "the claim was kept");
     assert_eq!(bench.get("a").await.unwrap().resource.phase, Phase::Working);
 }
 
@@ -139,7 +144,7 @@ async fn a_step_abandoned_at_shutdown_keeps_its_claim<D: Store>() {
     let _held = first.turn().await;
     first.shutdown.cancel();
     first.task.await.unwrap().unwrap();
-    assert!(bench.db.claim::<Job>("next", time::now()).await.unwrap().is_none());
+    assert!(bench.db.claim::<Job>(&["a".into()], "next", time::now()).await.unwrap().is_empty());
     assert_eq!(bench.start_with(PATIENCE, QUICK_SWEEP).turn().await.job.id, "a");
 }
 

@@ -1,10 +1,12 @@
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
+use futures::future::try_join_all;
 use mesh::Reply;
 use proto::events::v1::{
     DeliverRequest, DeliverResponse, Event, event_service_server::EventService,
 };
-use store::{Database, Error, Result, Transaction, postgres::Tx};
+use reconcile::Record;
+use store::{Database, Error, Result, Transaction};
 use tonic::{Request, Response};
 
 use crate::{
@@ -19,43 +21,46 @@ impl EventService for Relay {
         let batch: Vec<_> = request.get_ref().events.iter().filter_map(read).collect();
         // A nudge, unlike an update, does not discard an attempt under way. It comes after the
         // commit, which is safe because the producer repeats the batch until it has our answer.
-        for lane_id in store::retry(|| self.take_in(&batch)).await? {
-            self.lanes.nudge(&lane_id).await?;
-        }
+        let lane_ids = store::retry(|| self.take_in(&batch)).await?;
+        try_join_all(lane_ids.iter().map(|id| self.lanes.nudge(id))).await?;
         Ok(Response::new(DeliverResponse {}))
     }
 }
 
 impl Relay {
     /// Returns the lanes to nudge, which include those of repeated events.
-    async fn take_in(&self, batch: &[Received]) -> Result<BTreeSet<LaneId>> {
+    async fn take_in(&self, batch: &[Received]) -> Result<Vec<LaneId>> {
         let mut tx = self.lanes.db().begin().await?;
-        let mut lane_ids = BTreeSet::new();
+        let mut new_events = events::insert(&mut tx, batch).await?;
+
+        // Each lane, and whether it gets a delivery.
+        let (mut lanes, mut owed) = (BTreeMap::new(), Vec::new());
         for event in batch {
-            let is_new = events::insert(&mut tx, event).await?;
+            let is_new = new_events.remove(event.id.as_str());
             for endpoint_id in self.endpoints.wanting(event) {
                 let lane = Lane::new(endpoint_id.clone(), event);
-                if is_new {
-                    self.open(&mut tx, &lane).await?;
-                    deliveries::insert(&mut tx, &lane.id, event).await?;
-                }
-                lane_ids.insert(lane.id);
+                owed.extend(is_new.then(|| (lane.id.clone(), event)));
+                lanes.entry(lane.id.clone()).or_insert((lane, false)).1 |= is_new;
             }
         }
-        tx.commit().await?;
-        Ok(lane_ids)
-    }
 
-    /// Makes the lane, or revives it: a new event must neither pass dead ones nor die untried.
-    async fn open(&self, tx: &mut Tx, lane: &Lane) -> Result<()> {
-        let opened = match self.lanes.get_in(tx, &lane.id).await? {
-            None => self.lanes.insert(tx, lane.clone()).await,
-            Some(stored) if stored.resource.phase == Phase::Dead => {
-                self.lanes.update(tx, &stored, |lane| lane.phase = Phase::Open).await
+        let stored = self.lanes.get_all_in(&mut tx, &Vec::from_iter(lanes.keys())).await?;
+        let (mut opened, mut revived, mut to_nudge) = (Vec::new(), Vec::new(), Vec::new());
+        for (id, (lane, grows)) in lanes {
+            match stored.get(id.as_ref()) {
+                None => opened.extend(grows.then(|| Record::new(lane))),
+                // A new event must neither pass dead ones nor die untried.
+                Some(dead) if grows && dead.resource.phase == Phase::Dead => {
+                    revived.push(dead.change(|lane| lane.phase = Phase::Open));
+                }
+                Some(_) => to_nudge.push(id),
             }
-            Some(stored) => Ok(stored),
-        };
-        opened.map(drop).map_err(Error::lost_race)
+        }
+        self.lanes.insert_all(&mut tx, &opened).await.map_err(Error::lost_race)?;
+        self.lanes.update_all(&mut tx, &revived).await?;
+        deliveries::insert(&mut tx, &owed).await?;
+        tx.commit().await?;
+        Ok(to_nudge)
     }
 }
 

@@ -2,21 +2,24 @@
 
 use domain::DeliveryId;
 use sqlx::{FromRow, PgExecutor, Row, types::Json};
-use store::{Error, Result, postgres::Tx};
+use store::{
+    Error, Result,
+    postgres::{Tx, column},
+};
 
 use crate::model::{Attempt, Delivery, LaneId, Received};
 
-pub async fn insert(tx: &mut Tx, lane_id: &LaneId, event: &Received) -> Result<()> {
+pub async fn insert(tx: &mut Tx, owed: &[(LaneId, &Received)]) -> Result<()> {
     sqlx::query(
         "INSERT INTO deliveries (delivery_id, lane_id, event_id, sequence, body, origin)
-         VALUES ($1, $2, $3, $4, $5, $6)",
+         SELECT * FROM unnest($1::text[], $2::text[], $3::text[], $4::int8[], $5::bytea[], $6::jsonb[])",
     )
-    .bind(String::from(DeliveryId::generate()))
-    .bind(lane_id.as_ref())
-    .bind(event.id.as_str())
-    .bind(i64::try_from(event.raw.resource_version).unwrap_or(i64::MAX))
-    .bind(event.render())
-    .bind(Json(&event.origin))
+    .bind(column(owed, |_| String::from(DeliveryId::generate())))
+    .bind(column(owed, |(lane_id, _)| lane_id.as_ref()))
+    .bind(column(owed, |(_, event)| event.id.as_str()))
+    .bind(column(owed, |(_, event)| i64::try_from(event.raw.resource_version).unwrap_or(i64::MAX)))
+    .bind(column(owed, |(_, event)| event.render()))
+    .bind(column(owed, |(_, event)| Json(&event.origin)))
     .execute(&mut **tx)
     .await?;
     Ok(())

@@ -1,20 +1,27 @@
+use std::collections::HashSet;
+
 use domain::{ProjectId, TenantId};
 use prost::Message;
-use store::{Result, postgres::Tx};
+use store::{
+    Result,
+    postgres::{Tx, column},
+};
 
 use crate::model::Received;
 
-/// False if the event was already stored.
-pub async fn insert(tx: &mut Tx, event: &Received) -> Result<bool> {
-    let query = sqlx::query(
+/// Returns the ids of those that were not stored yet.
+pub async fn insert(tx: &mut Tx, events: &[Received]) -> Result<HashSet<String>> {
+    // In the order of their ids, so that replicas with the same events cannot deadlock.
+    let query = sqlx::query_scalar(
         "INSERT INTO events (event_id, type, tenant_id, project_id, resource_id, event)
-         VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT DO NOTHING",
+         SELECT * FROM unnest($1::text[], $2::text[], $3::text[], $4::text[], $5::text[], $6::bytea[])
+         ORDER BY 1 ON CONFLICT DO NOTHING RETURNING event_id",
     )
-    .bind(event.id.as_str())
-    .bind(&event.raw.r#type)
-    .bind(event.tenant_id.as_ref().map(TenantId::as_str))
-    .bind(event.project_id.as_ref().map(ProjectId::as_str))
-    .bind(&event.raw.resource_id)
-    .bind(event.raw.encode_to_vec());
-    Ok(query.execute(&mut **tx).await?.rows_affected() == 1)
+    .bind(column(events, |event| event.id.as_str()))
+    .bind(column(events, |event| event.raw.r#type.as_str()))
+    .bind(column(events, |event| event.tenant_id.as_ref().map(TenantId::as_str)))
+    .bind(column(events, |event| event.project_id.as_ref().map(ProjectId::as_str)))
+    .bind(column(events, |event| event.raw.resource_id.as_str()))
+    .bind(column(events, |event| event.raw.encode_to_vec()));
+    Ok(query.fetch_all(&mut **tx).await?.into_iter().collect())
 }

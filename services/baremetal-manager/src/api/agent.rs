@@ -7,7 +7,7 @@ use proto::agent::v1::{
     AttachRequest, AttachResponse, EnrollRequest, EnrollResponse, TaskResult,
     agent_service_server::AgentService, attach_request::Report,
 };
-use store::{Database, Transaction};
+use store::Database;
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status, Streaming};
@@ -121,7 +121,7 @@ impl AgentApi {
 
     /// What an agent does belongs to the request that caused it, and keeps that correlation id.
     async fn change(&self, id: &NodeId, change: impl Fn(&mut Node) -> Result<()>) -> Result<()> {
-        let Store { db, nodes, .. } = &self.store;
+        let nodes = &self.store.nodes;
         let attempt = || async {
             let record = nodes.get(id).await?.ok_or_else(bad_token)?;
             let mut changed = record.resource.clone();
@@ -129,10 +129,8 @@ impl AgentApi {
             if changed == record.resource {
                 return Ok(());
             }
-            let mut tx = db.begin().await?;
-            let update = nodes.update(&mut tx, &record, |node| *node = changed);
-            record.origin.clone().run("an agent's report", None, update).await?;
-            tx.commit().await
+            let save = async { nodes.save(record.change(|node| *node = changed)).await };
+            record.origin.clone().run("an agent's report", None, save).await
         };
         Ok(store::retry(attempt).await?)
     }

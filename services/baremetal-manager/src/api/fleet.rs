@@ -3,6 +3,7 @@ use std::collections::HashMap;
 use domain::{Error, MachineId, page::Page, parse};
 use mesh::{Reply, UserCall};
 use proto::baremetal::v1::{self as api, fleet_service_server::FleetService};
+use reconcile::Record;
 use store::idempotency;
 use tonic::{Request, Response};
 
@@ -83,17 +84,19 @@ impl FleetService for FleetApi {
             registration::check_against(wanted, &registered)?;
             let known: HashMap<_, _> = known.iter().map(|record| (record.id(), record)).collect();
 
-            let mut machines = Vec::new();
+            let (mut machines, mut new) = (Vec::new(), Vec::new());
             for machine in wanted {
-                let record = match known.get(machine.id.as_str()) {
-                    Some(&old) if old.resource.has_details_of(machine) => Ok(old.clone()),
+                machines.push(match known.get(machine.id.as_str()) {
+                    Some(old) if old.resource.has_details_of(machine) => Machine::view(old),
                     Some(old) => {
-                        store.machines.update(&mut tx, old, |it| it.correct(machine)).await
+                        let corrected =
+                            store.machines.update(&mut tx, old, |it| it.correct(machine));
+                        Machine::view(&corrected.await.map_err(store::Error::lost_race)?)
                     }
-                    None => store.machines.insert(&mut tx, machine.clone()).await,
-                };
-                machines.push(Machine::view(&record.map_err(store::Error::lost_race)?));
+                    None => Machine::view(new.push_mut(Record::new(machine.clone()))),
+                });
             }
+            store.machines.insert_all(&mut tx, &new).await.map_err(store::Error::lost_race)?;
             Ok((tx, api::RegisterMachinesResponse { machines }))
         };
         Ok(idempotency::once(&store.db, call.repeat_key.as_ref(), register).await?)

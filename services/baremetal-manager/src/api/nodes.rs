@@ -36,7 +36,7 @@ impl NodeService for NodeApi {
             return Ok(first);
         }
         let active = grant.tenant(&request.tenant_id)?.active;
-        let wish = wish::validate(&self.store, owner, request).await?;
+        let wish = Arc::new(wish::validate(&self.store, owner, request).await?);
         if !active {
             let tenant_id = &wish.owner.tenant_id;
             return Err(Error::conflict(format!("tenant {tenant_id} is not ACTIVE")).into());
@@ -108,7 +108,7 @@ impl NodeApi {
 
     async fn admit_once(
         &self,
-        wish: &Wish,
+        wish: &Arc<Wish>,
         key: Option<&RepeatKey>,
     ) -> Result<Response<AllocateResponse>> {
         let give_up_at = Instant::now() + TWIN_PATIENCE;

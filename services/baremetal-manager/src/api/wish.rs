@@ -24,6 +24,8 @@ pub async fn validate(store: &Store, owner: Owner, request: AllocateRequest) -> 
         .ok()
         .filter(|count| (1..=MAX_NODES).contains(count))
         .ok_or_else(|| Error::invalid("count", format!("must be from 1 to {MAX_NODES}")))?;
+    let (flavor, image) =
+        tokio::join!(flavor(store, "flavor", &request.flavor), image(store, &request.os_image));
     Ok(Wish {
         owner,
         count,
@@ -31,8 +33,8 @@ pub async fn validate(store: &Store, owner: Owner, request: AllocateRequest) -> 
         ssh_keys: ssh_keys(&request.ssh_keys)?,
         user_data: user_data(&request.user_data)?,
         labels: labels(request.labels)?,
-        flavor: flavor(store, "flavor", &request.flavor).await?,
-        image: image(store, &request.os_image).await?,
+        flavor: flavor?,
+        image: image?,
     })
 }
 

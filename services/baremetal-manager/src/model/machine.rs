@@ -1,4 +1,4 @@
-use std::net::Ipv4Addr;
+use std::{net::Ipv4Addr, time::Duration};
 
 use domain::{FlavorName, MachineId, NodeId, Port, PortGuid, Service, time::Time};
 use proto::{
@@ -170,6 +170,10 @@ impl Resource for Machine {
 
     fn phase(&self) -> &'static str {
         self.phase.into()
+    }
+
+    fn due_in(&self) -> Option<Duration> {
+        (self.phase != MachinePhase::Leased).then_some(Duration::ZERO)
     }
 
     fn announce(before: Option<&Self>, after: &Record<Self>) -> Option<Announcement> {

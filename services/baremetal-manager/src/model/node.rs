@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 
 use domain::{
-    MachineId, NetworkId, NodeId, OrderId, Owner, Service,
+    MachineId, NetworkId, NodeId, OrderId, Owner, Service, TenantId,
     time::{self, Time},
 };
 use proto::baremetal::v1::{self as api, NodeState};
@@ -171,6 +171,10 @@ impl Resource for Node {
 
     fn phase(&self) -> &'static str {
         self.phase.into()
+    }
+
+    fn share(&self) -> Option<&TenantId> {
+        Some(&self.owner.tenant_id)
     }
 
     fn announce(before: Option<&Self>, after: &Record<Self>) -> Option<Announcement> {

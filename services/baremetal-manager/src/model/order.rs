@@ -1,4 +1,6 @@
-use domain::{OrderId, Owner, Service};
+use std::time::Duration;
+
+use domain::{OrderId, Owner, Service, TenantId};
 use reconcile::Resource;
 use serde::{Deserialize, Serialize};
 use store::Sealed;
@@ -27,6 +29,9 @@ pub enum OrderPhase {
 }
 
 impl Order {
+    /// An admission that takes longer than this has lost its handler.
+    pub const ADMISSION_TIME: Duration = Duration::from_secs(20);
+
     /// Ends the admission, one way or the other.
     pub fn decide(&mut self, phase: OrderPhase) {
         self.phase = phase;
@@ -45,5 +50,17 @@ impl Resource for Order {
 
     fn phase(&self) -> &'static str {
         self.phase.into()
+    }
+
+    fn share(&self) -> Option<&TenantId> {
+        Some(&self.owner.tenant_id)
+    }
+
+    fn due_in(&self) -> Option<Duration> {
+        match self.phase {
+            OrderPhase::Admitting => Some(Self::ADMISSION_TIME),
+            OrderPhase::Accepted => None,
+            OrderPhase::Cancelling => Some(Duration::ZERO),
+        }
     }
 }

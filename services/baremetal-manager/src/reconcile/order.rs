@@ -9,9 +9,6 @@ use store::{Mongo, mongo::Tx};
 use super::Site;
 use crate::model::{Order, OrderPhase};
 
-/// An admission that takes longer than this has lost its handler.
-const ADMISSION_TIME: Duration = Duration::from_secs(20);
-
 pub struct OrderFlow(pub Arc<Site>);
 
 pub struct Delete(OrderId);
@@ -23,7 +20,7 @@ impl Workflow for OrderFlow {
 
     async fn step(&self, order: &mut Order, step: &mut Step<Delete>) -> Result<Outcome> {
         match order.phase {
-            OrderPhase::Admitting => Ok(Outcome::wait("admission", ADMISSION_TIME)),
+            OrderPhase::Admitting => Ok(Outcome::wait("admission", Order::ADMISSION_TIME)),
             OrderPhase::Accepted => Ok(Outcome::Done),
             OrderPhase::Cancelling => {
                 self.0.peers.cancel_reservation(order).await?;
@@ -34,7 +31,7 @@ impl Workflow for OrderFlow {
     }
 
     fn deadline(&self, order: &Order) -> Option<Duration> {
-        (order.phase == OrderPhase::Admitting).then_some(ADMISSION_TIME)
+        (order.phase == OrderPhase::Admitting).then_some(Order::ADMISSION_TIME)
     }
 
     fn fail(&self, order: &mut Order, _reason: String, _: &mut Step<Delete>) {

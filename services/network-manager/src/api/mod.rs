@@ -88,10 +88,12 @@ impl NetworkService for Api {
         request: Request<wire::PlaceMachineRequest>,
     ) -> Reply<wire::PlaceMachineResponse> {
         let wish = parse::wish(request.get_ref())?;
-        self.store.place_machine(&wish).await?;
-        let id = &wish.machine_id;
-        let record = self.store.machines.wait_for(id, |it| it.is_settled() || !it.follows(&wish));
-        let machine = record.await?.ok_or_else(|| Error::not_found("machine", id))?.resource;
+        let (id, mut machine) = (&wish.machine_id, self.store.place_machine(&wish).await?);
+        if !machine.is_settled() {
+            let record =
+                self.store.machines.wait_for(id, |it| it.is_settled() || !it.follows(&wish));
+            machine = record.await?.ok_or_else(|| Error::not_found("machine", id))?.resource;
+        }
         if !machine.follows(&wish) {
             return Err(Error::conflict(format!("machine {id} was placed again meanwhile")).into());
         }

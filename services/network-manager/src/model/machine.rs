@@ -3,7 +3,7 @@
 //! A machine first leaves every network that it has joined before, on both devices. Only when both
 //! writers have read that back are those addresses freed, and may it join another.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use domain::{Error, MachineId, NetworkId, Port, PortGuid, Result, Service, TenantId};
 use reconcile::Resource;
@@ -235,5 +235,10 @@ impl Resource for Machine {
             Placement::Joined => "JOINED",
             Placement::Parked => "PARKED",
         }
+    }
+
+    /// The writers move it, and no loop of its own.
+    fn due_in(&self) -> Option<Duration> {
+        None
     }
 }

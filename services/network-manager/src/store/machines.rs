@@ -1,15 +1,14 @@
-use domain::{Error, MachineId};
-use futures::{StreamExt, TryStreamExt, stream};
+use domain::MachineId;
+use futures::{TryStreamExt, future::try_join_all};
 use mongodb::bson::doc;
-use reconcile::{Record, Resource};
-use store::{Database, Mongo, Result, Transaction, mongo::Tx};
+use reconcile::{Change, Record, Records, Resource};
+use store::{Database, Error, Mongo, Result, Transaction, mongo::Tx};
 
-use super::{Store, pools};
+use super::{Store, placements::Placed, pools};
 use crate::model::{Device, Machine, Seat, Wish};
 
-/// Keeps a transaction short, since handlers may want the same machines.
-const FINDINGS_PER_COMMIT: usize = 16;
-const COMMITS_AT_ONCE: usize = 32;
+/// Keeps a transaction short, since handlers and the other writer may want the same machines.
+const FINDINGS_PER_COMMIT: usize = 128;
 
 /// What a writer read back about one machine's task.
 pub struct Finding {
@@ -37,54 +36,16 @@ pub async fn prepare(db: &Mongo) -> Result<()> {
 }
 
 impl Store {
-    /// Records a wish, and wakes the writers that it gives work to.
-    pub async fn place_machine(&self, wish: &Wish) -> Result<()> {
-        if let Some(machine) = store::retry(|| self.try_place(wish)).await? {
-            for device in machine.awaited() {
-                self.wake(device).await?;
-            }
+    /// Records a wish, wakes the writers that it gives work to, and returns the machine.
+    pub async fn place_machine(&self, wish: &Wish) -> Result<Machine> {
+        match store::retry(|| self.placements.submit(wish.clone())).await? {
+            Placed::Anew(machine) => self.wake_all(machine.awaited()).await.map(|()| machine),
+            Placed::Before(machine) => Ok(machine),
         }
-        Ok(())
     }
 
-    /// `None` for a repeat.
-    async fn try_place(&self, wish: &Wish) -> Result<Option<Machine>> {
-        let mut tx = self.db.begin().await?;
-        let before = self.machines.get_in(&mut tx, &wish.machine_id).await?;
-        let mut machine = match &before {
-            Some(Record { resource, .. }) if resource.follows(wish) => {
-                return tx.commit().await.map(|()| None);
-            }
-            Some(Record { resource, .. }) => resource.admit(wish).map(|()| resource.clone())?,
-            None => Machine::unplaced(wish.machine_id.clone()),
-        };
-        let seat = self.seat_for(&mut tx, &machine, wish).await?;
-        machine.place(wish, seat);
-        match &before {
-            Some(before) => self.save_machine(&mut tx, before, &machine).await?,
-            None => drop(
-                self.machines
-                    .insert(&mut tx, machine.clone())
-                    .await
-                    .map_err(store::Error::lost_race)?,
-            ),
-        }
-        tx.commit().await?;
-        Ok(Some(machine))
-    }
-
-    /// A generation keeps the address that it was given first.
-    async fn seat_for(&self, tx: &mut Tx, machine: &Machine, wish: &Wish) -> Result<Option<Seat>> {
-        let Some((tenant_id, network_id)) = wish.network.clone() else { return Ok(None) };
-        let network = self.tenants_network(tx, &tenant_id, &network_id).await?;
-        let network = network.ok_or_else(|| Error::not_found("network", &network_id))?.resource;
-        let plan = network.require_active()?;
-        if machine.generation == wish.generation && machine.seat.is_some() {
-            return Ok(machine.seat.clone());
-        }
-        let (layout, vlan, pkey) = (plan.layout, plan.gpu_worker.vlan, plan.pkey());
-        let host = pools::draw_host(&self.db, tx, &network_id, layout, machine.id.as_str()).await?;
-        Ok(Some(Seat { tenant_id, network_id, host, layout, vlan, pkey }))
+    async fn wake_all(&self, devices: impl IntoIterator<Item = Device>) -> Result<()> {
+        try_join_all(devices.into_iter().map(|device| self.wake(device))).await.map(drop)
     }
 
     pub async fn machines_awaiting(&self, device: Device) -> Result<Vec<Machine>> {
@@ -94,25 +55,21 @@ impl Store {
 
     /// Notes a writer's findings, but for those whose machine has a new task by now.
     pub async fn note_findings(&self, device: Device, findings: &[Finding]) -> Result<()> {
-        // Side by side, since each query waits its turn among those of the callers who are polling.
-        let commits = findings.chunks(FINDINGS_PER_COMMIT).map(|findings| async move {
-            if store::retry(|| self.try_note(device, findings)).await? {
-                for device in Device::ALL {
-                    self.wake(device).await?;
-                }
-            }
-            Ok(())
-        });
-        let commits: Vec<_> = commits.collect();
-        stream::iter(commits).buffer_unordered(COMMITS_AT_ONCE).try_collect().await
+        let mut more_work = false;
+        for findings in findings.chunks(FINDINGS_PER_COMMIT) {
+            more_work |= store::retry(|| self.try_note(device, findings)).await?;
+        }
+        if more_work { self.wake_all(Device::ALL).await } else { Ok(()) }
     }
 
     /// True if a machine has finished leaving, and now waits to join.
     async fn try_note(&self, device: Device, findings: &[Finding]) -> Result<bool> {
         let mut tx = self.db.begin().await?;
-        let mut more_work = false;
+        let ids: Vec<_> = findings.iter().map(|finding| &finding.machine_id).collect();
+        let stored = self.machines.get_all_in(&mut tx, &ids).await?;
+        let (mut edits, mut more_work) = (Edits::default(), false);
         for Finding { machine_id, task, result, miscabled } in findings {
-            let found = self.machines.get_in(&mut tx, machine_id).await?;
+            let found = stored.get(machine_id.as_str());
             let Some(before) = found.filter(|record| record.resource.task == *task) else {
                 continue;
             };
@@ -122,26 +79,35 @@ impl Store {
             }
             machine.note(device, result.clone());
             more_work |= machine.task != *task && !machine.is_settled();
-            self.save_machine(&mut tx, &before, &machine).await?;
+            edits.put(Some(before), machine);
         }
+        edits.write(&self.machines, &mut tx).await?;
         tx.commit().await?;
         Ok(more_work)
     }
+}
 
-    /// Also frees the addresses that the machine no longer holds.
-    async fn save_machine(
-        &self,
-        tx: &mut Tx,
-        before: &Record<Machine>,
-        after: &Machine,
-    ) -> Result<()> {
-        for seat in before.resource.seats() {
-            if !after.seats().any(|kept| kept == seat) {
-                pools::free_host(&self.db, tx, seat).await?;
-            }
-        }
-        self.machines.update(tx, before, |machine| machine.clone_from(after)).await?;
-        Ok(())
+/// One transaction's changes to machines, with the addresses that these no longer hold.
+#[derive(Default)]
+pub(super) struct Edits {
+    new: Vec<Record<Machine>>,
+    changes: Vec<Change<Machine>>,
+    vacated: Vec<Seat>,
+}
+
+impl Edits {
+    pub(super) fn put(&mut self, before: Option<&Record<Machine>>, after: Machine) {
+        let Some(before) = before else { return self.new.push(Record::new(after)) };
+        let vacated =
+            before.resource.seats().filter(|&seat| !after.seats().any(|kept| kept == seat));
+        self.vacated.extend(vacated.cloned());
+        self.changes.push(before.change(|machine| *machine = after));
+    }
+
+    pub(super) async fn write(self, machines: &Records<Machine, Mongo>, tx: &mut Tx) -> Result<()> {
+        machines.update_all(tx, &self.changes).await?;
+        machines.insert_all(tx, &self.new).await.map_err(Error::lost_race)?;
+        pools::free_hosts(machines.db(), tx, &self.vacated).await
     }
 }
 

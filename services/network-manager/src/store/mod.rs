@@ -1,16 +1,14 @@
 //! The service's records in MongoDB.
 
-mod bell;
 mod machines;
 mod networks;
+mod placements;
 mod pools;
 
-use std::sync::Arc;
-
 use reconcile::Records;
-use store::{Database, Error, Mongo, Result, Transaction};
+use store::{Batcher, Database, Error, Mongo, Result, Transaction};
 
-use self::bell::Bell;
+use self::placements::Placements;
 pub use self::{machines::Finding, pools::Stock};
 use crate::model::{Device, Machine, Network};
 
@@ -21,19 +19,16 @@ pub struct Store {
     /// No loop runs on these: the writers move them, many at a time.
     pub machines: Records<Machine, Mongo>,
     pub writers: Records<Device, Mongo>,
-    bells: Arc<[Bell; Device::ALL.len()]>,
+    placements: Batcher<Placements>,
 }
 
 impl Store {
     pub async fn open(config: &store::Config) -> anyhow::Result<Self> {
         let db = Mongo::connect(config).await?;
-        let store = Self {
-            networks: Records::open(&db).await?,
-            machines: Records::open(&db).await?,
-            writers: Records::open(&db).await?,
-            bells: Arc::default(),
-            db,
-        };
+        let (networks, machines) = (Records::open(&db).await?, Records::open(&db).await?);
+        let placements = Placements { networks: networks.clone(), machines: machines.clone() };
+        let placements = Batcher::start(placements);
+        let store = Self { networks, machines, writers: Records::open(&db).await?, placements, db };
         pools::prepare(&store.db).await?;
         networks::prepare(&store.db).await?;
         machines::prepare(&store.db).await?;
@@ -45,7 +40,7 @@ impl Store {
 
     /// Tells a device's writer that there is work. It also looks by itself, now and then.
     pub async fn wake(&self, device: Device) -> Result<()> {
-        self.bells[device as usize].ring(self.writers.nudge(&device)).await
+        self.writers.nudge(&device).await
     }
 
     async fn add_writer(&self, device: Device) -> Result<()> {

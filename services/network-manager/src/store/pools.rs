@@ -2,7 +2,10 @@
 //!
 //! Values are drawn at random, so concurrent requests rarely want the same one.
 
-use std::{collections::HashSet, ops::RangeInclusive};
+use std::{
+    collections::{HashMap, HashSet},
+    ops::RangeInclusive,
+};
 
 use domain::{Code, NetworkId, TenantId};
 use mongodb::{
@@ -18,8 +21,8 @@ use crate::{
 };
 
 const HOLDINGS: &str = "holdings";
-/// How many values to try before reading everything that a pool has handed out.
-const GUESSES: usize = 16;
+/// Guessing spares us from reading everything that a pool has handed out, until it is nearly full.
+const SPARE_GUESSES: usize = 14;
 
 const VLAN: &str = "vlan";
 const VNI: &str = "vni";
@@ -127,24 +130,31 @@ async fn share_pkey(db: &Mongo, tx: &mut Tx, pools: &Pools, tenant_id: &TenantId
     }))
 }
 
-/// An offset in the network's worker subnet.
-pub async fn draw_host(
+/// An offset in the network's worker subnet for each of the holders.
+pub async fn draw_hosts(
     db: &Mongo,
     tx: &mut Tx,
     network_id: &NetworkId,
     layout: Layout,
-    holder: &str,
-) -> Result<u32> {
+    holders: &[&str],
+) -> Result<Vec<u32>> {
     let space = addresses_of(network_id);
-    Pool::new("worker addresses", &space, layout.hosts()).draw(db, tx, holder).await
+    Pool::new("worker addresses", &space, layout.hosts()).draw_all(db, tx, holders).await
 }
 
 pub async fn hosts_in(db: &Mongo, network_id: &NetworkId) -> Result<u64> {
     Ok(holdings(db).count_documents(doc! { "space": addresses_of(network_id) }).await?)
 }
 
-pub async fn free_host(db: &Mongo, tx: &mut Tx, seat: &Seat) -> Result<()> {
-    free(db, tx, doc! { "space": addresses_of(&seat.network_id), "value": seat.host }).await
+pub async fn free_hosts(db: &Mongo, tx: &mut Tx, seats: &[Seat]) -> Result<()> {
+    let mut hosts = HashMap::<_, Vec<_>>::new();
+    for seat in seats {
+        hosts.entry(&seat.network_id).or_default().push(seat.host);
+    }
+    for (network_id, hosts) in hosts {
+        free(db, tx, doc! { "space": addresses_of(network_id), "value": { "$in": hosts } }).await?;
+    }
+    Ok(())
 }
 
 pub async fn free_pkey(db: &Mongo, tx: &mut Tx, PKey(pkey): PKey) -> Result<()> {
@@ -168,22 +178,36 @@ impl<'a> Pool<'a> {
     }
 
     async fn draw(&self, db: &Mongo, tx: &mut Tx, holder: &str) -> Result<u32> {
-        let guesses: Vec<_> = (0..GUESSES).map(|_| fastrand::u32(self.values.clone())).collect();
-        let taken = self.taken(db, tx, doc! { "$in": &guesses }).await?;
-        let mut found = guesses.into_iter().find(|value| !taken.contains(value));
-        if found.is_none() {
+        self.draw_all(db, tx, &[holder]).await?.pop().ok_or_else(|| self.exhausted())
+    }
+
+    async fn draw_all(&self, db: &Mongo, tx: &mut Tx, holders: &[&str]) -> Result<Vec<u32>> {
+        let wanted = holders.len();
+        let guess = |_| fastrand::u32(self.values.clone());
+        let guesses: HashSet<_> = (0..SPARE_GUESSES + 2 * wanted).map(guess).collect();
+        let taken = self.taken(db, tx, doc! { "$in": Vec::from_iter(&guesses) }).await?;
+        let mut found: Vec<_> = guesses.difference(&taken).copied().take(wanted).collect();
+        if found.len() < wanted {
             let all = doc! { "$gte": self.values.start(), "$lte": self.values.end() };
             let taken = self.taken(db, tx, all).await?;
-            found = self.values.clone().find(|value| !taken.contains(value));
+            found = self.values.clone().filter(|it| !taken.contains(it)).take(wanted).collect();
         }
-        let value = found.ok_or_else(|| {
-            domain::Error::new(Code::NoCapacity, format!("the pool of {} is exhausted", self.name))
-        })?;
+        if found.len() < wanted {
+            return Err(self.exhausted());
+        }
 
-        let holding = doc! { "space": self.space, "value": i64::from(value), "holder": holder };
-        let inserted = holdings(db).insert_one(holding).session(tx.session()).await;
+        let holding = |(&value, holder)| {
+            doc! { "space": self.space, "value": i64::from(value), "holder": holder }
+        };
+        let new: Vec<_> = found.iter().zip(holders).map(holding).collect();
+        let inserted = holdings(db).insert_many(new).session(tx.session()).await;
         inserted.map_err(|error| Error::from(error).lost_race())?;
-        Ok(value)
+        Ok(found)
+    }
+
+    fn exhausted(&self) -> Error {
+        let detail = format!("the pool of {} is exhausted", self.name);
+        domain::Error::new(Code::NoCapacity, detail).into()
     }
 
     async fn taken(&self, db: &Mongo, tx: &mut Tx, among: Document) -> Result<HashSet<u32>> {

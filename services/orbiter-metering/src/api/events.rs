@@ -2,7 +2,6 @@ use mesh::Reply;
 use proto::events::v1::{
     DeliverRequest, DeliverResponse, Event, event_service_server::EventService,
 };
-use store::{Database, Transaction};
 use tonic::{Request, Response};
 
 use super::Api;
@@ -11,14 +10,8 @@ use crate::{model::lease::Lease, store::leases};
 #[tonic::async_trait]
 impl EventService for Api {
     async fn deliver(&self, request: Request<DeliverRequest>) -> Reply<DeliverResponse> {
-        let mut batch: Vec<_> = request.get_ref().events.iter().filter_map(read).collect();
-        // Replicas that lock rows in one order cannot deadlock.
-        batch.sort_by(|a, b| a.node_id.cmp(&b.node_id));
-        let mut tx = self.db.begin().await?;
-        for lease in &batch {
-            leases::record(&mut tx, lease).await?;
-        }
-        tx.commit().await?;
+        let batch: Vec<_> = request.get_ref().events.iter().filter_map(read).collect();
+        leases::record(self.db.pool(), &batch).await?;
         Ok(Response::new(DeliverResponse {}))
     }
 }

@@ -2,7 +2,7 @@
 
 use domain::{NodeId, Owner, ProjectId, Scope, time::Time};
 use sqlx::{PgExecutor, Row, postgres::PgRow};
-use store::{Result, postgres::Tx};
+use store::{Result, postgres::column};
 
 use super::{tenant, typed};
 use crate::model::{
@@ -14,25 +14,30 @@ use crate::model::{
 const BATCH: i64 = 500;
 
 /// Keeps whichever version is newer, so that neither repeats nor their order matter.
-pub async fn record(tx: &mut Tx, lease: &Lease) -> Result<()> {
+pub async fn record(db: impl PgExecutor<'_>, leases: &[Lease]) -> Result<()> {
+    // Replicas that lock rows in one order cannot deadlock.
     sqlx::query(
         "INSERT INTO leases
              (node_id, version, tenant_id, project_id, flavor, gpus, vcpus, active_at, billed_until)
-         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)
+         SELECT DISTINCT ON (1) * FROM unnest($1::text[], $2::int8[], $3::text[], $4::text[],
+             $5::text[], $6::int8[], $7::int8[], $8::timestamptz[], $9::timestamptz[])
+         ORDER BY 1, 2 DESC
          ON CONFLICT (node_id) DO UPDATE SET
-             version = $2, flavor = $5, gpus = $6, vcpus = $7, active_at = $8, billed_until = $9
-         WHERE leases.version < $2",
+             (version, flavor, gpus, vcpus, active_at, billed_until) =
+             (excluded.version, excluded.flavor, excluded.gpus, excluded.vcpus, excluded.active_at,
+              excluded.billed_until)
+         WHERE leases.version < excluded.version",
     )
-    .bind(lease.node_id.as_str())
-    .bind(lease.version)
-    .bind(lease.owner.tenant_id.as_str())
-    .bind(lease.owner.project_id.as_str())
-    .bind(&lease.flavor)
-    .bind(lease.gpus)
-    .bind(lease.vcpus)
-    .bind(lease.active_at)
-    .bind(lease.billed_until)
-    .execute(&mut **tx)
+    .bind(column(leases, |lease| lease.node_id.as_str()))
+    .bind(column(leases, |lease| lease.version))
+    .bind(column(leases, |lease| lease.owner.tenant_id.as_str()))
+    .bind(column(leases, |lease| lease.owner.project_id.as_str()))
+    .bind(column(leases, |lease| lease.flavor.as_str()))
+    .bind(column(leases, |lease| lease.gpus))
+    .bind(column(leases, |lease| lease.vcpus))
+    .bind(column(leases, |lease| lease.active_at))
+    .bind(column(leases, |lease| lease.billed_until))
+    .execute(db)
     .await?;
     Ok(())
 }

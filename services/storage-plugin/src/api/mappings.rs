@@ -4,7 +4,6 @@ use proto::{
     storage::v1::{MapMachineRequest, MapMachineResponse},
 };
 use reconcile::Record;
-use store::{Database, Transaction};
 
 use super::storable;
 use crate::{
@@ -36,17 +35,15 @@ pub(super) async fn map(store: &Store, request: MapMachineRequest) -> Result<Map
 }
 
 async fn record(store: &Store, id: &MachineId, wish: &Wish) -> store::Result<()> {
-    let known = store.mappings.get(id).await?;
-    if known.as_ref().is_some_and(|known| known.resource.wish == *wish) {
-        return Ok(());
+    match store.mappings.get(id).await? {
+        Some(known) if known.resource.wish == *wish => Ok(()),
+        Some(known) => {
+            known.resource.admit(wish)?;
+            store.mappings.save(known.change(|mapping| mapping.pursue(wish.clone()))).await
+        }
+        None => {
+            let mapping = Mapping::new(id.clone(), wish.clone());
+            store.mappings.create(mapping).await.map_err(store::Error::lost_race)
+        }
     }
-    let mut tx = store.db.begin().await?;
-    if let Some(known) = known {
-        known.resource.admit(wish)?;
-        store.mappings.update(&mut tx, &known, |mapping| mapping.pursue(wish.clone())).await?;
-    } else {
-        let mapping = Mapping::new(id.clone(), wish.clone());
-        store.mappings.insert(&mut tx, mapping).await.map_err(store::Error::lost_race)?;
-    }
-    tx.commit().await
 }

@@ -91,4 +91,8 @@ impl Resource for Mapping {
     fn phase(&self) -> &'static str {
         self.phase.into()
     }
+
+    fn share(&self) -> Option<&TenantId> {
+        self.wish.tenant_id.as_ref()
+    }
 }

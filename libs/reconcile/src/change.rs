@@ -1,0 +1,51 @@
+use mesh::context::Origin;
+use proto::events::v1::Event;
+
+use crate::{
+    Record, Resource,
+    storage::{Write, Writer},
+};
+
+/// A record's next version with its event, ready to be written. It belongs to the request during
+/// which it was made, whichever task then commits it.
+#[derive(Clone, Debug)]
+pub struct Change<R> {
+    pub(crate) write: Write<R>,
+    pub(crate) event: Option<Event>,
+    /// The phase that it begins.
+    pub(crate) entered: Option<&'static str>,
+    pub(crate) origin: Origin,
+}
+
+impl<R: Resource> Change<R> {
+    /// With no `after`, the record itself stays as it is.
+    pub(crate) fn new(before: &Record<R>, after: Option<Record<R>>, writer: Writer) -> Self {
+        let phase = after.as_ref().map(|after| after.resource.phase());
+        Self {
+            event: after.as_ref().and_then(|after| after.event(Some(&before.resource))),
+            entered: phase.filter(|&phase| phase != before.resource.phase()),
+            origin: after.as_ref().unwrap_or(before).origin.clone(),
+            write: Write {
+                id: before.id().to_owned(),
+                version: before.version,
+                record: after,
+                writer,
+            },
+        }
+    }
+}
+
+impl<R: Resource> Record<R> {
+    /// A change to what is wanted. Once written, it discards a step under way.
+    pub fn change(&self, change: impl FnOnce(&mut R)) -> Change<R> {
+        self.changed(change).0
+    }
+
+    pub(crate) fn changed(&self, change: impl FnOnce(&mut R)) -> (Change<R>, Self) {
+        let mut resource = self.resource.clone();
+        change(&mut resource);
+        let after = Self { origin: Origin::current(), ..self.succeed(resource) };
+        let writer = Writer::Handler { due_at: after.due_at() };
+        (Change::new(self, Some(after.clone()), writer), after)
+    }
+}

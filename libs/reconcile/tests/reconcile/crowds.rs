@@ -1,0 +1,111 @@
+//! Many records at once: turns between tenants, and commits that share a transaction.
+
+use std::time::Duration;
+
+use futures::future::join_all;
+use reconcile::{Outcome, Record};
+use store::{Error, Transaction};
+
+use crate::bench::{Bench, Job, Loop, Phase, Store};
+
+on_both_stores!(
+    a_large_order_holds_up_no_other_tenants_record,
+    two_large_orders_take_turns,
+    a_bad_effect_spoils_only_its_own_step,
+    of_concurrent_changes_to_one_version_exactly_one_is_saved,
+    concurrent_callers_each_get_their_own_answer,
+);
+
+async fn order<D: Store>(bench: &Bench<D>, tenant: &str, count: usize) {
+    let job = |n| Job { tenant_id: tenant.parse().ok(), ..Job::new(format!("{tenant}-{n}")) };
+    let records: Vec<_> = (0..count).map(job).map(Record::new).collect();
+    let mut tx = bench.db.begin().await.unwrap();
+    bench.jobs.insert_all(&mut tx, &records).await.unwrap();
+    tx.commit().await.unwrap();
+}
+
+fn one_worker<D: Store>(bench: &Bench<D>) -> Loop {
+    let hour = Duration::from_secs(3600);
+    bench.start_as(reconcile::Config { workers: 1.try_into().unwrap(), claim: hour, sweep: hour })
+}
+
+/// Whose the next records are.
+async fn served(running: &mut Loop, count: usize) -> Vec<String> {
+    let mut tenants = Vec::new();
+    for _ in 0..count {
+        let turn = running.turn().await;
+        tenants.push(turn.job.tenant_id.as_ref().unwrap().to_string());
+        turn.enter(Phase::Ready, Outcome::Done);
+    }
+    tenants
+}
+
+async fn a_large_order_holds_up_no_other_tenants_record<D: Store>() {
+    let bench = Bench::<D>::new().await;
+    order(&bench, "large", 1024).await;
+    let mut running = one_worker(&bench);
+    served(&mut running, 10).await;
+    let held = running.turn().await;
+    order(&bench, "small", 1).await;
+    held.enter(Phase::Ready, Outcome::Done);
+    assert_eq!(served(&mut running, 2).await, ["small", "large"]);
+}
+
+/// Both are found by a sweep, as after a restart.
+async fn two_large_orders_take_turns<D: Store>() {
+    let bench = Bench::<D>::new().await;
+    order(&bench, "first", 200).await;
+    order(&bench, "second", 200).await;
+    let tenants = served(&mut one_worker(&bench), 80).await;
+    assert_eq!(tenants.iter().filter(|&tenant| tenant == "second").count(), 40);
+}
+
+async fn a_bad_effect_spoils_only_its_own_step<D: Store>() {
+    let bench = Bench::<D>::new().await;
+    order(&bench, "a", 20).await;
+    let mut running = bench.start();
+    let mut turns = Vec::new();
+    for _ in 0..20 {
+        turns.push(running.turn().await);
+    }
+    // This one's effect inserts a record that exists.
+    let spoiled = turns[7].job.clone();
+    turns[7].effects.push(spoiled.clone());
+    let ids: Vec<_> = turns.iter().map(|turn| turn.job.id.clone()).collect();
+    turns.into_iter().for_each(|turn| turn.enter(Phase::Ready, Outcome::Done));
+
+    for id in ids.iter().filter(|&id| *id != spoiled.id) {
+        bench.reaches(id, Phase::Ready).await;
+        assert_eq!(bench.events(id).await, ["job.new", "job.ready"]);
+    }
+    assert_eq!(running.turn().await.job, spoiled);
+    assert_eq!(bench.events(&spoiled.id).await, ["job.new"]);
+}
+
+async fn of_concurrent_changes_to_one_version_exactly_one_is_saved<D: Store>() {
+    let bench = Bench::<D>::new().await;
+    bench.insert(Job::new("a")).await;
+    let before = bench.get("a").await.unwrap();
+    let save = |n: usize| bench.jobs.save(before.change(|job| job.note = n.to_string()));
+    let results = join_all((0..16).map(save)).await;
+
+    let winner = results.iter().position(Result::is_ok).unwrap();
+    assert_eq!(results.iter().filter(|it| matches!(it, Err(Error::Contended))).count(), 15);
+    let after = bench.get("a").await.unwrap();
+    assert_eq!((after.version, after.resource.note), (2, winner.to_string()));
+    assert_eq!(bench.events("a").await.len(), 2);
+}
+
+async fn concurrent_callers_each_get_their_own_answer<D: Store>() {
+    let bench = Bench::<D>::new().await;
+    bench.insert(Job::new("5")).await;
+    let created = join_all((0..10).map(|n| bench.jobs.create(Job::new(n.to_string())))).await;
+    for (n, result) in created.iter().enumerate() {
+        assert!(matches!((n == 5, result), (true, Err(Error::Duplicate)) | (false, Ok(()))));
+    }
+
+    let ids = ["9", "absent", "0", "9", "3"];
+    let found = join_all(ids.map(|id| bench.get(id))).await;
+    let found: Vec<_> = found.iter().map(|record| record.as_ref().map(Record::id)).collect();
+    assert_eq!(found, [Some("9"), None, Some("0"), Some("9"), Some("3")]);
+}
