@@ -70,6 +70,11 @@ impl From<mongodb::error::Error> for Error {
             {
                 Self::Duplicate
             }
+            ErrorKind::BulkWrite(bulk)
+                if bulk.write_errors.values().any(|write| write.code == DUPLICATE_KEY) =>
+            {
+                Self::Duplicate
+            }
             ErrorKind::Io(_)
             | ErrorKind::ServerSelection { .. }
             | ErrorKind::ConnectionPoolCleared { .. } => Self::Unavailable(error.into()),

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use ::mongodb::bson::doc;
 use futures::future::join_all;
 use reconcile::{Outcome, Record};
-use store::{Error, Transaction};
+use store::{Database, Error, Transaction};
 
 use crate::bench::{Bench, Job, Loop, Phase, Store};
 
@@ -108,4 +109,25 @@ async fn concurrent_callers_each_get_their_own_answer<D: Store>() {
     let found = join_all(ids.map(|id| bench.get(id))).await;
     let found: Vec<_> = found.iter().map(|record| record.as_ref().map(Record::id)).collect();
     assert_eq!(found, [Some("9"), None, Some("0"), Some("9"), Some("3")]);
+}
+
+#[tokio::test]
+async fn a_bulk_write_tells_a_locked_record_from_a_broken_unique_index() {
+    let bench = Bench::<store::Mongo>::new().await;
+    let notes = doc! { "resource.note": { "$gt": "" } };
+    bench.db.unique("jobs", doc! { "resource.note": 1 }, notes).await.unwrap();
+    order(&bench, "a", 2).await;
+    let note =
+        async |id, note: &str| bench.get(id).await.unwrap().change(|it| it.note = note.into());
+
+    let mut locking = bench.db.begin().await.unwrap();
+    bench.jobs.update_all(&mut locking, &[note("a-1", "taken").await]).await.unwrap();
+    let both = [note("a-0", "x").await, note("a-1", "y").await];
+    let locked = bench.jobs.update_all(&mut bench.db.begin().await.unwrap(), &both).await;
+    assert!(matches!(locked, Err(Error::Contended)), "{locked:?}");
+
+    locking.commit().await.unwrap();
+    let twin = note("a-0", "taken").await;
+    let refused = store::retry(|| bench.jobs.save(twin.clone())).await;
+    assert!(matches!(refused, Err(Error::Duplicate)), "{refused:?}");
 }
