@@ -2,9 +2,11 @@
 
 use std::path::PathBuf;
 
+use anyhow::Context;
 use clap::builder::PossibleValuesParser;
 use domain::Service;
 use mesh::config::load;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 /// Served like a service, though it is no member of the mesh.
 pub const SIMULATOR: &str = "simulator";
@@ -24,6 +26,7 @@ fn names() -> PossibleValuesParser {
 }
 
 pub async fn run(options: Options) -> anyhow::Result<()> {
+    raise_open_file_limit().context("cannot raise the limit on open files")?;
     let file = options.config.as_deref();
     #[cfg(feature = "dev")]
     if options.service == SIMULATOR {
@@ -40,4 +43,10 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         Service::AlertRelay => alert_relay::serve(load(file)?).await,
         Service::SiteManager => site_manager::serve(load(file)?).await,
     }
+}
+
+/// Each agent holds a connection, and the usual soft limit of 1,024 files would cap a site there.
+fn raise_open_file_limit() -> rustix::io::Result<()> {
+    let limit = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })
 }
