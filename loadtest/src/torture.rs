@@ -14,8 +14,13 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 
-pub use self::{report::Report, round::Round};
+use self::round::Round;
+pub use self::workload::Workload;
 use crate::site::Binary;
+
+/// How long a healthy site may take to answer its clients, or to come to rest. It must outlast the
+/// product's longest backoff.
+const PATIENCE: Duration = Duration::from_secs(150);
 
 #[derive(clap::Args)]
 pub struct Options {

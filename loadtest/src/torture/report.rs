@@ -40,12 +40,14 @@ impl Report {
         audits: &[Evidence; 2],
     ) -> Self {
         let [_, Evidence { views, journal, .. }] = audits;
+        let under_faults = storm.began_at..storm.ended_at;
+        let under_faults = |at| under_faults.contains(at);
         let reached = |phase: &'static str| {
             views.nodes.values().filter(move |node| {
-                node.progress.history.iter().any(|it| it.phase == phase && it.at < storm.ended_at)
+                node.progress.history.iter().any(|it| it.phase == phase && under_faults(&it.at))
             })
         };
-        let accepted = views.nodes.values().filter(|node| node.created_at < storm.ended_at);
+        let accepted = views.nodes.values().filter(|node| under_faults(&node.created_at));
         let is = |state| move |node: &&Node| node.state == state;
         Self {
             progress: [

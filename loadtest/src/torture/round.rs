@@ -12,17 +12,13 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    fault::Kind,
+    PATIENCE,
     report::{Report, Storm},
     rig::Rig,
     storm, watch,
     workload::Workload,
 };
-use crate::{audit::Evidence, site::Site};
-
-/// How long a healed site may take to answer its clients, and then to come to rest. It must outlast
-/// the product's longest backoff.
-const PATIENCE: Duration = Duration::from_secs(150);
+use crate::audit::{Evidence, Journal};
 
 pub struct Round {
     rig: Rig,
@@ -33,12 +29,9 @@ pub struct Round {
 impl Round {
     pub async fn start(gpuaas: &Path, seed: u32) -> Result<Self> {
         let (rig, mut rng) = (Rig::start(gpuaas).await?, Rng::with_seed(seed.into()));
-        let workload = patiently("the first tenants", Workload::open(&rig.stack, &mut rng)).await?;
+        let workload =
+            patiently("the first tenants", Workload::open(&rig.stack, rng.u64(..))).await?;
         Ok(Self { rig, workload, rng })
-    }
-
-    pub fn site(&self) -> &Site {
-        &self.rig.stack
     }
 
     pub async fn play(&self, faults: usize, pace: Duration) -> Result<Report> {
@@ -50,11 +43,11 @@ impl Round {
     }
 
     /// Runs the workload until the last fault has healed, and every client has its answer.
-    pub async fn storm(&self, faults: usize, pace: Duration) -> Result<Storm> {
+    async fn storm(&self, faults: usize, pace: Duration) -> Result<Storm> {
         let (mut rng, over, began_at) = (self.rng.clone(), CancellationToken::new(), Utc::now());
         let weather = storm::rage(&self.rig, rng.fork(), faults, pace);
         let weather = async {
-            let faults: Vec<Kind> = weather.await?;
+            let faults = weather.await?;
             over.cancel();
             Ok(Storm { faults, began_at, ended_at: Utc::now() })
         };
@@ -69,11 +62,10 @@ impl Round {
         Ok(self.watching(async { tokio::try_join!(weather, clients) }).await?.0)
     }
 
-    pub async fn audit(&self) -> Result<Evidence> {
-        let journal = &self.workload.portal.journal;
-        let evidence = Evidence::gather(self.site(), Default::default(), PATIENCE).await?;
+    async fn audit(&self) -> Result<Evidence> {
+        let evidence = Evidence::gather(&self.rig.stack, Journal::default(), PATIENCE).await?;
         // Only now, so that it holds what was seen while the site came to rest.
-        Ok(Evidence { journal: journal.lock().clone(), ..evidence })
+        Ok(Evidence { journal: self.workload.journal(), ..evidence })
     }
 
     /// Stops the site, and leaves its directory.

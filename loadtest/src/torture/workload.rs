@@ -22,16 +22,22 @@ use serde_json::json;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use self::tenants::Tenant;
-use super::portal::{Portal, Token};
-use crate::site::Site;
+use self::{nodes::Wish, tenants::Tenant};
+use super::{
+    PATIENCE,
+    portal::{Portal, Token},
+};
+use crate::{
+    audit::{Journal, journal::Key, views::NodeState},
+    site::Site,
+    wait,
+};
 
 const CUSTOMERS: usize = 8;
-/// So many are there before the first fault, so that a short round has something to break.
 const FIRST_TENANTS: usize = 3;
 
 pub struct Workload {
-    pub portal: Portal,
+    pub(super) portal: Portal,
     operator: Token,
     /// Those that are ACTIVE.
     tenants: Mutex<Vec<Arc<Tenant>>>,
@@ -41,7 +47,10 @@ pub struct Workload {
 }
 
 impl Workload {
-    pub async fn open(site: &Site, rng: &mut Rng) -> Result<Self> {
+    /// Does a little of everything while all is calm, so that the first fault has something to
+    /// break. Each tenant is left with two ACTIVE nodes and a released one.
+    pub async fn open(site: &Site, seed: u64) -> Result<Self> {
+        let rng = &mut Rng::with_seed(seed);
         let portal = Portal::new(site)?;
         let operator =
             portal.log_in("platform", json!({"roles": ["Platform Super Admin"]})).await?;
@@ -54,14 +63,20 @@ impl Workload {
             races: AtomicUsize::new(0),
             canary,
         };
-        for _ in 0..FIRST_TENANTS {
-            workload.add_tenant(rng).await?;
+        try_join_all((0..FIRST_TENANTS).map(|nth| workload.settle_in(nth))).await?;
+        workload.tenants.lock().sort_by(|one, other| one.id.cmp(&other.id));
+        while workload.portal.journal.lock().probes.is_empty() {
+            workload.probe(rng).await?;
         }
         Ok(workload)
     }
 
+    pub fn journal(&self) -> Journal {
+        self.portal.journal.lock().clone()
+    }
+
     /// Once `over`, each client finishes what it has begun.
-    pub async fn run(&self, mut rng: Rng, over: &CancellationToken) -> Result<()> {
+    pub(super) async fn run(&self, mut rng: Rng, over: &CancellationToken) -> Result<()> {
         let racer = self.onboard("racer", race::LIMIT).await?;
         let mut every = |millis| Routine { rng: rng.fork(), millis, over };
         let customers = (0..CUSTOMERS).map(|_| every(500).run(async |rng| self.shop(rng).await));
@@ -77,8 +92,23 @@ impl Workload {
     }
 
     /// How many races had a winner.
-    pub fn races(&self) -> usize {
+    pub(super) fn races(&self) -> usize {
         self.races.load(Ordering::Relaxed)
+    }
+
+    async fn settle_in(&self, nth: usize) -> Result<()> {
+        let tenant = self.onboard(&format!("tenant-{nth}"), 8).await?;
+        let (user, key) = (&tenant.admin, Key::Idempotency);
+        for count in [1, 2] {
+            self.place(&tenant, user, Wish { flavor: "h100-8", count, key, waves: &[2] }).await?;
+        }
+        let all_up = || async {
+            Ok(Some(self.list(user, NodeState::Active).await?).filter(|nodes| nodes.len() == 3))
+        };
+        let nodes = wait::until("the first nodes", PATIENCE, all_up).await?;
+        self.release(&user.token, &nodes[0].node_id, false).await?;
+        self.tenants.lock().push(Arc::new(tenant));
+        Ok(())
     }
 
     async fn shop(&self, rng: &mut Rng) -> Result<()> {

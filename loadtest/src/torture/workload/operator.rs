@@ -12,7 +12,7 @@ use crate::{
 
 impl Workload {
     /// Replays the dead letters and restores the quarantined machines.
-    pub async fn mend(&self) -> Result<()> {
+    pub(crate) async fn mend(&self) -> Result<()> {
         let replay = self.operator.post("/api/alerts/dead-letters/replay", &json!({}));
         self.portal.insist(&replay).await.answer.json::<Value>()?;
 
@@ -27,7 +27,7 @@ impl Workload {
         Ok(())
     }
 
-    pub async fn release_all(&self, nodes: impl Iterator<Item = &NodeId>) -> Result<()> {
+    pub(crate) async fn release_all(&self, nodes: impl Iterator<Item = &NodeId>) -> Result<()> {
         let release = |(nth, id)| self.release(&self.operator, id, nth % 3 == 0);
         try_join_all(nodes.enumerate().map(release)).await.map(drop)
     }

@@ -1,10 +1,10 @@
 use std::{
-    fs::{self, File},
+    fs,
     path::{Path, PathBuf},
-    process::{Child, Command, Stdio},
 };
 
-use reqwest::{Certificate, ClientBuilder, Identity};
+use loadtest::site::Spec;
+use reqwest::{ClientBuilder, Identity};
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
@@ -12,20 +12,10 @@ use super::{Api, eventually, text};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_gpuaas");
 
-/// Stops the stack and removes its directory once our end of standard input closes, so that even a
-/// killed test leaves nothing behind.
-const GUARDED: &str = r#"
-    dir=$1; shift
-    "$@" & dev=$!
-    read -r _
-    kill $dev; wait
-    rm -rf "$dir"
-"#;
-
 /// A stack of a test's own, for tests that break things.
 pub struct Stack {
     pub site: Site,
-    guard: Child,
+    _running: loadtest::site::Stack,
 }
 
 impl Stack {
@@ -35,23 +25,9 @@ impl Stack {
     }
 
     pub async fn start_replicated(replicas: u8, machines: u32, overrides: &str) -> Self {
-        // A first install would outlast the wait below.
-        devstack::install(&devstack::Store::ALL).await.unwrap();
-        let dir = tempfile::Builder::new().prefix("gpuaas-e2e-").tempdir().unwrap().keep();
-        fs::write(dir.join("overrides.toml"), overrides).unwrap();
-        let log = File::create(dir.join("dev.log")).unwrap();
-        let guard = Command::new("sh")
-            .args(["-c", GUARDED, "sh"])
-            .arg(&dir)
-            .args([BINARY, "dev", "--port", "0", "--machines", &machines.to_string(), "--dir"])
-            .arg(&dir)
-            .args(["--replicas", &replicas.to_string()])
-            .stdin(Stdio::piped())
-            .stdout(log.try_clone().unwrap())
-            .stderr(log)
-            .spawn()
-            .unwrap();
-        Self { site: Site::await_ready(&dir).await, guard }
+        let spec = Spec { replicas, overrides: overrides.into(), ..Spec::new(BINARY, machines) };
+        let running = loadtest::site::Stack::start(&spec).await.unwrap();
+        Self { site: Site::await_ready(&running.dir).await, _running: running }
     }
 }
 
@@ -60,8 +36,6 @@ impl Drop for Stack {
         if std::thread::panicking() {
             eprintln!("{}", self.site.warnings());
         }
-        drop(self.guard.stdin.take());
-        self.guard.wait().unwrap();
     }
 }
 
@@ -73,10 +47,11 @@ impl std::ops::Deref for Stack {
     }
 }
 
-/// A running stack, as its `dev.json` describes it.
+/// A running stack, with calls that panic where the load tests' own would fail.
 pub struct Site {
     pub dir: PathBuf,
     pub manifest: Value,
+    pub inner: loadtest::site::Site,
     plain: reqwest::Client,
 }
 
@@ -88,14 +63,10 @@ impl Site {
     }
 
     pub async fn await_ready(dir: &Path) -> Self {
-        let manifest = eventually("dev.json", || async {
-            let log = fs::read_to_string(dir.join("dev.log")).unwrap_or_default();
-            assert!(!log.contains("error: "), "gpuaas dev failed:\n{log}");
-            fs::read_to_string(dir.join("dev.json")).ok()
-        })
-        .await;
+        let inner = loadtest::site::Site::await_ready(dir).await.unwrap();
+        let manifest = inner.read("dev.json").unwrap().parse().unwrap();
         let plain = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
-        Self { dir: dir.to_owned(), manifest: manifest.parse().unwrap(), plain }
+        Self { dir: dir.to_owned(), manifest, inner, plain }
     }
 
     /// A file that `dev.json` names.
@@ -105,12 +76,11 @@ impl Site {
 
     /// The settings that a child was started with.
     pub fn settings(&self, child: &str) -> Value {
-        let path = self.dir.join(format!("config/{child}.toml"));
-        toml::from_str(&fs::read_to_string(path).unwrap()).unwrap()
+        self.inner.settings(child).unwrap()
     }
 
     pub fn log(&self, child: &str) -> String {
-        fs::read_to_string(self.dir.join(format!("logs/{child}.log"))).unwrap()
+        self.inner.log(child).unwrap()
     }
 
     fn warnings(&self) -> String {
@@ -125,8 +95,7 @@ impl Site {
 
     /// Trusts the stack's CA, and shows no certificate.
     pub fn https(&self) -> ClientBuilder {
-        let roots = Certificate::from_pem_bundle(&fs::read(self.file("ca")).unwrap()).unwrap();
-        reqwest::Client::builder().no_proxy().tls_certs_only(roots)
+        self.inner.https().unwrap()
     }
 
     /// The certificate and key `pki/NAME.*`.
@@ -137,8 +106,7 @@ impl Site {
 
     /// The portal's connection, without a token.
     pub fn portal(&self) -> Api {
-        let pem = [fs::read(self.file("cert")).unwrap(), fs::read(self.file("key")).unwrap()];
-        self.api(self.https().identity(Identity::from_pem(&pem.concat()).unwrap()))
+        self.api(self.inner.portal_https().unwrap())
     }
 
     pub fn api(&self, client: ClientBuilder) -> Api {
@@ -146,8 +114,7 @@ impl Site {
     }
 
     pub async fn token(&self, realm: &str, claims: Value) -> String {
-        let minted = self.sim_post("/token", json!({"realm": realm, "claims": claims})).await;
-        text(&minted["access_token"]).to_owned()
+        self.inner.sim.token(realm, claims).await.unwrap()
     }
 
     pub async fn caller(&self, realm: &str, claims: Value) -> Api {
@@ -159,21 +126,19 @@ impl Site {
     }
 
     pub async fn sim(&self, path: &str) -> Value {
-        let reply = self.plain.get(format!("{}{path}", text(&self.manifest["sim"]))).send().await;
-        reply.unwrap().error_for_status().unwrap().json().await.unwrap()
+        self.inner.sim.get(path).await.unwrap()
     }
 
     pub async fn sim_post(&self, path: &str, body: Value) -> Value {
-        let request = self.plain.post(format!("{}{path}", text(&self.manifest["sim"]))).json(&body);
-        request.send().await.unwrap().error_for_status().unwrap().json().await.unwrap()
+        self.inner.sim.post(path, body).await.unwrap()
     }
 
     pub async fn break_device(&self, device: &str, kind: &str) {
-        self.sim_post(&format!("/devices/{device}/faults"), json!({"kind": kind})).await;
+        self.inner.sim.break_device(device, kind).await.unwrap();
     }
 
     pub async fn break_machine(&self, machine_id: &str, kind: &str) {
-        self.sim_post(&format!("/machines/{machine_id}/faults"), json!({"kind": kind})).await;
+        self.inner.sim.break_machine(machine_id, kind).await.unwrap();
     }
 
     /// The physical truth about a node's machine.

@@ -1,0 +1,242 @@
+//! The checker of the guarantees can fail: it names each planted violation, and nothing else.
+
+use std::{collections::BTreeSet, fs, io::Write, time::Duration};
+
+use loadtest::{
+    audit::{
+        Evidence, Guarantee, Journal,
+        devices::Segment,
+        ids::NodeId,
+        journal::Sighting,
+        stores::Stores,
+        views::{DeadLetter, Node, NodeState},
+    },
+    site::Site,
+    torture::Workload,
+};
+use mongodb::bson::{Document, doc};
+use serde_json::{Value, json};
+use sqlx::AssertSqlSafe;
+
+use crate::harness::{Stack, text};
+
+const PATIENCE: Duration = Duration::from_secs(60);
+
+#[tokio::test]
+async fn each_planted_violation_is_named() {
+    let stack = Stack::start(12, "").await;
+    let site = &stack.inner;
+    let journal = Workload::open(site, 1).await.unwrap().journal();
+    let scene = Scene { site, stores: Stores::locate(site).await.unwrap(), journal };
+
+    let sound = scene.gather().await;
+    assert_eq!(sound.violations(), []);
+    plant_in_the_evidence(&sound);
+    plant_in_the_site(&scene, &sound).await;
+    assert_eq!(scene.gather().await.violations(), [], "every plant was undone");
+}
+
+/// What the stores, the devices and the logs can be made to show.
+async fn plant_in_the_site(scene: &Scene<'_>, sound: &Evidence) {
+    let (live, ended) = (first(sound, NodeState::Active), first(sound, NodeState::Released));
+    let sibling = |it: &&Node| it.order_id == live.order_id && it.node_id != live.node_id;
+    let sibling = sound.views.nodes.values().find(sibling).unwrap();
+    let (id, tenant) = (&live.node_id, &live.tenant_id);
+
+    let address = |node: &Node| format!("{}/20", node.addresses[0]);
+    scene.edit_node(id, doc! { "resource.attachment.address": address(sibling) }).await;
+    scene.expect(Guarantee::Exclusive, "both had address").await;
+    scene.edit_node(id, doc! { "resource.attachment.address": address(live) }).await;
+
+    let cabling: Vec<Value> = scene.site.sim.list("/cabling").await.unwrap();
+    let free = cabling.iter().find(|it| it["machine_id"] == ended.machine_id.0).unwrap();
+    let nodemap = &sound.devices.lustre.nodemaps[0].name;
+    let range = format!("--name {nodemap} --range {}@o2ib", text(&free["ib_address"]));
+    scene.lustre(&format!("lctl nodemap_add_range {range}")).await;
+    scene.expect(Guarantee::Clean, "was on offer").await;
+    scene.lustre(&format!("lctl nodemap_del_range {range}")).await;
+
+    let share = format!("'{tenant}', 'leak', '{}', 'main', 8, 224", live.order_id);
+    scene.metering(&format!("INSERT INTO shares VALUES ({share})")).await;
+    scene.expect(Guarantee::Bounded, "its quota counts").await;
+    scene.metering("DELETE FROM shares WHERE node_id = 'leak'").await;
+
+    let intent =
+        |node: &Node| doc! { "resource.labels.intent": &node.labels.intent.as_ref().unwrap().0 };
+    let earlier = sound.views.nodes_of(tenant).find(|node| node.has_ended()).unwrap();
+    scene.edit_node(&earlier.node_id, intent(live)).await;
+    scene.expect(Guarantee::Idempotent, "became both order").await;
+    scene.edit_node(&earlier.node_id, intent(earlier)).await;
+
+    scene.lustre("mkdir /lustre/stray").await;
+    scene.expect(Guarantee::Durable, "/lustre/stray").await;
+    scene.lustre("rmdir /lustre/stray").await;
+
+    let shift = |by| format!("UPDATE leases SET billed_until = billed_until + interval '{by} ms'");
+    scene.metering(&shift(1)).await;
+    scene.expect(Guarantee::Exact, "is billed").await;
+    scene.metering(&shift(-1)).await;
+
+    let key =
+        text(&scene.site.settings("alert-relay").unwrap()["database"]["sealing_key"]).to_owned();
+    scene.metering(&format!("CREATE TABLE notes AS SELECT 'key={key}'::bytea AS note")).await;
+    scene.expect(Guarantee::Secret, "sealing_key is in orbiter-metering.notes").await;
+    scene.metering("DROP TABLE notes").await;
+
+    let user_data: Value =
+        scene.site.sim.get(&format!("/machines/{}", live.machine_id)).await.unwrap();
+    let mut log =
+        fs::File::options().append(true).open(scene.site.dir.join("logs/redis.log")).unwrap();
+    let length = log.metadata().unwrap().len();
+    writeln!(log, "{}", user_data["user_data"]).unwrap();
+    scene.expect(Guarantee::Secret, "user_data is in redis's log").await;
+    scene.expect(Guarantee::Secret, "enrolment token").await;
+    log.set_len(length).unwrap();
+}
+
+/// What is over by the time of the audit, and what only the product could write.
+fn plant_in_the_evidence(sound: &Evidence) {
+    let (live, ended) = (first(sound, NodeState::Active), first(sound, NodeState::Released));
+    let stranger = |it: &&Node| !it.has_ended() && it.tenant_id != live.tenant_id;
+    let stranger = sound.views.nodes.values().find(stranger).unwrap();
+    let sighting =
+        |node: &Node| sound.sightings().find(|it| it.record.id == node.machine_id).unwrap();
+    let plant = |guarantee, cause: &str, change: &dyn Fn(&mut Evidence)| {
+        let mut evidence = sound.clone();
+        change(&mut evidence);
+        assert_names(&evidence, guarantee, cause);
+    };
+    let hook = |state| {
+        let mut events = sound.devices.inbox.iter().map(|it| &it.event.data);
+        events.position(|it| it.node_id == ended.node_id && it.state == state).unwrap()
+    };
+
+    plant(Guarantee::Exclusive, "in another's", &|it| {
+        let hardware = sighting(stranger).hardware;
+        it.journal.sightings.insert(Sighting { hardware, ..sighting(live) });
+    });
+    plant(Guarantee::Exclusive, "both had machine", &|it| {
+        it.devices.inbox[hook(NodeState::Active)].event.data.machine_id = live.machine_id.clone();
+    });
+    plant(Guarantee::Exclusive, "is held by", &|it| {
+        let base = it.records.networks[0].plan.as_ref().unwrap().layout.base;
+        it.records.networks[1].plan.as_mut().unwrap().layout.base = base;
+    });
+
+    plant(Guarantee::Clean, "was deployed onto", &|it| {
+        it.devices.deployments[0].found.disk_dirty = true;
+    });
+    plant(Guarantee::Clean, "was on offer", &|it| {
+        let mut seen = sighting(ended);
+        seen.hardware.disk_dirty = true;
+        it.journal.sightings.insert(seen);
+    });
+
+    plant(Guarantee::Bounded, "past its limit of 2", &|it| {
+        it.journal.limits.iter_mut().for_each(|limit| limit.nodes = 2);
+        it.views.accounts.values_mut().for_each(|account| account.quota.nodes.limit = Some(2));
+    });
+    plant(Guarantee::Bounded, "was refused", &|it| {
+        let order = &mut it.journal.orders[0];
+        (order.receipts, order.in_doubt) = (Vec::new(), false);
+    });
+
+    plant(Guarantee::Idempotent, "2 times", &|it| {
+        it.devices.deployments.push(it.devices.deployments[0].clone());
+    });
+    plant(Guarantee::Idempotent, "more than one event", &|it| {
+        let mut twin = it.devices.inbox[hook(NodeState::Released)].clone();
+        twin.event.id.0.push('2');
+        it.devices.inbox.push(twin);
+    });
+
+    plant(Guarantee::Durable, "which is gone", &|it| {
+        it.journal.orders[0].receipts[0].nodes[0].node_id = NodeId("lost".into());
+    });
+    plant(Guarantee::Durable, "NDFC", &|it| {
+        it.devices.ndfc.vrfs.push(Segment { name: "stray".into(), vlan: 7, vni: 7 });
+    });
+    plant(Guarantee::Durable, "is ACTIVE on", &|it| {
+        it.devices.machines.get_mut(&live.machine_id).unwrap().pkeys.clear();
+    });
+    plant(Guarantee::Durable, "waiting for", &|it| {
+        it.records.dump.get_mut("storage-plugin.mappings").unwrap()[0]["due_at"] = json!("soon");
+    });
+
+    plant(Guarantee::Exact, "is billed until", &|it| {
+        it.journal.releases[0].span.answered_at = live.created_at;
+    });
+    plant(Guarantee::Exact, "export", &|it| {
+        let charges = &mut it.views.accounts.get_mut(&live.tenant_id).unwrap().charges;
+        charges.push(charges[0].clone());
+    });
+
+    plant(Guarantee::Delivered, "the portal heard [Active]", &|it| {
+        it.devices.inbox.retain(|hook| hook.event.data.state != NodeState::Released);
+    });
+    plant(Guarantee::Delivered, "the portal heard [Released, Active]", &|it| {
+        it.devices.inbox.reverse();
+    });
+    plant(Guarantee::Delivered, "still a dead letter", &|it| {
+        let event = it.devices.inbox.remove(hook(NodeState::Released)).event;
+        let (resource_id, r#type) = (ended.node_id.to_string(), "node.released".into());
+        it.views.dead_letters.push(DeadLetter { event_id: event.id, resource_id, r#type });
+        assert_eq!(it.violations(), [], "a dead letter is allowed until it is replayed");
+        it.journal.mended = true;
+    });
+
+    plant(Guarantee::Walled, "not turned away", &|it| it.journal.probes[0].real.status = 200);
+    plant(Guarantee::Walled, "its target exists", &|it| it.journal.probes[0].decoy.body.clear());
+    plant(Guarantee::Walled, "was shown node", &|it| {
+        it.journal.readings[0].reader.tenant_id.0.push('2');
+    });
+
+    plant(Guarantee::Secret, "is in an error", &|it| {
+        let (_, token) = it.journal.secrets.last().unwrap();
+        it.journal.refusals.push(format!("bad token: {token}"));
+    });
+}
+
+fn first(evidence: &Evidence, state: NodeState) -> &Node {
+    evidence.views.nodes.values().find(|node| node.state == state).unwrap()
+}
+
+#[track_caller]
+fn assert_names(evidence: &Evidence, guarantee: Guarantee, cause: &str) {
+    let violations = evidence.violations();
+    let named: BTreeSet<_> = violations.iter().map(|it| it.guarantee).collect();
+    assert_eq!(named, [guarantee].into(), "planted {cause:?}: {violations:#?}");
+    assert!(violations.iter().any(|it| it.detail.contains(cause)), "no {cause:?}: {violations:#?}");
+}
+
+struct Scene<'a> {
+    site: &'a Site,
+    stores: Stores,
+    journal: Journal,
+}
+
+impl Scene<'_> {
+    async fn gather(&self) -> Evidence {
+        Evidence::gather(self.site, self.journal.clone(), PATIENCE).await.unwrap()
+    }
+
+    async fn expect(&self, guarantee: Guarantee, cause: &str) {
+        assert_names(&self.gather().await, guarantee, cause);
+    }
+
+    async fn edit_node(&self, id: &NodeId, fields: Document) {
+        let nodes = self.stores.mongo("baremetal-manager").unwrap().collection::<Document>("nodes");
+        nodes.update_one(doc! { "_id": &id.0 }, doc! { "$set": fields }).await.unwrap();
+    }
+
+    async fn metering(&self, statement: &str) {
+        let mut connection = self.stores.postgres("orbiter-metering").await.unwrap();
+        sqlx::query(AssertSqlSafe(statement)).execute(&mut connection).await.unwrap();
+    }
+
+    async fn lustre(&self, command: &str) {
+        let output: Value =
+            self.site.sim.post("/lustre/exec", json!({"command": command})).await.unwrap();
+        assert_eq!(output["exit"], 0, "{output}");
+    }
+}
