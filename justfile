@@ -18,6 +18,11 @@ test *filter:
 interop *filter: install
     cargo test --workspace --test interop {{ filter }}
 
+# Check the nine guarantees under random faults
+torture *options:
+    cargo build --release -p gpuaas -p loadtest
+    target/release/loadtest torture {{ options }}
+
 # Measure a release build against its speed targets, beside OpenStack Ironic
 bench *options:
     cargo build --release -p gpuaas -p loadtest
