@@ -12,8 +12,8 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Config, Records, Resource, Workflow, agenda::Agenda, storage::Storage, table::Table,
-    worker::Crew,
+    Config, Records, Resource, Workflow, agenda::Agenda, sabotage::Sabotaged, storage::Storage,
+    table::Table, worker::Crew,
 };
 
 /// Runs the loop for one kind of resource as part of a service.
@@ -37,7 +37,10 @@ pub async fn run<W: Workflow>(
     let second = Duration::from_secs(1);
     ensure!(config.claim >= second, "bad setting `reconcile.claim`: must be at least 1s");
     ensure!(!config.sweep.is_zero(), "bad setting `reconcile.sweep`: must be more than 0s");
+    #[cfg(feature = "sabotage")]
+    config.saboteur.map_or(Ok(()), crate::sabotage::admit)?;
 
+    let workflow = Sabotaged::new(workflow).await;
     let crew = Crew::new(workflow, &records.table, config.claim, shutdown.clone());
     let mut wake_ups = records.table.signals.wake_ups();
     let lost_track = Notify::new();

@@ -14,6 +14,7 @@ mod claim;
 mod dispatch;
 mod record;
 mod records;
+pub mod sabotage;
 mod signals;
 pub mod storage;
 mod table;
@@ -43,6 +44,9 @@ pub struct Config {
     /// How often to look for work that another replica left or scheduled.
     #[serde(with = "humantime_serde")]
     pub sweep: Duration,
+    /// A test that is asked about every step: see [`sabotage`].
+    #[cfg(feature = "sabotage")]
+    pub saboteur: Option<std::net::SocketAddr>,
 }
 
 impl Default for Config {
@@ -51,6 +55,8 @@ impl Default for Config {
             workers: const { NonZeroUsize::new(256).unwrap() },
             claim: Duration::from_secs(20),
             sweep: Duration::from_secs(2),
+            #[cfg(feature = "sabotage")]
+            saboteur: None,
         }
     }
 }

@@ -10,6 +10,8 @@ use prost_types::Any;
 use proto::{common::v1 as api, events::v1::Event};
 use serde::{Deserialize, Deserializer, Serialize, de::DeserializeOwned};
 
+use crate::sabotage;
+
 /// How many phases a record remembers.
 const HISTORY: usize = 32;
 
@@ -23,6 +25,8 @@ pub trait Resource:
     const SERVICE: Service;
     /// Who hears its events.
     const CONSUMERS: &'static [Service] = &[];
+    /// Every phase, if a loop runs for it. A test sabotages each, and fails on one that is missing.
+    const PHASES: &'static [&'static str] = &[];
 
     type Id: AsRef<str> + Send + Sync + ?Sized;
 
@@ -119,7 +123,7 @@ impl<R: Resource> Record<R> {
 
     /// When it is due, if a handler has just written it.
     pub(crate) fn due_at(&self) -> Option<Time> {
-        self.resource.due_in().map(|delay| time::now() + delay)
+        sabotage::due_in(self.resource.due_in()).map(|delay| time::now() + delay)
     }
 
     /// The next version, holding `resource`.

@@ -10,6 +10,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     Change, Claim, Outcome, Record, Resource, Step, Workflow,
     batches::{Claims, Commit, Commits, Grant},
+    sabotage,
     storage::{Claimed, Due, Rest, Storage, Writer},
     table::Table,
 };
@@ -183,7 +184,7 @@ impl<W: Workflow> Worker<'_, W> {
         let mut resource = before.resource.clone();
         let mut step =
             Step { claim: self.claim.clone(), since: before.progress.since, effects: Vec::new() };
-        let backoff = W::RETRY.backoff(claimed.failures + 1);
+        let backoff = sabotage::backoff(W::RETRY.backoff(claimed.failures + 1));
         let mut failures = 0;
 
         let started = Instant::now();

@@ -42,6 +42,11 @@ pub trait Workflow: Send + Sync + 'static {
     ) -> impl Future<Output = store::Result<()>> + Send {
         async { Err(store::Error::broken("a workflow staged an effect that it cannot apply")) }
     }
+
+    /// The name of every [`substep`](crate::sabotage::substep) that its steps do for other records.
+    fn substeps() -> Vec<String> {
+        Vec::new()
+    }
 }
 
 /// How a step ended. Its changes to the resource are committed in every case.

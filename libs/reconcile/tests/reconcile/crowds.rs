@@ -27,7 +27,9 @@ async fn order<D: Store>(bench: &Bench<D>, tenant: &str, count: usize) {
 
 fn one_worker<D: Store>(bench: &Bench<D>) -> Loop {
     let hour = Duration::from_secs(3600);
-    bench.start_as(reconcile::Config { workers: 1.try_into().unwrap(), claim: hour, sweep: hour })
+    let mut config = reconcile::Config { claim: hour, sweep: hour, ..Default::default() };
+    config.workers = 1.try_into().unwrap();
+    bench.start_as(config)
 }
 
 /// Whose the next records are.

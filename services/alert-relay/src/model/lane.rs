@@ -4,6 +4,7 @@ use domain::{Service, time::Time};
 use mesh::retry::Policy;
 use reconcile::Resource;
 use serde::{Deserialize, Serialize};
+use strum::{IntoStaticStr, VariantNames};
 
 use super::Received;
 
@@ -44,8 +45,9 @@ pub struct Lane {
     pub phase: Phase,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, IntoStaticStr, VariantNames)]
 #[serde(tag = "phase", rename_all = "SCREAMING_SNAKE_CASE")]
+#[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
 pub enum Phase {
     /// Sends whatever it holds.
     Open,
@@ -80,6 +82,7 @@ impl Phase {
 impl Resource for Lane {
     const KIND: &'static str = "lanes";
     const SERVICE: Service = Service::AlertRelay;
+    const PHASES: &'static [&'static str] = Phase::VARIANTS;
 
     type Id = LaneId;
 
@@ -88,10 +91,6 @@ impl Resource for Lane {
     }
 
     fn phase(&self) -> &'static str {
-        match self.phase {
-            Phase::Open => "OPEN",
-            Phase::Retrying { .. } => "RETRYING",
-            Phase::Dead => "DEAD",
-        }
+        self.phase.into()
     }
 }

@@ -7,6 +7,7 @@ use proto::{
 };
 use reconcile::{Announcement, Record, Resource};
 use serde::{Deserialize, Serialize};
+use strum::{IntoStaticStr, VariantNames};
 
 use super::Hold;
 
@@ -34,7 +35,9 @@ pub struct Cabling {
     pub ib_address: Option<Ipv4Addr>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, IntoStaticStr, VariantNames,
+)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 #[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
 pub enum MachinePhase {
@@ -161,6 +164,7 @@ impl Cabling {
 impl Resource for Machine {
     const KIND: &'static str = "machines";
     const SERVICE: Service = Service::BaremetalManager;
+    const PHASES: &'static [&'static str] = MachinePhase::VARIANTS;
     const CONSUMERS: &'static [Service] = &[Service::AlertRelay];
     type Id = MachineId;
 

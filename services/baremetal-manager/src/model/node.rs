@@ -8,6 +8,7 @@ use proto::baremetal::v1::{self as api, NodeState};
 use reconcile::{Announcement, Record, Resource};
 use serde::{Deserialize, Serialize};
 use store::Sealed;
+use strum::{IntoStaticStr, VariantNames};
 
 use super::{Cabling, Flavor, Image};
 
@@ -70,7 +71,9 @@ pub enum Ending {
     Failed(String),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, IntoStaticStr, VariantNames,
+)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 #[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
 pub enum NodePhase {
@@ -162,6 +165,7 @@ impl Node {
 impl Resource for Node {
     const KIND: &'static str = "nodes";
     const SERVICE: Service = Service::BaremetalManager;
+    const PHASES: &'static [&'static str] = NodePhase::VARIANTS;
     const CONSUMERS: &'static [Service] = crate::CONSUMERS;
     type Id = NodeId;
 

@@ -4,6 +4,7 @@ use domain::{OrderId, Owner, Service, TenantId};
 use reconcile::Resource;
 use serde::{Deserialize, Serialize};
 use store::Sealed;
+use strum::{IntoStaticStr, VariantNames};
 
 /// Stored before any quota is reserved, so that a crash can never leak a reservation. It also holds
 /// what all of its nodes share.
@@ -18,7 +19,9 @@ pub struct Order {
     pub user_data: Option<Sealed>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, IntoStaticStr, VariantNames,
+)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 #[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
 pub enum OrderPhase {
@@ -42,6 +45,7 @@ impl Order {
 impl Resource for Order {
     const KIND: &'static str = "orders";
     const SERVICE: Service = Service::BaremetalManager;
+    const PHASES: &'static [&'static str] = OrderPhase::VARIANTS;
     type Id = OrderId;
 
     fn id(&self) -> &OrderId {

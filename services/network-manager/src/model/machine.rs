@@ -72,6 +72,25 @@ pub enum Standing {
     Verified,
 }
 
+/// What the writers have to do for a machine.
+#[derive(Clone, Copy, Debug, strum::IntoStaticStr)]
+#[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
+pub enum Errand {
+    Leaving,
+    Joining,
+    /// Onto the shared networks.
+    Parking,
+}
+
+impl Errand {
+    pub fn of(device: Device) -> &'static [Self] {
+        match device {
+            Device::Ndfc => &[Self::Leaving, Self::Joining, Self::Parking],
+            Device::Ufm => &[Self::Leaving, Self::Joining],
+        }
+    }
+}
+
 /// One request to place a machine.
 #[derive(Clone, Debug)]
 pub struct Wish {
@@ -190,6 +209,14 @@ impl Machine {
         self.seat
             .as_ref()
             .filter(|_| self.placement == Placement::Joined && self.leaving.is_empty())
+    }
+
+    pub fn errand(&self) -> Errand {
+        match self.joining() {
+            Some(_) => Errand::Joining,
+            None if self.leaving.is_empty() => Errand::Parking,
+            None => Errand::Leaving,
+        }
     }
 
     /// Every address that it holds.

@@ -8,14 +8,15 @@ mod setback;
 use domain::Service;
 use reconcile::Resource;
 use serde::{Deserialize, Serialize};
+use strum::{AsRefStr, VariantNames};
 
-pub use machine::{Cabling, Machine, Placement, Seat, Wish};
+pub use machine::{Cabling, Errand, Machine, Placement, Seat, Wish};
 pub use network::{Ending, Network, Phase};
 pub use plan::{Layout, PKey, Partition, Plan, Purpose, Segment, Vlan, Vni};
 pub use setback::Setback;
 
 /// A device with one writer. Whoever holds the claim on its record is that writer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::AsRefStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, AsRefStr, VariantNames)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Device {
@@ -38,6 +39,7 @@ impl Device {
 impl Resource for Device {
     const KIND: &'static str = "writers";
     const SERVICE: Service = Service::NetworkManager;
+    const PHASES: &'static [&'static str] = Device::VARIANTS;
     type Id = Self;
 
     fn id(&self) -> &Self {

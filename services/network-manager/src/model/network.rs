@@ -1,6 +1,7 @@
 use domain::{Error, NetworkId, Result, Service, TenantId};
 use reconcile::Resource;
 use serde::{Deserialize, Serialize};
+use strum::{IntoStaticStr, VariantNames};
 
 use super::{Device, Plan, Setback};
 
@@ -16,7 +17,9 @@ pub struct Network {
     pub setback: Option<Setback>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, IntoStaticStr, VariantNames,
+)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 #[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
 pub enum Phase {
@@ -130,6 +133,7 @@ impl Network {
 impl Resource for Network {
     const KIND: &'static str = "networks";
     const SERVICE: Service = Service::NetworkManager;
+    const PHASES: &'static [&'static str] = Phase::VARIANTS;
     type Id = NetworkId;
 
     fn id(&self) -> &NetworkId {

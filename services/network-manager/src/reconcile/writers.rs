@@ -4,14 +4,14 @@
 use std::{convert::Infallible, time::Duration};
 
 use domain::{Error, Result, time};
-use reconcile::{Claim, Outcome, Record, Step, Workflow};
+use reconcile::{Claim, Outcome, Record, Resource, Step, Workflow, sabotage};
 use store::Mongo;
 
 use super::{members, partition, ports, vrf, wiring::Shared};
 use crate::{
     config::NdfcConfig,
     drivers::{ndfc::Ndfc, ufm::Ufm},
-    model::{Device, Ending, Machine, Network, Phase, Setback},
+    model::{Device, Ending, Errand, Machine, Network, Phase, Setback},
     store::{Finding, Store},
 };
 
@@ -39,7 +39,9 @@ impl Writers {
         let (due, pause) = due(waiting, |record| record.resource.setback.as_ref());
         let started = tokio::time::Instant::now();
         for Record { resource, origin, .. } in due {
-            origin.run(resource.phase.name(), None, self.serve_network(claim, &resource)).await?;
+            origin
+                .run(resource.phase.name(), None, self.serve_network(claim, device, &resource))
+                .await?;
             if started.elapsed() > NETWORKS_TURN {
                 break;
             }
@@ -47,9 +49,10 @@ impl Writers {
         Ok(pause)
     }
 
-    async fn serve_network(&self, claim: &Claim, network: &Network) -> Result<()> {
+    async fn serve_network(&self, claim: &Claim, device: Device, network: &Network) -> Result<()> {
         let Network { id, phase, .. } = network;
-        let result = self.do_phase(claim, network).await;
+        let name = substep(device, phase.name());
+        let result = sabotage::substep(name, network, || self.do_phase(claim, network)).await;
         if let Err(error) = &result {
             tracing::warn!(network_id = %id, error = domain::chain(error), "a network had a setback");
         }
@@ -89,14 +92,25 @@ impl Writers {
         let waiting = self.store.machines_awaiting(device).await?;
         let (machines, pause) = due(waiting, |machine| machine.standing(device).setback());
         if !machines.is_empty() {
+            let name = |machine: &Machine| substep(device, machine.errand().into());
+            let work = |machines| self.findings(claim, device, machines);
             let findings =
-                self.move_machines(claim, device, &machines).await.unwrap_or_else(|error| {
-                    tracing::warn!(?device, error = domain::chain(&error), "cannot move machines");
-                    machines.iter().map(|it| Finding::new(it, Err(error.detail.clone()))).collect()
-                });
+                sabotage::substeps(machines, name, work, |it, error| setback(it, &error)).await;
             claim.fence(async { Ok(self.store.note_findings(device, &findings).await?) }).await?;
         }
         Ok(pause)
+    }
+
+    async fn findings(
+        &self,
+        claim: &Claim,
+        device: Device,
+        machines: Vec<Machine>,
+    ) -> Vec<Finding> {
+        self.move_machines(claim, device, &machines).await.unwrap_or_else(|error| {
+            tracing::warn!(?device, error = domain::chain(&error), "cannot move machines");
+            machines.iter().map(|machine| setback(machine, &error)).collect()
+        })
     }
 
     async fn move_machines(
@@ -141,6 +155,23 @@ impl Workflow for Writers {
 
     /// A writer has no end: it tries again.
     fn fail(&self, _: &mut Device, _: String, _: &mut Step<Infallible>) {}
+
+    fn substeps() -> Vec<String> {
+        let of = |device| {
+            let phases = Phase::of(device).iter().map(|phase| phase.name());
+            let errands = Errand::of(device).iter().map(<&str>::from);
+            phases.chain(errands).map(move |name| substep(device, name))
+        };
+        Device::ALL.into_iter().flat_map(of).collect()
+    }
+}
+
+fn setback(machine: &Machine, error: &Error) -> Finding {
+    Finding::new(machine, Err(error.detail.clone()))
+}
+
+fn substep(device: Device, name: &str) -> String {
+    format!("{}/{}/{name}", Device::SERVICE, device.as_ref())
 }
 
 /// Those that are not backing off, and the time until the next look: none if any are due.

@@ -7,6 +7,7 @@ use proto::{
 };
 use reconcile::{Announcement, Record, Resource};
 use serde::{Deserialize, Serialize};
+use strum::{IntoStaticStr, VariantNames};
 
 use super::Spec;
 
@@ -22,7 +23,9 @@ pub struct Tenant {
 }
 
 /// Onboarding runs from the top to `Active`. A failure undoes it in reverse, down to `Failed`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, IntoStaticStr, VariantNames,
+)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 #[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
 pub enum Phase {
@@ -102,6 +105,7 @@ impl Layer {
 impl Resource for Tenant {
     const KIND: &'static str = "tenants";
     const SERVICE: Service = Service::OrbiterAuth;
+    const PHASES: &'static [&'static str] = Phase::VARIANTS;
     const CONSUMERS: &'static [Service] = &[Service::AlertRelay];
 
     type Id = TenantId;

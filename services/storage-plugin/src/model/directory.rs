@@ -1,6 +1,7 @@
 use domain::{DirectoryId, Service, TenantId};
 use reconcile::Resource;
 use serde::{Deserialize, Serialize};
+use strum::{IntoStaticStr, VariantNames};
 
 use super::{LustreProject, NodemapName};
 
@@ -19,7 +20,9 @@ pub struct Directory {
     live: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, IntoStaticStr, VariantNames,
+)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 #[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
 pub enum DirectoryPhase {
@@ -109,6 +112,7 @@ impl Directory {
 impl Resource for Directory {
     const KIND: &'static str = "directories";
     const SERVICE: Service = Service::StoragePlugin;
+    const PHASES: &'static [&'static str] = DirectoryPhase::VARIANTS;
 
     type Id = DirectoryId;
 

@@ -1,6 +1,7 @@
 use domain::{DirectoryId, Error, MachineId, Result, Service, TenantId};
 use reconcile::Resource;
 use serde::{Deserialize, Serialize};
+use strum::{IntoStaticStr, VariantNames};
 
 use super::{IbAddress, NodemapName};
 
@@ -24,7 +25,9 @@ pub struct Wish {
     pub tenant_id: Option<TenantId>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, IntoStaticStr, VariantNames,
+)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 #[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
 pub enum MappingPhase {
@@ -81,6 +84,7 @@ impl Mapping {
 impl Resource for Mapping {
     const KIND: &'static str = "mappings";
     const SERVICE: Service = Service::StoragePlugin;
+    const PHASES: &'static [&'static str] = MappingPhase::VARIANTS;
 
     type Id = MachineId;
 
