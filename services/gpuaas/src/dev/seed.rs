@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::bail;
-use client::Client;
+use client::{Client, Retries};
 use proto::{
     baremetal::v1::{
         Flavor, Image, ListMachinesRequest, ListMachinesResponse, Machine, MachineState,
@@ -45,11 +45,14 @@ struct Port {
 
 pub async fn run(portal: &Client, sim: &Sim) -> anyhow::Result<()> {
     // Tokens are short-lived, and a large site takes a while.
-    let operator = async || anyhow::Ok(portal.with_token(sim.platform_token().await?));
-    enter_catalog(&operator().await?).await?;
+    let provider = sim.clone();
+    let operator = portal.with_retries(Retries::default()).with_tokens_from(move || {
+        let provider = provider.clone();
+        async move { provider.platform_token().await }
+    });
+    enter_catalog(&operator).await?;
     for batch in sim.list::<Cabling>("/cabling").await?.chunks(MACHINES_PER_REQUEST) {
         let machines = batch.iter().cloned().map(NewMachine::from).collect();
-        let operator = operator().await?;
         let _: RegisterMachinesResponse =
             operator.call(&RegisterMachinesRequest { machines }).await?;
         await_onboarding(&operator).await?;

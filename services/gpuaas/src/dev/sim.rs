@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
+#[derive(Clone)]
 pub struct Sim {
     http: reqwest::Client,
     base: String,
