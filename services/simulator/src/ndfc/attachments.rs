@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use axum::Json;
+use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
@@ -162,10 +164,10 @@ fn reserve_vlan(
 }
 
 /// Objects that do not exist are left out.
-pub fn poll(site: &Site, kind: Kind, list: &str) -> Value {
+pub fn poll(site: &Site, kind: Kind, list: &str) -> Response {
     let world = site.read();
     let objects = names(list).filter_map(|name| world.ndfc.objects(kind).get(name));
-    objects.map(|object| wire::attachments(kind, object)).collect()
+    Json(Vec::from_iter(objects.map(|object| wire::Attachments::of(kind, object)))).into_response()
 }
 
 pub fn deploy_by_name(site: &Arc<Site>, kind: Kind, body: &Value) -> Result<Value, Refusal> {

@@ -120,7 +120,11 @@ fn dispatch_in_fabric(
             ("GET", kind, []) => objects::list(site, kind, query.get("vrf-name")),
             ("POST", kind, []) => objects::create(site, kind, &parse_json(body)?)?,
             ("GET", kind, ["attachments"]) => {
-                attachments::poll(site, kind, parameter(query, kind.names_parameter())?)
+                return Ok(attachments::poll(
+                    site,
+                    kind,
+                    parameter(query, kind.names_parameter())?,
+                ));
             }
             ("POST", kind, ["attachments"]) => attachments::edit(site, kind, parse_json(body)?)?,
             ("POST", kind, ["deployments"]) => {

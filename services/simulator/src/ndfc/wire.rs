@@ -1,7 +1,9 @@
 //! NDFC's JSON, whose requests and replies name the same things differently.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Write;
 
+use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use super::fabric::{Fabric, Kind, NO_VRF, Object, State};
@@ -149,22 +151,64 @@ pub fn object(kind: Kind, object: &Object) -> Value {
     reply
 }
 
-/// A switch that was detached stays in the list, as `NA`.
-pub fn attachments(kind: Kind, object: &Object) -> Value {
-    let entries = object.attachments.iter().map(|(switch, attachment)| {
-        let ports: Vec<_> = attachment.wanted.iter().flatten().map(Port::to_string).collect();
-        json!({
-            kind.field("Name"): object.name,
-            "fabricName": FABRIC,
-            "switchSerialNo": switch.to_string(),
-            "switchName": switch.name(),
-            "lanAttachState": attachment.reported_state(),
-            "isLanAttached": attachment.wanted.is_some(),
-            "vlanId": (attachment.state != State::Absent).then_some(attachment.vlan),
-            "portNames": (!ports.is_empty()).then(|| ports.join(",")),
-        })
-    });
-    json!({kind.field("Name"): object.name, "lanAttachList": entries.collect::<Value>()})
+/// An object's attachments. A switch that was detached stays in the list, as `NA`.
+///
+/// A shared network lists every port of the site, so this is written out without a tree in between.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Attachments<'a> {
+    #[serde(flatten)]
+    name: Name<'a>,
+    lan_attach_list: Vec<Entry<'a>>,
+}
+
+#[derive(Clone, Copy, Serialize)]
+enum Name<'a> {
+    #[serde(rename = "vrfName")]
+    Vrf(&'a str),
+    #[serde(rename = "networkName")]
+    Network(&'a str),
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Entry<'a> {
+    #[serde(flatten)]
+    name: Name<'a>,
+    fabric_name: &'static str,
+    switch_serial_no: String,
+    switch_name: String,
+    lan_attach_state: State,
+    is_lan_attached: bool,
+    vlan_id: Option<u16>,
+    port_names: Option<String>,
+}
+
+impl<'a> Attachments<'a> {
+    pub fn of(kind: Kind, object: &'a Object) -> Self {
+        let name = match kind {
+            Kind::Vrf => Name::Vrf(&object.name),
+            Kind::Network => Name::Network(&object.name),
+        };
+        let entries = object.attachments.iter().map(|(switch, attachment)| Entry {
+            name,
+            fabric_name: FABRIC,
+            switch_serial_no: switch.to_string(),
+            switch_name: switch.name(),
+            lan_attach_state: attachment.reported_state(),
+            is_lan_attached: attachment.wanted.is_some(),
+            vlan_id: (attachment.state != State::Absent).then_some(attachment.vlan),
+            port_names: attachment.wanted.as_ref().and_then(port_names),
+        });
+        Self { name, lan_attach_list: entries.collect() }
+    }
+}
+
+fn port_names(ports: &BTreeSet<Port>) -> Option<String> {
+    let mut ports = ports.iter();
+    let mut names = ports.next()?.to_string();
+    ports.try_for_each(|port| write!(names, ",{port}")).ok()?;
+    Some(names)
 }
 
 pub fn switch(switch: Switch) -> Value {

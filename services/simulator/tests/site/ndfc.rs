@@ -56,6 +56,10 @@ async fn teardown_has_one_order_even_while_additions_are_rejected() {
     assert_eq!(site.machine(GPU).await["vlans"], json!([2301]), "not deployed yet");
     let (_, poll) =
         site.ndfc(Method::GET, "networks/attachments?network-names=t1-gpu", json!({})).await;
+    assert_eq!(
+        [&poll[0]["networkName"], &poll[0]["lanAttachList"][0]["networkName"]],
+        ["t1-gpu"; 2]
+    );
     let lingering = &poll[0]["lanAttachList"][0];
     assert!(lingering["lanAttachState"] == "DEPLOYED" && lingering["isLanAttached"] == false);
     site.deploy_network("t1-gpu").await;
