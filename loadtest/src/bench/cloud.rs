@@ -17,8 +17,9 @@ use crate::{
 
 const PROJECT: &str = "bench";
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
+const REPORT_INTERVAL: Duration = Duration::from_secs(15);
 /// How long a site may go without progress.
-pub const PATIENCE: Duration = Duration::from_secs(600);
+pub const PATIENCE: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
 pub struct NodeId(pub String);
@@ -162,19 +163,23 @@ pub struct Inbox {
 impl Inbox {
     /// Waits until all of `nodes` are `ACTIVE`.
     pub async fn await_active(&mut self, nodes: &[NodeId]) -> Result<Vec<Activation>> {
-        let mut activations = Vec::with_capacity(nodes.len());
-        let mut give_up_at = Instant::now() + PATIENCE;
-        for node in nodes {
-            while !self.activations.contains_key(node) {
-                ensure!(Instant::now() < give_up_at, "node {} never became ACTIVE", node.0);
-                sleep(POLL_INTERVAL).await;
-                if self.catch_up().await? > 0 {
-                    give_up_at = Instant::now() + PATIENCE;
-                }
+        let mut waiting: Vec<_> = nodes.iter().collect();
+        let (mut progressed, mut reported) = (Instant::now(), Instant::now());
+        loop {
+            waiting.retain(|node| !self.activations.contains_key(node));
+            let Some(NodeId(laggard)) = waiting.first() else {
+                return Ok(nodes.iter().map(|node| self.activations[node]).collect());
+            };
+            ensure!(progressed.elapsed() < PATIENCE, "node {laggard} never became ACTIVE");
+            if reported.elapsed() > REPORT_INTERVAL {
+                eprintln!("  waiting for {} nodes, such as {laggard}", waiting.len());
+                reported = Instant::now();
             }
-            activations.extend(self.activations.get(node));
+            sleep(POLL_INTERVAL).await;
+            if self.catch_up().await? > 0 {
+                progressed = Instant::now();
+            }
         }
-        Ok(activations)
     }
 
     /// Whether all of `nodes` were `ACTIVE` at the last look.

@@ -7,7 +7,7 @@ use super::{
     score::{Rounded, Row, Target},
 };
 
-const WIDTH: f64 = 960.;
+const WIDTH: f64 = 1040.;
 const MARGIN: f64 = 24.;
 const LINE: f64 = 24.;
 const CURVE_HEIGHT: f64 = 240.;
@@ -70,14 +70,14 @@ fn progress(page: &mut Page, fill: &Fill, ironic: Option<&Ironic>) {
             page.text((x + 8., y - 3.), Anchor::Start, colour, &label);
         }
     }
-    page.advance(LINE * 1.5);
+    page.advance(LINE * 2.);
 }
 
 /// A bar for each row with a target. Their units differ, so each is drawn as a ratio to its own.
 fn margins(page: &mut Page, rows: &[Row]) {
     let rows: Vec<(&Row, Target)> = rows.iter().filter_map(|it| Some((it, it.target?))).collect();
     page.heading("Each measure against its target");
-    let (middle, reach) = (560., 170.);
+    let (middle, reach) = (570., 180.);
     let x = |margin: f64| middle + reach * (margin.log2() / f64::from(DOUBLINGS)).clamp(-1., 1.);
 
     let top = page.advance(LINE);
@@ -98,7 +98,7 @@ fn margins(page: &mut Page, rows: &[Row]) {
         let end = x(target.margin(row.ours));
         page.line(&[(middle, y - 4.), (end, y - 4.)], if met { OURS } else { MISSED }, 14.);
         page.text((MARGIN, y), Anchor::Start, INK, &row.measure);
-        let figure = format!("{} {} ({target})", Rounded(row.ours), row.unit);
+        let figure = format!("{} {}, target {target}", Rounded(row.ours), row.unit);
         page.text((WIDTH - MARGIN, y), Anchor::End, if met { INK } else { MISSED }, &figure);
     }
     page.advance(LINE / 2.);
