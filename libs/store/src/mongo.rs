@@ -13,7 +13,7 @@ use mongodb::{
 };
 use secrecy::ExposeSecret;
 use serde::{Deserialize, Serialize};
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 
 use crate::{
     Config, Database, Error, Result, Sealed, Sealer, Transaction,
@@ -26,6 +26,8 @@ pub struct Mongo {
     database: mongodb::Database,
     sealer: Arc<Sealer>,
     outbox_signal: watch::Sender<()>,
+    /// The connections that [lone writes](Self::write_alone) may take.
+    lone_writes: Arc<Semaphore>,
 }
 
 impl Mongo {
@@ -42,7 +44,8 @@ impl Mongo {
         options.server_selection_timeout.get_or_insert(Duration::from_secs(5));
         let database = Client::with_options(options)?.default_database().ok_or_else(bad_url)?;
 
-        let mongo = Self { database, sealer, outbox_signal: watch::Sender::new(()) };
+        let lone_writes = Semaphore::new(config.max_connections.get().div_ceil(2) as usize).into();
+        let mongo = Self { database, sealer, outbox_signal: watch::Sender::new(()), lone_writes };
         wait_until_up(|| async {
             mongo.index("outbox", doc! { "consumer": 1, "position": 1 }).await?;
             let expiring = IndexOptions::builder().expire_after(Duration::ZERO).build();
@@ -52,6 +55,18 @@ impl Mongo {
         .context("bad setting `database.url`")?;
         mongo.warn_of_long_transactions().await;
         Ok(mongo)
+    }
+
+    /// Makes a write outside any transaction, to records that one may have locked.
+    ///
+    /// Such a write waits on the server and keeps its connection, while a transaction needs one anew
+    /// for each statement. If the waiters had them all, it could never commit and let them go.
+    pub async fn write_alone<T>(
+        &self,
+        write: impl IntoFuture<Output = mongodb::error::Result<T>>,
+    ) -> Result<T> {
+        let _connection = self.lone_writes.acquire().await.map_err(Error::broken)?;
+        Ok(write.await?)
     }
 
     /// MongoDB does not notice that a client died: its transaction keeps its records locked until

@@ -133,7 +133,8 @@ impl Storage for Mongo {
 
     async fn nudge<R: Resource>(&self, ids: &[String], now: Time) -> Result<()> {
         let update = doc! { "$set": { "due_at": date(now) }, "$inc": { "nudges": 1_i64 } };
-        documents::<R>(self).update_many(doc! { "_id": { "$in": ids } }, update).await?;
+        let filter = doc! { "_id": { "$in": ids } };
+        self.write_alone(documents::<R>(self).update_many(filter, update)).await?;
         Ok(())
     }
 
@@ -169,7 +170,8 @@ impl Storage for Mongo {
         let (records, by_now) = (documents::<R>(self), doc! { "$lte": DateTime::now() });
         let free = doc! { "_id": { "$in": ids }, "due_at": &by_now, "claimed_until": &by_now };
         let take = doc! { "$set": { "claim": token, "claimed_until": date(until) } };
-        if records.update_many(free, take).hint(by_id()).await?.matched_count == 0 {
+        if self.write_alone(records.update_many(free, take).hint(by_id())).await?.matched_count == 0
+        {
             return Ok(Vec::new());
         }
         let ours = records.find(doc! { "_id": { "$in": ids }, "claim": token });
@@ -186,12 +188,14 @@ impl Storage for Mongo {
     async fn renew<R: Resource>(&self, id: &str, token: &str, until: Time) -> Result<bool> {
         let filter = doc! { "_id": id, "claim": token };
         let update = doc! { "$set": { "claimed_until": date(until) } };
-        Ok(documents::<R>(self).update_one(filter, update).await?.matched_count == 1)
+        let renewed = self.write_alone(documents::<R>(self).update_one(filter, update)).await?;
+        Ok(renewed.matched_count == 1)
     }
 
     async fn release<R: Resource>(&self, id: &str, token: &str, due_at: Time) -> Result<()> {
         let update = doc! { "$set": released(Some(due_at)) };
-        documents::<R>(self).update_one(doc! { "_id": id, "claim": token }, update).await?;
+        let filter = doc! { "_id": id, "claim": token };
+        self.write_alone(documents::<R>(self).update_one(filter, update)).await?;
         Ok(())
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ::mongodb::bson::doc;
 use futures::future::join_all;
-use reconcile::{Outcome, Record};
+use reconcile::{Outcome, Record, storage::Storage};
 use store::{Database, Error, Transaction};
 
 use crate::bench::{Bench, Job, Loop, Phase, Store};
@@ -132,4 +132,20 @@ async fn a_bulk_write_tells_a_locked_record_from_a_broken_unique_index() {
     let twin = note("a-0", "taken").await;
     let refused = store::retry(|| bench.jobs.save(twin.clone())).await;
     assert!(matches!(refused, Err(Error::Duplicate)), "{refused:?}");
+}
+
+#[tokio::test]
+async fn writes_that_wait_for_a_transaction_leave_it_a_connection_to_commit_on() {
+    let bench = Bench::<store::Mongo>::new().await;
+    order(&bench, "a", 1).await;
+    let change = bench.get("a-0").await.unwrap().change(|job| job.note = "locked".into());
+    let mut locking = bench.db.begin().await.unwrap();
+    bench.jobs.update_all(&mut locking, &[change]).await.unwrap();
+
+    let ids = ["a-0".to_owned()];
+    // Each is polled, and so queues for a connection, before the commit does.
+    let waiters = join_all((0..24).map(|_| bench.db.nudge::<Job>(&ids, domain::time::now())));
+    let (nudged, committed) = futures::join!(waiters, locking.commit());
+    committed.unwrap();
+    assert!(nudged.iter().all(Result::is_ok));
 }
