@@ -81,6 +81,20 @@ impl Machine {
         self.lease = Some(node_id.clone());
     }
 
+    /// Quarantines a machine whose phase failed. Its cleaning goes on.
+    pub fn fail(&mut self, reason: String) {
+        use MachinePhase::*;
+        match self.phase {
+            // Restoring a leased machine would take it from its tenant.
+            Available | Leased | Quarantined => return,
+            Onboarding => self.phase = Quarantined,
+            // Releasing it in MAAS may yet succeed where the BMC did not answer.
+            PoweringOff => self.phase = Detaching,
+            Detaching | StartingErase | Erasing => {}
+        }
+        self.fault.get_or_insert(reason);
+    }
+
     /// Ends a quarantine. The new generation makes every device be read back again.
     pub fn restore(&mut self) {
         self.fault = None;
@@ -183,5 +197,25 @@ impl Resource for Machine {
     fn announce(before: Option<&Self>, after: &Record<Self>) -> Option<Announcement> {
         let quarantined = before?.fault.is_none() && after.resource.fault.is_some();
         quarantined.then(|| Announcement::new("machine.quarantined", &Self::view(after)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{MachinePhase::*, *};
+
+    #[test]
+    fn a_failure_quarantines_no_machine_that_is_in_service() {
+        for (phase, state) in [
+            (Available, MachineState::Available),
+            (Leased, MachineState::Leased),
+            (Erasing, MachineState::Quarantined),
+        ] {
+            let cabling = Cabling { ports: Vec::new(), ib_guids: Vec::new(), ib_address: None };
+            let new = Machine::new("m1".parse().unwrap(), "h100-8".parse().unwrap(), cabling);
+            let mut machine = Machine { phase, ..new };
+            machine.fail("a step failed".into());
+            assert_eq!(machine.state(), state);
+        }
     }
 }

@@ -35,6 +35,13 @@ impl Order {
     /// An admission that takes longer than this has lost its handler.
     pub const ADMISSION_TIME: Duration = Duration::from_secs(20);
 
+    /// Leaves an accepted order alone, since its reservation is its nodes' quota.
+    pub fn abandon(&mut self) {
+        if self.phase == OrderPhase::Admitting {
+            self.decide(OrderPhase::Cancelling);
+        }
+    }
+
     /// Ends the admission, one way or the other.
     pub fn decide(&mut self, phase: OrderPhase) {
         self.phase = phase;
@@ -65,6 +72,28 @@ impl Resource for Order {
             OrderPhase::Admitting => Some(Self::ADMISSION_TIME),
             OrderPhase::Accepted => None,
             OrderPhase::Cancelling => Some(Duration::ZERO),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{OrderPhase::*, *};
+
+    #[test]
+    fn only_an_order_being_admitted_can_be_abandoned() {
+        for (phase, expected) in [(Admitting, Cancelling), (Accepted, Accepted)] {
+            let (tenant_id, project_id) = ("acme".parse().unwrap(), "lab".parse().unwrap());
+            let mut order = Order {
+                id: OrderId::generate(),
+                owner: Owner { tenant_id, project_id },
+                phase,
+                repeat_key: None,
+                ssh_keys: Vec::new(),
+                user_data: None,
+            };
+            order.abandon();
+            assert_eq!(order.phase, expected);
         }
     }
 }

@@ -49,13 +49,7 @@ impl Workflow for MachineFlow {
     }
 
     fn fail(&self, machine: &mut Machine, reason: String, _: &mut Step) {
-        machine.fault.get_or_insert(reason);
-        match machine.phase {
-            MachinePhase::Onboarding => machine.phase = MachinePhase::Quarantined,
-            // Releasing it in MAAS may yet succeed where the BMC did not answer.
-            MachinePhase::PoweringOff => machine.phase = MachinePhase::Detaching,
-            _ => {}
-        }
+        machine.fail(reason);
     }
 }
 

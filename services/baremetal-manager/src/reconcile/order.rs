@@ -35,7 +35,7 @@ impl Workflow for OrderFlow {
     }
 
     fn fail(&self, order: &mut Order, _reason: String, _: &mut Step<Delete>) {
-        order.decide(OrderPhase::Cancelling);
+        order.abandon();
     }
 
     async fn apply(&self, tx: &mut Tx, Delete(id): &Delete) -> store::Result<()> {

@@ -89,6 +89,13 @@ impl Directory {
         self.phase == DirectoryPhase::Active && self.layout.is_none()
     }
 
+    /// Tears down only what is still being set up: an active directory holds its tenant's data.
+    pub fn fail(&mut self, reason: String) {
+        if !self.is_settled() && self.removal.is_none() {
+            self.tear_down(Removal::Failed(reason));
+        }
+    }
+
     /// Starts the teardown, or changes how one that has begun will end.
     pub fn tear_down(&mut self, removal: Removal) {
         let begun = self.removal.replace(removal).is_some();

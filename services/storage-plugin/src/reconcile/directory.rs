@@ -7,7 +7,7 @@ use store::Mongo;
 use super::{Context, Step};
 use crate::{
     drivers::lustre::{Lustre, Verdict},
-    model::{Directory, DirectoryPhase as Phase, Layout, NodemapName, Removal},
+    model::{Directory, DirectoryPhase as Phase, Layout, NodemapName},
 };
 
 /// Sets directories up, and tears them down.
@@ -36,9 +36,7 @@ impl Workflow for Directories {
     }
 
     fn fail(&self, directory: &mut Directory, reason: String, _: &mut Step) {
-        if directory.removal.is_none() {
-            directory.tear_down(Removal::Failed(reason));
-        }
+        directory.fail(reason);
     }
 }
 

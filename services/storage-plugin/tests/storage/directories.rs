@@ -1,12 +1,15 @@
 use std::collections::HashSet;
 
-use domain::{Code, Scope, TenantId};
+use domain::{Code, DirectoryId, Scope, TenantId};
 use futures::future::join_all;
 use proto::{
     common::v1::{IsolationLayer, SetupState},
     storage::v1::EnsureDirectoryRequest,
 };
-use storage_plugin::drivers::lustre::output::{Limits, Quota};
+use storage_plugin::{
+    drivers::lustre::output::{Limits, Quota},
+    model::{Directory, DirectoryPhase},
+};
 
 use crate::site::{Machine, Plugin, Sim, VERSIONS, request, start};
 
@@ -189,4 +192,15 @@ async fn a_site_without_lustre_settles_with_no_layer() {
     let machine = Machine { id: "abc123".into(), address: "10.8.1.1".into() };
     assert!(plugin.settle(&machine, 1, "acme").await.isolation.is_empty());
     assert_eq!(plugin.remove(&acme).await.unwrap().state(), SetupState::Deleted);
+}
+
+#[test]
+fn a_failure_tears_down_no_directory_that_is_in_use() {
+    use DirectoryPhase::*;
+    for (phase, expected) in [(Surveying, Failed), (Active, Active)] {
+        let mut directory = Directory::new(DirectoryId::generate(), "acme".parse().unwrap(), None);
+        directory.phase = phase;
+        directory.fail("a step failed".into());
+        assert_eq!(directory.phase, expected);
+    }
 }
