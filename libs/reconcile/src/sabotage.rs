@@ -16,7 +16,7 @@ use store::Database;
 
 use self::hearing::Hearing;
 pub use self::{
-    hearing::{Report, Verdict},
+    hearing::{Report, Verdict, Yield},
     substep::{substep, substeps},
 };
 use crate::{Outcome, Resource, Step, Workflow};
@@ -85,11 +85,15 @@ impl<W: Workflow> Sabotaged<W> {
         verdict.allow()?;
         loop {
             let outcome = self.workflow.step(resource, step).await;
-            let moved = outcome.is_ok() && resource.phase() != before.phase();
-            match (hearing.acted(moved).await.allow()?, outcome) {
+            let yielded = match &outcome {
+                Ok(_) if resource.phase() != before.phase() => Yield::Moved,
+                Ok(Outcome::Done) if step.effects.is_empty() => Yield::Idle,
+                _ => Yield::Stayed,
+            };
+            match (hearing.acted(yielded).await.allow()?, outcome) {
                 (Verdict::Repeat, _) => (*resource, step.effects) = (before.clone(), Vec::new()),
                 // A phase at rest has its step too, which a stray wake-up may run at any time.
-                (_, Ok(Outcome::Done)) if moved => return Ok(Outcome::Advance),
+                (_, Ok(Outcome::Done)) if yielded == Yield::Moved => return Ok(Outcome::Advance),
                 (_, outcome) => return outcome,
             }
         }

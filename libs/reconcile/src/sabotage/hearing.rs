@@ -17,7 +17,17 @@ pub enum Report {
     /// `record` is JSON.
     Starting { step: String, record: String },
     /// The step has run, and nothing of it is committed. This is the moment to kill the process.
-    Acted { moved: bool },
+    Acted(Yield),
+}
+
+/// What came of a step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Yield {
+    /// It ended its phase.
+    Moved,
+    /// It had nothing to do, and expects nothing.
+    Idle,
+    Stayed,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -56,8 +66,8 @@ impl Hearing {
         Self::tell(&Report::Starting { step, record }).await
     }
 
-    pub(super) async fn acted(&mut self, moved: bool) -> Verdict {
-        self.ask(&Report::Acted { moved }).await.unwrap_or(Verdict::Proceed)
+    pub(super) async fn acted(&mut self, yielded: Yield) -> Verdict {
+        self.ask(&Report::Acted(yielded)).await.unwrap_or(Verdict::Proceed)
     }
 
     async fn ask(&mut self, report: &Report) -> Option<Verdict> {

@@ -4,7 +4,7 @@
 use domain::{Error, Result};
 use serde::Serialize;
 
-use super::{Hearing, Verdict, saboteur};
+use super::{Hearing, Verdict, Yield, saboteur};
 
 /// Does `work` for `record`. Its result must not be committed yet.
 pub async fn substep<F>(name: String, record: &impl Serialize, work: impl Fn() -> F) -> Result<()>
@@ -18,7 +18,8 @@ where
     verdict.allow()?;
     loop {
         let result = work().await;
-        if hearing.acted(result.is_ok()).await.allow()? != Verdict::Repeat {
+        let yielded = if result.is_ok() { Yield::Moved } else { Yield::Stayed };
+        if hearing.acted(yielded).await.allow()? != Verdict::Repeat {
             return result;
         }
     }
@@ -49,7 +50,7 @@ where
     while !pending.is_empty() {
         let done = work(pending.iter().map(|(record, _)| record.clone()).collect()).await;
         for ((record, mut hearing), result) in std::mem::take(&mut pending).into_iter().zip(done) {
-            match hearing.acted(true).await.allow() {
+            match hearing.acted(Yield::Moved).await.allow() {
                 Ok(Verdict::Repeat) => pending.push((record, hearing)),
                 Ok(_) => results.push(result),
                 Err(error) => results.push(failure(&record, error)),
