@@ -55,10 +55,11 @@ impl Kind {
     fn weight(self) -> usize {
         use Kind::*;
         match self {
-            KillService => 30,
+            KillService => 32,
             PauseWorker => 12,
-            LoseReplies | DropLinks => 9,
+            LoseReplies => 11,
             DeviceDown | DeviceSlow | ExpireLogin => 6,
+            DropLinks => 5,
             FailDeploys | FailErases | DropAgents => 3,
             StepDownMongo | StopRedis | FlushRedis => 2,
             KillPostgres | RestartPostgres | KillRedis => 1,

@@ -19,8 +19,8 @@ use crate::{
     site::{Sim, Site},
 };
 
-const TIMEOUT: Duration = Duration::from_secs(8);
-const RETRY_PAUSE: Duration = Duration::from_millis(400);
+const TIMEOUT: Duration = Duration::from_secs(5);
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 pub struct Portal {
     pub journal: Mutex<Journal>,

@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeMap,
+    convert::Infallible,
     net::{Ipv4Addr, SocketAddr},
     path::Path,
     time::Duration,
@@ -12,6 +13,8 @@ use devstack::{
     ports::{self, Port},
     replica_names,
 };
+use mongodb::bson::doc;
+use tokio::time::sleep;
 
 use super::proxy::Proxy;
 use crate::{
@@ -92,6 +95,17 @@ impl Rig {
         .await?;
         let stores = Stores::locate(&stack).await?;
         Ok(Self { stack, stores, links, agents, _ports: overrides.ports })
+    }
+
+    /// Keeps a dead replica's transactions from outlasting its claims, as in production. A member
+    /// forgets this when it restarts, so whichever is primary is told again and again.
+    pub async fn shorten_transactions(&self) -> Infallible {
+        let seconds = CLAIM.as_secs().cast_signed();
+        let command = doc! { "setParameter": 1, "transactionLifetimeLimitSeconds": seconds };
+        loop {
+            let _ = self.stores.mongo_admin().run_command(command.clone()).await;
+            sleep(Duration::from_secs(1)).await;
+        }
     }
 }
 

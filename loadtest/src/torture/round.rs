@@ -86,6 +86,7 @@ impl Round {
         tokio::select! {
             outcome = work => outcome,
             never = watch::machines(&self.rig, &self.workload.portal.journal) => match never {},
+            never = self.rig.shorten_transactions() => match never {},
         }
     }
 }

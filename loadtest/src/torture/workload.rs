@@ -33,7 +33,8 @@ use crate::{
     wait,
 };
 
-const CUSTOMERS: usize = 8;
+/// Many, and each in no hurry, so that those who wait out a fault leave others to carry on.
+const CUSTOMERS: usize = 48;
 const FIRST_TENANTS: usize = 3;
 
 pub struct Workload {
@@ -79,10 +80,10 @@ impl Workload {
     pub(super) async fn run(&self, mut rng: Rng, over: &CancellationToken) -> Result<()> {
         let racer = self.onboard("racer", race::LIMIT).await?;
         let mut every = |millis| Routine { rng: rng.fork(), millis, over };
-        let customers = (0..CUSTOMERS).map(|_| every(500).run(async |rng| self.shop(rng).await));
+        let customers = (0..CUSTOMERS).map(|_| every(4_000).run(async |rng| self.shop(rng).await));
         tokio::try_join!(
             try_join_all(customers),
-            every(10_000).run(async |rng| self.add_tenant(rng).await),
+            every(7_000).run(async |rng| self.add_tenant(rng).await),
             every(2_000).run(async |rng| self.change_quota(rng).await),
             every(3_000).run(async |_| self.mend().await),
             every(1_000).run(async |rng| self.probe(rng).await),
@@ -131,11 +132,12 @@ struct Routine<'a> {
 
 impl Routine<'_> {
     async fn run(mut self, act: impl AsyncFn(&mut Rng) -> Result<()>) -> Result<()> {
-        while !self.over.is_cancelled() {
-            act(&mut self.rng).await?;
+        loop {
             let pause = Duration::from_millis(self.rng.u64(..2 * self.millis));
-            self.over.run_until_cancelled(sleep(pause)).await;
+            if self.over.run_until_cancelled(sleep(pause)).await.is_none() {
+                return Ok(());
+            }
+            act(&mut self.rng).await?;
         }
-        Ok(())
     }
 }

@@ -15,8 +15,11 @@ impl Workload {
     /// The winner holds its node until the crowd is gone, so there should be only one.
     pub(super) async fn race(&self, tenant: &Tenant) -> Result<()> {
         let user = &tenant.admin;
-        let wish = || Wish { flavor: "h100-8", count: 1, key: Key::Idempotency, waves: &[1] };
-        let receipts = try_join_all((0..CLIENTS).map(|_| self.place(tenant, user, wish()))).await?;
+        // Most give up after one attempt, or the crowd's retries would be the whole workload.
+        let key = |nth| if nth % 8 == 0 { Key::Idempotency } else { Key::None };
+        let wish = |nth| Wish { flavor: "h100-8", count: 1, key: key(nth), waves: &[1] };
+        let receipts =
+            try_join_all((0..CLIENTS).map(|nth| self.place(tenant, user, wish(nth)))).await?;
         let won: Vec<_> =
             receipts.into_iter().flatten().flat_map(|receipt| receipt.nodes).collect();
         self.races.fetch_add(usize::from(!won.is_empty()), Ordering::Relaxed);
