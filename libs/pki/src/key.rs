@@ -6,9 +6,9 @@ use crate::{Error, Result};
 pub struct Key(pub(crate) KeyPair);
 
 impl Key {
-    /// ECDSA on P-256.
+    /// ECDSA on P-256. The library would choose P-384, whose handshakes cost several times as much.
     pub fn generate() -> Result<Self> {
-        Ok(Self(KeyPair::generate()?))
+        Ok(Self(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?))
     }
 
     /// For servers whose clients insist on an RSA cipher suite.

@@ -30,7 +30,11 @@ pub use config::{Config, PortalConfig};
 use crate::{drivers::Endpoints, model::Lane};
 
 /// Runs the service until it is told to stop.
-pub async fn serve(config: Config) -> anyhow::Result<()> {
+pub fn serve(config: Config) -> mesh::Serving {
+    Box::pin(run(config))
+}
+
+async fn run(config: Config) -> anyhow::Result<()> {
     let mut mesh = Mesh::start(Service::AlertRelay, config.mesh.clone())?;
     let relay = Relay::connect(&config, mesh.roots(), mesh.credentials()).await?;
     mesh.spawn("the gauges", gauges::run(relay.lanes.db().clone()));

@@ -39,7 +39,11 @@ use crate::{
 
 const CONSUMERS: &[Service] = &[Service::OrbiterMetering, Service::AlertRelay];
 
-pub async fn serve(config: Config) -> anyhow::Result<()> {
+pub fn serve(config: Config) -> mesh::Serving {
+    Box::pin(run(config))
+}
+
+async fn run(config: Config) -> anyhow::Result<()> {
     let mut mesh = Mesh::start(Service::BaremetalManager, config.mesh)?;
     let maas = Maas::new(&config.maas)?;
     let peers = Peers::new(&mesh)?;
@@ -66,7 +70,7 @@ pub async fn serve(config: Config) -> anyhow::Result<()> {
     let certificate = ClientCertificate::Optional;
     mesh.listen_grpc("agents.listen", config.agents.listen, certificate, for_agents).await?;
 
-    let admission = Arc::new(Admission::new(store.clone(), peers));
-    let node_api = NodeServiceServer::new(NodeApi { store: store.clone(), admission });
+    let admission = Admission::new(store.clone(), peers);
+    let node_api = NodeServiceServer::new(NodeApi::new(store.clone(), admission));
     mesh.run(Grpc::default().with(node_api).with(FleetServiceServer::new(FleetApi { store }))).await
 }

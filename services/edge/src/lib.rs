@@ -32,7 +32,11 @@ use crate::{front::Front, gateway::Gateway};
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// Serves until SIGINT or SIGTERM.
-pub async fn serve(config: Config) -> anyhow::Result<()> {
+pub fn serve(config: Config) -> mesh::Serving {
+    Box::pin(run(config))
+}
+
+async fn run(config: Config) -> anyhow::Result<()> {
     let limiter = Arc::new(Limiter::new(config.rate_limit)?);
     let redis = config.redis.client()?;
     let routes = Routes::from_contract().context("the contract cannot be served")?;

@@ -10,6 +10,10 @@ use std::{io::Write, path::PathBuf, process::ExitCode};
 
 use clap::{Parser, Subcommand};
 
+/// The system's allocator would take a quarter of the services' time.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// The control plane of a GPU cloud.
 #[derive(Parser)]
 #[command(name = "gpuaas", version)]

@@ -24,7 +24,11 @@ use crate::{
 };
 
 /// Runs the service until SIGINT or SIGTERM.
-pub async fn serve(config: Config) -> anyhow::Result<()> {
+pub fn serve(config: Config) -> mesh::Serving {
+    Box::pin(run(config))
+}
+
+async fn run(config: Config) -> anyhow::Result<()> {
     let mut mesh = Mesh::start(Service::NetworkManager, config.mesh.clone())?;
     let (api, loops) = open(&config).await?;
     mesh.spawn_graceful("the control loops", loops.run(mesh.shutdown()));

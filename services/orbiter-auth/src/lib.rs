@@ -27,7 +27,11 @@ use crate::{
 };
 
 /// Runs the service until it is told to stop.
-pub async fn serve(config: Config) -> anyhow::Result<()> {
+pub fn serve(config: Config) -> mesh::Serving {
+    Box::pin(run(config))
+}
+
+async fn run(config: Config) -> anyhow::Result<()> {
     config.validate()?;
     let mut mesh = Mesh::start(Service::OrbiterAuth, config.mesh)?;
     let store = Store::open(&config.database).await?;

@@ -24,7 +24,11 @@ pub use api::Api;
 pub use config::Config;
 
 /// Runs the service until it is told to stop.
-pub async fn serve(config: Config) -> anyhow::Result<()> {
+pub fn serve(config: Config) -> mesh::Serving {
+    Box::pin(run(config))
+}
+
+async fn run(config: Config) -> anyhow::Result<()> {
     let mesh = Mesh::start(Service::OrbiterMetering, config.mesh)?;
     let api = Api::connect(&config.database).await?;
     let grpc = Grpc::default()

@@ -14,7 +14,11 @@ pub use crate::config::Config;
 use crate::{api::CertificateApi, store::Inventory};
 
 /// Runs the service until it is told to stop.
-pub async fn serve(config: Config) -> anyhow::Result<()> {
+pub fn serve(config: Config) -> mesh::Serving {
+    Box::pin(run(config))
+}
+
+async fn run(config: Config) -> anyhow::Result<()> {
     config.validate()?;
     let mut mesh = Mesh::start(Service::SiteManager, config.mesh)?;
     let authority = load(&mesh, "issuer", Authority::from_pem)?;

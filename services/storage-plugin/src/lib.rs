@@ -25,7 +25,11 @@ use crate::{
 };
 
 /// Runs the service until SIGINT or SIGTERM.
-pub async fn serve(config: Config) -> anyhow::Result<()> {
+pub fn serve(config: Config) -> mesh::Serving {
+    Box::pin(run(config))
+}
+
+async fn run(config: Config) -> anyhow::Result<()> {
     let lustre = config.lustre.as_ref().map(Lustre::new).transpose()?;
     let mut mesh = Mesh::start(Service::StoragePlugin, config.mesh)?;
     let store = Store::open(&config.database).await?;
