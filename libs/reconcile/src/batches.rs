@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use crate::{
     Change, Claim, Record, Resource, Workflow,
-    storage::{Claimed, Due, Storage},
+    storage::{Claimed, Due, Held, Storage},
     table::Table,
 };
 
@@ -17,9 +17,6 @@ pub(crate) struct Reads<R, D>(pub(crate) D, pub(crate) PhantomData<fn() -> R>);
 impl<R: Resource, D: Storage> Batch for Reads<R, D> {
     type Item = String;
     type Answer = Option<Record<R>>;
-
-    /// A user may be waiting.
-    const PACE: Duration = Duration::ZERO;
 
     async fn run(&self, ids: &[String]) -> Result<Vec<Self::Answer>> {
         let found: Vec<Record<R>> = self.0.load(None, ids).await?;
@@ -33,9 +30,6 @@ pub(crate) struct Creations<R, D>(pub(crate) Table<R, D>);
 impl<R: Resource, D: Storage> Batch for Creations<R, D> {
     type Item = Record<R>;
     type Answer = ();
-
-    /// A user may be waiting.
-    const PACE: Duration = Duration::ZERO;
 
     async fn run(&self, records: &[Record<R>]) -> Result<Vec<()>> {
         let mut tx = self.0.db.begin().await?;
@@ -100,6 +94,23 @@ impl<R: Resource, D: Storage> Batch for Claims<R, D> {
             claimed.into_iter().map(|it| (it.record.id().to_owned(), it)).collect();
         let grant = |claimed| Grant { claimed, token: token.clone(), claim: Claim::until(end) };
         Ok(ids.iter().map(|id| claimed.remove(id).map(grant)).collect())
+    }
+}
+
+pub(crate) struct Renewals<R, D> {
+    pub(crate) table: Table<R, D>,
+    pub(crate) duration: Duration,
+}
+
+impl<R: Resource, D: Storage> Batch for Renewals<R, D> {
+    type Item = Held;
+    /// When the claim now runs out, or `None` if it is lost.
+    type Answer = Option<Instant>;
+
+    async fn run(&self, claims: &[Held]) -> Result<Vec<Option<Instant>>> {
+        let end = Instant::now() + self.duration;
+        let renewed = self.table.db.renew::<R>(claims, time::now() + self.duration).await?;
+        Ok(claims.iter().map(|held| renewed.contains(held).then_some(end)).collect())
     }
 }
 

@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use mesh::context::Origin;
 use proto::events::v1::Event;
 
@@ -19,12 +21,12 @@ pub struct Change<R> {
 
 impl<R: Resource> Change<R> {
     /// With no `after`, the record itself stays as it is.
-    pub(crate) fn new(before: &Record<R>, after: Option<Record<R>>, writer: Writer) -> Self {
+    pub(crate) fn new(before: &Record<R>, after: Option<Arc<Record<R>>>, writer: Writer) -> Self {
         let phase = after.as_ref().map(|after| after.resource.phase());
         Self {
             event: after.as_ref().and_then(|after| after.event(Some(&before.resource))),
             entered: phase.filter(|&phase| phase != before.resource.phase()),
-            origin: after.as_ref().unwrap_or(before).origin.clone(),
+            origin: after.as_deref().unwrap_or(before).origin.clone(),
             write: Write {
                 id: before.id().to_owned(),
                 version: before.version,
@@ -41,11 +43,11 @@ impl<R: Resource> Record<R> {
         self.changed(change).0
     }
 
-    pub(crate) fn changed(&self, change: impl FnOnce(&mut R)) -> (Change<R>, Self) {
+    pub(crate) fn changed(&self, change: impl FnOnce(&mut R)) -> (Change<R>, Arc<Self>) {
         let mut resource = self.resource.clone();
         change(&mut resource);
-        let after = Self { origin: Origin::current(), ..self.succeed(resource) };
+        let after = Arc::new(Self { origin: Origin::current(), ..self.succeed(resource) });
         let writer = Writer::Handler { due_at: after.due_at() };
-        (Change::new(self, Some(after.clone()), writer), after)
+        (Change::new(self, Some(Arc::clone(&after)), writer), after)
     }
 }

@@ -1,7 +1,7 @@
-use std::{collections::HashMap, marker::PhantomData, slice, time::Duration};
+use std::{collections::HashMap, marker::PhantomData, slice, sync::Arc, time::Duration};
 
-use store::{Batcher, Error, Result};
-use tokio::time::Instant;
+use store::{Batcher, Error, Pace, Result};
+use tokio::time::{Instant, timeout};
 
 use crate::{
     Change, Record, Resource,
@@ -23,6 +23,7 @@ const RECHECK: Duration = Duration::from_millis(500);
 pub struct Records<R: Resource, D: Storage> {
     pub(crate) table: Table<R, D>,
     reads: Batcher<Reads<R, D>>,
+    unhurried_reads: Batcher<Reads<R, D>>,
     creations: Batcher<Creations<R, D>>,
     saves: Batcher<Saves<R, D>>,
     nudges: Batcher<Nudges<R, D>>,
@@ -34,10 +35,11 @@ impl<R: Resource, D: Storage> Records<R, D> {
         db.prepare::<R>().await?;
         let table = Table::new(db.clone());
         Ok(Self {
-            reads: Batcher::start(Reads(db.clone(), PhantomData)),
-            creations: Batcher::start(Creations(table.clone())),
-            saves: Batcher::start(Saves(table.clone())),
-            nudges: Batcher::start(Nudges(table.clone())),
+            reads: Batcher::start(Pace::Urgent, Reads(db.clone(), PhantomData)),
+            unhurried_reads: Batcher::start(Pace::Unhurried, Reads(db.clone(), PhantomData)),
+            creations: Batcher::start(Pace::Urgent, Creations(table.clone())),
+            saves: Batcher::start(Pace::Unhurried, Saves(table.clone())),
+            nudges: Batcher::start(Pace::Unhurried, Nudges(table.clone())),
             table,
         })
     }
@@ -49,6 +51,11 @@ impl<R: Resource, D: Storage> Records<R, D> {
     /// Reads a record whoever owns it. A user's request needs a function that takes its scope.
     pub async fn get(&self, id: &R::Id) -> Result<Option<Record<R>>> {
         self.reads.submit(id.as_ref().to_owned()).await
+    }
+
+    /// Like [`Self::get`], for work that no user waits on.
+    pub async fn get_unhurried(&self, id: &R::Id) -> Result<Option<Record<R>>> {
+        self.unhurried_reads.submit(id.as_ref().to_owned()).await
     }
 
     /// Reads a record in order to update it.
@@ -99,7 +106,7 @@ impl<R: Resource, D: Storage> Records<R, D> {
     ) -> Result<Record<R>> {
         let (change, after) = before.changed(change);
         self.update_all(tx, &[change]).await?;
-        Ok(after)
+        Ok(Arc::unwrap_or_clone(after))
     }
 
     /// Fails as contended if any of the records changed meanwhile.
@@ -122,13 +129,17 @@ impl<R: Resource, D: Storage> Records<R, D> {
     ) -> Result<Option<Record<R>>> {
         let give_up_at = Instant::now() + PATIENCE;
         let mut watcher = self.table.signals.watch(id.as_ref());
-        loop {
-            match self.get(id).await? {
-                Some(record) if !ready(&record.resource) && Instant::now() < give_up_at => {
-                    let _ = tokio::time::timeout(RECHECK, watcher.changes.changed()).await;
-                }
-                record => return Ok(record),
+        let Some(mut record) = self.get_unhurried(id).await? else { return Ok(None) };
+        while !ready(&record.resource) && Instant::now() < give_up_at {
+            let seen = match timeout(RECHECK, watcher.changes.changed()).await {
+                Ok(_) => watcher.changes.borrow_and_update().as_deref().cloned(),
+                Err(_) => self.get_unhurried(id).await?,
+            };
+            let Some(seen) = seen else { return Ok(None) };
+            if seen.version > record.version {
+                record = seen;
             }
         }
+        Ok(Some(record))
     }
 }

@@ -6,23 +6,26 @@ use std::{collections::HashMap, sync::Arc};
 use parking_lot::Mutex;
 use tokio::sync::{broadcast, watch};
 
-use crate::storage::Due;
+use crate::{Record, storage::Due};
 
 /// A loop that falls further behind than this many commits sweeps instead.
 const WAKE_UPS: usize = 1024;
 
-pub(crate) struct Signals {
+/// What was committed last since the watching began.
+type Latest<R> = Option<Arc<Record<R>>>;
+
+pub(crate) struct Signals<R> {
     due: broadcast::Sender<Arc<[Due]>>,
-    watched: Mutex<HashMap<String, watch::Sender<()>>>,
+    watched: Mutex<HashMap<String, watch::Sender<Latest<R>>>>,
 }
 
-impl Default for Signals {
+impl<R> Default for Signals<R> {
     fn default() -> Self {
         Self { due: broadcast::Sender::new(WAKE_UPS), watched: Mutex::default() }
     }
 }
 
-impl Signals {
+impl<R> Signals<R> {
     pub(crate) fn wake(&self, due: impl IntoIterator<Item = Due>) {
         let due: Arc<[Due]> = due.into_iter().collect();
         if !due.is_empty() {
@@ -35,26 +38,26 @@ impl Signals {
         self.due.subscribe()
     }
 
-    pub(crate) fn changed(&self, id: &str) {
+    pub(crate) fn changed(&self, id: &str, record: Arc<Record<R>>) {
         if let Some(watchers) = self.watched.lock().get(id) {
-            watchers.send_replace(());
+            watchers.send_replace(Some(record));
         }
     }
 
-    pub(crate) fn watch<'a>(&'a self, id: &'a str) -> Watcher<'a> {
+    pub(crate) fn watch<'a>(&'a self, id: &'a str) -> Watcher<'a, R> {
         let changes = self.watched.lock().entry(id.to_owned()).or_default().subscribe();
         Watcher { signals: self, id, changes }
     }
 }
 
 /// Hears the commits to one record, for as long as it lives.
-pub(crate) struct Watcher<'a> {
-    signals: &'a Signals,
+pub(crate) struct Watcher<'a, R> {
+    signals: &'a Signals<R>,
     id: &'a str,
-    pub(crate) changes: watch::Receiver<()>,
+    pub(crate) changes: watch::Receiver<Latest<R>>,
 }
 
-impl Drop for Watcher<'_> {
+impl<R> Drop for Watcher<'_, R> {
     fn drop(&mut self) {
         let mut watched = self.signals.watched.lock();
         if watched.get(self.id).is_some_and(|watchers| watchers.receiver_count() == 1) {

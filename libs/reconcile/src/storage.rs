@@ -8,6 +8,8 @@
 mod mongo;
 mod postgres;
 
+use std::{collections::HashSet, sync::Arc};
+
 use domain::{TenantId, time::Time};
 use store::{Database, Result};
 
@@ -34,6 +36,14 @@ pub struct Claimed<R> {
     pub(crate) failures: u32,
 }
 
+/// One claim on one record.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Deserialize, sqlx::FromRow)]
+pub struct Held {
+    #[serde(rename = "_id")]
+    pub id: String,
+    pub claim: String,
+}
+
 /// A claimed record that cannot be read comes up again later, and holds up no other meanwhile.
 fn readable<R: Resource>(
     id: Option<&str>,
@@ -51,7 +61,7 @@ pub struct Write<R> {
     pub id: String,
     pub version: u64,
     /// `None` leaves the record's own fields alone.
-    pub record: Option<Record<R>>,
+    pub record: Option<Arc<Record<R>>>,
     pub writer: Writer,
 }
 
@@ -132,12 +142,12 @@ pub trait Storage: Database {
         token: &str,
     ) -> impl Future<Output = Result<Option<Claimed<R>>>> + Send;
 
+    /// Returns those that still held.
     fn renew<R: Resource>(
         &self,
-        id: &str,
-        token: &str,
+        claims: &[Held],
         until: Time,
-    ) -> impl Future<Output = Result<bool>> + Send;
+    ) -> impl Future<Output = Result<HashSet<Held>>> + Send;
 
     /// Gives up a claim whatever has happened to the record.
     fn release<R: Resource>(

@@ -1,6 +1,6 @@
 //! What every write does: it commits with its event, and then tells whoever is waiting.
 
-use std::{marker::PhantomData, sync::Arc};
+use std::sync::Arc;
 
 use store::{Result, Transaction, outbox};
 
@@ -10,21 +10,15 @@ use crate::{
     storage::{Due, Storage},
 };
 
+#[derive(Clone)]
 pub(crate) struct Table<R, D> {
     pub(crate) db: D,
-    pub(crate) signals: Arc<Signals>,
-    kind: PhantomData<fn() -> R>,
-}
-
-impl<R, D: Clone> Clone for Table<R, D> {
-    fn clone(&self) -> Self {
-        Self { db: self.db.clone(), signals: Arc::clone(&self.signals), kind: PhantomData }
-    }
+    pub(crate) signals: Arc<Signals<R>>,
 }
 
 impl<R: Resource, D: Storage> Table<R, D> {
     pub(crate) fn new(db: D) -> Self {
-        Self { db, signals: Arc::default(), kind: PhantomData }
+        Self { db, signals: Arc::default() }
     }
 
     pub(crate) async fn insert(&self, tx: &mut D::Tx, records: &[Record<R>]) -> Result<()> {
@@ -54,19 +48,19 @@ impl<R: Resource, D: Storage> Table<R, D> {
             let Some(record) = &change.write.record else { continue };
             events.extend(change.event.clone());
             due.extend(change.write.writer.wakes_at().map(|at| Due::of(record, at)));
-            let entered = change.entered.map(|phase| (phase, record.origin.correlation_id.clone()));
-            news.push((change.write.id.clone(), entered));
+            news.push((Arc::clone(record), change.entered));
         }
         outbox::append(&self.db, tx, R::CONSUMERS, &events).await?;
 
         let signals = Arc::clone(&self.signals);
         tx.after_commit(move || {
             signals.wake(due);
-            for (id, entered) in news {
-                if let Some((phase, correlation_id)) = entered {
+            for (record, entered) in news {
+                let (id, correlation_id) = (record.id(), &record.origin.correlation_id);
+                if let Some(phase) = entered {
                     tracing::info!(kind = R::KIND, id, phase, %correlation_id, "entered a phase");
                 }
-                signals.changed(&id);
+                signals.changed(id, Arc::clone(&record));
             }
         });
         Ok(written)

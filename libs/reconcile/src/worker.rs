@@ -3,15 +3,15 @@
 use std::{sync::Arc, time::Duration};
 
 use domain::time::{self, Time};
-use store::{Batcher, Error, Result};
+use store::{Batcher, Error, Pace, Result};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     Change, Claim, Outcome, Record, Resource, Step, Workflow,
-    batches::{Claims, Commit, Commits, Grant},
+    batches::{Claims, Commit, Commits, Grant, Renewals},
     sabotage,
-    storage::{Claimed, Due, Rest, Storage, Writer},
+    storage::{Claimed, Due, Held, Rest, Storage, Writer},
     table::Table,
 };
 
@@ -20,6 +20,7 @@ pub(crate) struct Crew<W: Workflow> {
     workflow: Arc<W>,
     db: W::Database,
     claims: Batcher<Claims<W::Resource, W::Database>>,
+    renewals: Batcher<Renewals<W::Resource, W::Database>>,
     commits: Batcher<Commits<W>>,
     claim_time: Duration,
     shutdown: CancellationToken,
@@ -62,9 +63,19 @@ impl<W: Workflow> Crew<W> {
         shutdown: CancellationToken,
     ) -> Arc<Self> {
         let workflow = Arc::new(workflow);
-        let claims = Batcher::start(Claims { table: table.clone(), duration: claim_time });
-        let commits = Batcher::start(Commits { table: table.clone(), workflow: workflow.clone() });
-        Arc::new(Self { workflow, db: table.db.clone(), claims, commits, claim_time, shutdown })
+        let (pace, duration) = (Pace::Unhurried, claim_time);
+        Arc::new(Self {
+            claims: Batcher::start(pace, Claims { table: table.clone(), duration }),
+            renewals: Batcher::start(pace, Renewals { table: table.clone(), duration }),
+            commits: Batcher::start(
+                pace,
+                Commits { table: table.clone(), workflow: workflow.clone() },
+            ),
+            db: table.db.clone(),
+            workflow,
+            claim_time,
+            shutdown,
+        })
     }
 
     /// Works on a record if it is due. Returns when it is due next, as far as is known.
@@ -114,13 +125,12 @@ impl<W: Workflow> Worker<'_, W> {
 
     /// Returns only when the claim is lost.
     async fn keep_claim(&self) {
-        let Crew { db, claim_time, .. } = self.crew;
         loop {
-            tokio::time::sleep(*claim_time / 4).await;
-            let (end, until) = (Instant::now() + *claim_time, time::now() + *claim_time);
-            match db.renew::<W::Resource>(self.id, &self.token, until).await {
-                Ok(true) => self.claim.extend(end),
-                Ok(false) => return,
+            tokio::time::sleep(self.crew.claim_time / 4).await;
+            let held = Held { id: self.id.to_owned(), claim: self.token.clone() };
+            match self.crew.renewals.submit(held).await {
+                Ok(Some(end)) => self.claim.extend(end),
+                Ok(None) => return,
                 // The fence stops this worker's writes if the store stays away.
                 Err(_) => {}
             }
@@ -144,7 +154,7 @@ impl<W: Workflow> Worker<'_, W> {
         let Decision { after, effects, next, failures } = self.decide(&claimed).await;
         let Claimed { record: before, mut nudges, .. } = claimed;
         let changed = after.resource != before.resource || after.progress != before.progress;
-        let after = Some(after).filter(|_| changed || !effects.is_empty());
+        let after = (changed || !effects.is_empty()).then(|| Arc::new(after));
         let effects = Arc::from(effects);
         let commit = |rest| {
             let writer = Writer::Worker { token: self.token.clone(), rest };
@@ -154,7 +164,7 @@ impl<W: Workflow> Worker<'_, W> {
 
         if let Next::Rest(due_at) = next {
             if commit(Some(Rest { due_at, failures, nudges })).await? {
-                let record = after.as_ref().unwrap_or(&before);
+                let record = after.as_deref().unwrap_or(&before);
                 return Ok(Turned::Left(due_at.map(|at| Due::of(record, at))));
             }
             match self.reread().await? {
@@ -170,7 +180,8 @@ impl<W: Workflow> Worker<'_, W> {
         if after.is_some() && !commit(None).await? {
             return self.reread().await;
         }
-        Ok(Turned::Held(Claimed { record: after.unwrap_or(before), nudges, failures }))
+        let record = after.map_or(before, Arc::unwrap_or_clone);
+        Ok(Turned::Held(Claimed { record, nudges, failures }))
     }
 
     async fn reread(&self) -> Result<Turned<W::Resource>> {

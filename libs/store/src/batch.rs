@@ -7,7 +7,7 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::{
     sync::{mpsc, oneshot},
-    time::{Instant, sleep_until, timeout},
+    time::{Instant, timeout, timeout_at},
 };
 
 use crate::{Error, Result};
@@ -17,14 +17,24 @@ const MAX_WAITING: usize = 8192;
 /// A batch that takes longer may be stuck on a lock, so the next one starts beside it.
 const PATIENCE: Duration = Duration::from_millis(250);
 
+/// Unhurried batches may follow each other at once, this many in a row. From then on each waits
+/// for its slot, or until it is large enough to be worth its round trip.
+const BURST: u32 = 32;
+const SLOT: Duration = Duration::from_millis(100);
+const LARGE_ENOUGH: usize = 32;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pace {
+    /// A user is waiting, so a batch starts as soon as the last has ended.
+    Urgent,
+    /// Under a steady load, callers wait a moment for company. That leaves the store to the urgent.
+    Unhurried,
+}
+
 /// Work that costs less when done for many at once.
 pub trait Batch: Send + Sync + 'static {
     type Item: Send + Sync + 'static;
     type Answer: Send + 'static;
-
-    /// The least time between two batches while callers are queueing. It trades their latency for
-    /// larger batches.
-    const PACE: Duration = Duration::from_millis(20);
 
     /// Answers every item, in order. An error must leave nothing done: unless the store is
     /// unavailable, the batch is then halved until the item at fault stands alone.
@@ -43,9 +53,9 @@ impl<B: Batch> Clone for Batcher<B> {
 
 impl<B: Batch> Batcher<B> {
     /// Its task ends with the last clone.
-    pub fn start(batch: B) -> Self {
+    pub fn start(pace: Pace, batch: B) -> Self {
         let (sender, queue) = mpsc::channel(MAX_WAITING);
-        tokio::spawn(collect(Arc::new(batch), queue));
+        tokio::spawn(collect(pace, Arc::new(batch), queue));
         Self(sender)
     }
 
@@ -58,18 +68,35 @@ impl<B: Batch> Batcher<B> {
     }
 }
 
-async fn collect<B: Batch>(batch: Arc<B>, mut queue: mpsc::Receiver<(B::Item, Reply<B>)>) {
+async fn collect<B: Batch>(
+    pace: Pace,
+    batch: Arc<B>,
+    mut queue: mpsc::Receiver<(B::Item, Reply<B>)>,
+) {
     let mut waiting = Vec::new();
+    // When the slots that batches have used so far are over.
+    let mut booked_until = Instant::now();
     while queue.recv_many(&mut waiting, MAX_ITEMS).await > 0 {
-        let started = Instant::now();
+        let now = Instant::now();
+        let wait = booked_until.saturating_duration_since(now).saturating_sub(SLOT * BURST);
+        if pace == Pace::Unhurried && !wait.is_zero() {
+            let gather = async {
+                while waiting.len() < LARGE_ENOUGH
+                    && queue.recv_many(&mut waiting, MAX_ITEMS - LARGE_ENOUGH).await > 0
+                {
+                }
+            };
+            let _ = timeout_at(now + wait, gather).await;
+        }
+        if waiting.len() < LARGE_ENOUGH {
+            booked_until = booked_until.max(now) + SLOT;
+        }
+
         let (items, replies): (Vec<_>, Vec<_>) =
             waiting.drain(..).filter(|(_, reply)| !reply.is_closed()).unzip();
-        if items.is_empty() {
-            continue;
-        }
-        let _ = timeout(PATIENCE, tokio::spawn(answer(Arc::clone(&batch), items, replies))).await;
-        if !B::PACE.is_zero() && (1..MAX_ITEMS).contains(&queue.len()) {
-            sleep_until(started + B::PACE).await;
+        if !items.is_empty() {
+            let answering = tokio::spawn(answer(Arc::clone(&batch), items, replies));
+            let _ = timeout(PATIENCE, answering).await;
         }
     }
 }

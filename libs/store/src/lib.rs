@@ -14,7 +14,7 @@ mod seal;
 use secrecy::SecretString;
 use serde::Deserialize;
 
-pub use batch::{Batch, Batcher};
+pub use batch::{Batch, Batcher, Pace};
 pub use database::{Database, Transaction, retry, signing_key};
 pub use error::{Error, Result};
 pub use mongo::Mongo;

@@ -10,7 +10,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use domain::{Code, NetworkId, NodeId, OrderId, Owner};
 use mesh::{RepeatKey, context::Origin};
 use proto::{baremetal::v1::AllocateResponse, metering::v1::ReserveRequest};
-use store::{Batcher, Database, Error, Result};
+use store::{Batcher, Database, Error, Pace, Result};
 
 use self::leasing::{Draft, Leasing};
 use crate::{
@@ -39,7 +39,7 @@ pub struct Wish {
 
 impl Admission {
     pub fn new(store: Store, peers: Peers) -> Self {
-        Self { leasing: Batcher::start(Leasing(store.clone())), store, peers }
+        Self { leasing: Batcher::start(Pace::Urgent, Leasing(store.clone())), store, peers }
     }
 
     /// Fails as a duplicate while a twin of the request is being admitted, or if one was.
@@ -111,7 +111,7 @@ impl Admission {
 /// Hands the order to the loop, and waits a moment for that to return the quota.
 async fn cancel(Store { orders, .. }: &Store, id: &OrderId) {
     let decide = || async {
-        match orders.get(id).await? {
+        match orders.get_unhurried(id).await? {
             Some(order) if order.resource.phase == OrderPhase::Admitting => {
                 orders.save(order.change(|order| order.decide(OrderPhase::Cancelling))).await
             }

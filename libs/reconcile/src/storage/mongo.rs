@@ -1,3 +1,5 @@
+use std::collections::{BTreeSet, HashSet};
+
 use domain::{TenantId, time::Time};
 use futures::TryStreamExt;
 use mongodb::{
@@ -10,7 +12,7 @@ use mongodb::{
 use serde::Deserialize;
 use store::{Mongo, Result, mongo::Tx};
 
-use super::{Claimed, Due, Rest, Storage, Write, Writer, readable};
+use super::{Claimed, Due, Held, Rest, Storage, Write, Writer, readable};
 use crate::{Record, Records, Resource};
 
 impl<R: Resource> Records<R, Mongo> {
@@ -57,7 +59,7 @@ fn claimed<R: Resource>(document: &RawDocumentBuf) -> Result<Claimed<R>> {
 /// The filter and the update.
 fn statement<R: Resource>(write: &Write<R>) -> Result<(Document, Document)> {
     let mut filter = doc! { "_id": &write.id, "version": write.version.cast_signed() };
-    let mut set = write.record.as_ref().map(fields).transpose()?.unwrap_or_default();
+    let mut set = write.record.as_deref().map(fields).transpose()?.unwrap_or_default();
     match &write.writer {
         Writer::Handler { due_at } => {
             set.extend(doc! { "due_at": due_at.map(date), "failures": 0_i64 });
@@ -185,11 +187,16 @@ impl Storage for Mongo {
         found.as_ref().map(claimed).transpose()
     }
 
-    async fn renew<R: Resource>(&self, id: &str, token: &str, until: Time) -> Result<bool> {
-        let filter = doc! { "_id": id, "claim": token };
-        let update = doc! { "$set": { "claimed_until": date(until) } };
-        let renewed = self.write_alone(documents::<R>(self).update_one(filter, update)).await?;
-        Ok(renewed.matched_count == 1)
+    async fn renew<R: Resource>(&self, claims: &[Held], until: Time) -> Result<HashSet<Held>> {
+        // A record that matches under another of these tokens is just as much in our hands.
+        let (ids, tokens): (Vec<_>, BTreeSet<_>) =
+            claims.iter().map(|it| (&it.id, &it.claim)).unzip();
+        let ours = doc! { "_id": { "$in": ids }, "claim": { "$in": Vec::from_iter(tokens) } };
+        let (records, update) =
+            (self.collection(R::KIND), doc! { "$set": { "claimed_until": date(until) } });
+        self.write_alone(records.update_many(ours.clone(), update)).await?;
+        let renewed = records.find(ours).projection(doc! { "claim": 1 }).batch_size(ONE_REPLY);
+        Ok(renewed.await?.try_collect().await?)
     }
 
     async fn release<R: Resource>(&self, id: &str, token: &str, due_at: Time) -> Result<()> {

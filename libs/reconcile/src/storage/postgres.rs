@@ -7,15 +7,20 @@
 //!
 //! Every statement locks its rows in the order of their ids, so that two never deadlock.
 
+use std::collections::HashSet;
+
 use domain::{
     TenantId,
     time::{self, Time},
 };
 use serde_json::{Value, json};
 use sqlx::{AssertSqlSafe, FromRow, Row, postgres::PgRow, types::Json};
-use store::{Postgres, Result, postgres::Tx};
+use store::{
+    Postgres, Result,
+    postgres::{Tx, column},
+};
 
-use super::{Claimed, Due, Storage, Write, Writer, readable};
+use super::{Claimed, Due, Held, Storage, Write, Writer, readable};
 use crate::{Record, Resource};
 
 /// Lets services run their own `SELECT *` on a kind's table.
@@ -57,7 +62,7 @@ fn row<R: Resource>((index, write): (usize, &&Write<R>)) -> Value {
     let (due_at, failures) = schedule.unzip();
     json!({
         "index": index, "id": id, "version": version, "token": token, "nudges": nudges,
-        "record": record, "share": record.as_ref().and_then(|it| it.resource.share()),
+        "record": record.as_deref(), "share": record.as_ref().and_then(|it| it.resource.share()),
         "due_at": due_at, "failures": failures,
     })
 }
@@ -126,7 +131,7 @@ impl Storage for Postgres {
              RETURNING index",
         ))
         .bind(Value::from_iter(writes.iter().enumerate().map(row)))
-        .bind(writes.iter().map(|write| write.id.as_str()).collect::<Vec<_>>());
+        .bind(column(writes, |write| write.id.as_str()));
         let written: Vec<i32> = query.fetch_all(&mut **tx).await?;
         Ok((0..).take(writes.len()).map(|index| written.contains(&index)).collect())
     }
@@ -176,11 +181,16 @@ impl Storage for Postgres {
         Ok(query.bind(id).bind(token).fetch_optional(self.pool()).await?)
     }
 
-    async fn renew<R: Resource>(&self, id: &str, token: &str, until: Time) -> Result<bool> {
-        let statement =
-            sql::<R>("UPDATE {table} SET claimed_until = $3 WHERE id = $1 AND claim = $2");
-        let query = sqlx::query(statement).bind(id).bind(token).bind(until);
-        Ok(query.execute(self.pool()).await?.rows_affected() == 1)
+    async fn renew<R: Resource>(&self, claims: &[Held], until: Time) -> Result<HashSet<Held>> {
+        let query = sqlx::query_as(sql::<R>(
+            "UPDATE {table} SET claimed_until = $3 WHERE id = ANY(ARRAY(
+                 SELECT id FROM {table} WHERE id = ANY($1) AND claim = ANY($2)
+                 ORDER BY id FOR NO KEY UPDATE))
+             RETURNING id, claim",
+        ))
+        .bind(column(claims, |held| held.id.as_str()))
+        .bind(column(claims, |held| held.claim.as_str()));
+        Ok(query.bind(until).fetch_all(self.pool()).await?.into_iter().collect())
     }
 
     async fn release<R: Resource>(&self, id: &str, token: &str, due_at: Time) -> Result<()> {

@@ -6,7 +6,7 @@ use devstack::testing::eventually;
 use domain::time;
 use reconcile::{
     Outcome,
-    storage::{Write, Writer},
+    storage::{Held, Write, Writer},
 };
 use store::Database;
 use tokio::time::timeout;
@@ -114,10 +114,12 @@ async fn a_zombie_cannot_commit<D: Store>() {
     record.resource.phase = Phase::Undoing;
     let mut tx = bench.db.begin().await.unwrap();
     let writer = Writer::Worker { token: "zombie".into(), rest: None };
-    let write = Write { id: "a".into(), version: record.version, record: Some(record), writer };
+    let write =
+        Write { id: "a".into(), version: record.version, record: Some(record.into()), writer };
     assert_eq!(bench.db.write(&mut tx, &[&write]).await.unwrap(), [false]);
     drop(tx);
-    assert!(!bench.db.renew::<Job>("a", "zombie", time::now()).await.unwrap());
+    let held = Held { id: "a".into(), claim: "zombie".into() };
+    assert!(bench.db.renew::<Job>(&[held], time::now()).await.unwrap().is_empty());
     assert!(bench.db.reread::<Job>("a", "zombie").await.unwrap().is_none());
 
     turn.enter(Phase::Ready, Outcome::Done);

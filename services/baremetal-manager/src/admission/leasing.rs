@@ -3,7 +3,7 @@
 //! All orders want the same least used machines. So those that come together share one transaction
 //! instead of aborting each other, and replicas take turns by flavor.
 
-use std::{collections::HashMap, sync::Arc, time::Duration, vec};
+use std::{collections::HashMap, sync::Arc, vec};
 
 use domain::{Code, Error, FlavorName, NetworkId, NodeId, OrderId};
 use mesh::{RepeatKey, context::Origin};
@@ -41,9 +41,6 @@ struct Writes {
 impl Batch for Leasing {
     type Item = Draft;
     type Answer = domain::Result<AllocateResponse>;
-
-    /// A user is waiting.
-    const PACE: Duration = Duration::ZERO;
 
     async fn run(&self, drafts: &[Draft]) -> Result<Vec<Self::Answer>> {
         store::retry(|| self.lease(drafts)).await

@@ -49,7 +49,7 @@ impl AgentService for AgentApi {
     ) -> Reply<Self::AttachStream> {
         let peer = request.extensions().get::<Peer>().and_then(|peer| peer.identity.clone());
         let Some(Identity::Node(id)) = peer else { return Err(lease_over().into()) };
-        let node = self.store.nodes.get(&id).await?;
+        let node = self.store.nodes.get_unhurried(&id).await?;
         node.filter(|node| node.resource.enrollment.is_some()).ok_or_else(lease_over)?;
 
         let (connection, tasks) = self.agents.connect(id.clone());
@@ -123,7 +123,7 @@ impl AgentApi {
     async fn change(&self, id: &NodeId, change: impl Fn(&mut Node) -> Result<()>) -> Result<()> {
         let nodes = &self.store.nodes;
         let attempt = || async {
-            let record = nodes.get(id).await?.ok_or_else(bad_token)?;
+            let record = nodes.get_unhurried(id).await?.ok_or_else(bad_token)?;
             let mut changed = record.resource.clone();
             change(&mut changed)?;
             if changed == record.resource {

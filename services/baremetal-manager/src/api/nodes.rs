@@ -8,7 +8,7 @@ use proto::baremetal::v1::{
 };
 use reconcile::Record;
 use store::idempotency::{self, Replay};
-use tokio::time::Instant;
+use tokio::{sync::Semaphore, time::Instant};
 use tonic::{Request, Response};
 
 use super::wish;
@@ -20,11 +20,14 @@ use crate::{
 
 /// How long a request waits for its twin's answer before it is told to come back.
 const TWIN_PATIENCE: Duration = Duration::from_secs(3);
+/// An admission outlives a caller who gives up. Unbounded, retries would bury a slow replica.
+const MAX_ADMISSIONS: usize = 256;
 
 #[derive(Clone)]
 pub struct NodeApi {
-    pub store: Store,
-    pub admission: Arc<Admission>,
+    store: Store,
+    admission: Arc<Admission>,
+    admitting: Arc<Semaphore>,
 }
 
 #[tonic::async_trait]
@@ -44,7 +47,12 @@ impl NodeService for NodeApi {
 
         // In a task of its own, so that a caller who hangs up leaves no half-admitted order.
         let api = self.clone();
-        let admit = async move { api.admit_once(&wish, repeat_key.as_ref()).await };
+        let place = Arc::clone(&self.admitting).try_acquire_owned();
+        let place = place.map_err(|_| Error::unavailable("too many orders at once; try again"))?;
+        let admit = async move {
+            let _place = place;
+            api.admit_once(&wish, repeat_key.as_ref()).await
+        };
         let admitted = tokio::spawn(Origin::current().run("admission", None, admit)).await;
         Ok(admitted.map_err(Error::internal)??)
     }
@@ -86,6 +94,14 @@ impl NodeService for NodeApi {
 }
 
 impl NodeApi {
+    pub fn new(store: Store, admission: Admission) -> Self {
+        Self {
+            store,
+            admission: admission.into(),
+            admitting: Semaphore::new(MAX_ADMISSIONS).into(),
+        }
+    }
+
     async fn node(&self, scope: &Scope, id: &NodeId) -> Result<Record<Node>> {
         self.store.node(scope, id).await?.ok_or_else(|| Error::not_found("node", id))
     }

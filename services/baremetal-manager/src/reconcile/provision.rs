@@ -144,7 +144,7 @@ impl NodeFlow {
     }
 
     async fn order(&self, node: &Node) -> Result<Order> {
-        let order = self.site.store.orders.get(&node.order_id).await?;
+        let order = self.site.store.orders.get_unhurried(&node.order_id).await?;
         order.map(|record| record.resource).ok_or_else(|| Error::internal("a node has no order"))
     }
 

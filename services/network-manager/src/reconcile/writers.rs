@@ -4,8 +4,10 @@
 use std::{convert::Infallible, time::Duration};
 
 use domain::{Error, Result, time};
+use parking_lot::Mutex;
 use reconcile::{Claim, Outcome, Record, Resource, Step, Workflow, sabotage};
 use store::Mongo;
+use tokio::time::{Instant, sleep_until};
 
 use super::{members, partition, ports, vrf, wiring::Shared};
 use crate::{
@@ -19,17 +21,22 @@ use crate::{
 const BACKSTOP: Duration = Duration::from_secs(10);
 /// Networks are handled one by one, so machines get a turn after this long.
 const NETWORKS_TURN: Duration = Duration::from_secs(2);
+/// A pass reads the whole fabric, however few machines it moves. So the next one waits twice as long
+/// as it took, up to this, and finds more to merge.
+const LONGEST_REST: Duration = Duration::from_secs(1);
 
 pub struct Writers {
     store: Store,
     ndfc: Ndfc,
     shared: Shared,
     ufm: Option<Ufm>,
+    rested_at: [Mutex<Instant>; Device::ALL.len()],
 }
 
 impl Writers {
     pub fn new(store: Store, ndfc: Ndfc, config: &NdfcConfig, ufm: Option<Ufm>) -> Self {
-        Self { store, ndfc, shared: Shared::new(config), ufm }
+        let rested_at = Device::ALL.map(|_| Mutex::new(Instant::now()));
+        Self { store, ndfc, shared: Shared::new(config), ufm, rested_at }
     }
 
     /// Returns how soon there may be more to do.
@@ -37,7 +44,7 @@ impl Writers {
         let mut waiting = self.store.networks_awaiting(device).await?;
         waiting.sort_by_key(|record| record.progress.since);
         let (due, pause) = due(waiting, |record| record.resource.setback.as_ref());
-        let started = tokio::time::Instant::now();
+        let started = Instant::now();
         for Record { resource, origin, .. } in due {
             origin
                 .run(resource.phase.name(), None, self.serve_network(claim, device, &resource))
@@ -89,6 +96,11 @@ impl Writers {
 
     /// Returns how soon there may be more to do.
     async fn serve_machines(&self, claim: &Claim, device: Device) -> Result<Duration> {
+        let rested_at = &self.rested_at[device as usize];
+        let start_at = *rested_at.lock();
+        sleep_until(start_at).await;
+
+        let started = Instant::now();
         let waiting = self.store.machines_awaiting(device).await?;
         let (machines, pause) = due(waiting, |machine| machine.standing(device).setback());
         if !machines.is_empty() {
@@ -97,6 +109,7 @@ impl Writers {
             let findings =
                 sabotage::substeps(machines, name, work, |it, error| setback(it, &error)).await;
             claim.fence(async { Ok(self.store.note_findings(device, &findings).await?) }).await?;
+            *rested_at.lock() = Instant::now() + LONGEST_REST.min(started.elapsed() * 2);
         }
         Ok(pause)
     }

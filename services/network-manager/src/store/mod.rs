@@ -6,7 +6,7 @@ mod placements;
 mod pools;
 
 use reconcile::Records;
-use store::{Batcher, Database, Error, Mongo, Result, Transaction};
+use store::{Batcher, Database, Error, Mongo, Pace, Result, Transaction};
 
 use self::placements::Placements;
 pub use self::{machines::Finding, pools::Stock};
@@ -27,7 +27,7 @@ impl Store {
         let db = Mongo::connect(config).await?;
         let (networks, machines) = (Records::open(&db).await?, Records::open(&db).await?);
         let placements = Placements { networks: networks.clone(), machines: machines.clone() };
-        let placements = Batcher::start(placements);
+        let placements = Batcher::start(Pace::Unhurried, placements);
         let store = Self { networks, machines, writers: Records::open(&db).await?, placements, db };
         pools::prepare(&store.db).await?;
         networks::prepare(&store.db).await?;

@@ -35,7 +35,7 @@ pub(super) async fn map(store: &Store, request: MapMachineRequest) -> Result<Map
 }
 
 async fn record(store: &Store, id: &MachineId, wish: &Wish) -> store::Result<()> {
-    match store.mappings.get(id).await? {
+    match store.mappings.get_unhurried(id).await? {
         Some(known) if known.resource.wish == *wish => Ok(()),
         Some(known) => {
             known.resource.admit(wish)?;

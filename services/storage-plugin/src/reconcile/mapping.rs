@@ -88,7 +88,7 @@ impl Mappings {
     async fn join(&self, mapping: &mut Mapping, step: &Step) -> Result<Outcome> {
         let lustre = self.0.lustre()?;
         let place = mapping.place.as_ref().ok_or_else(|| Error::internal("a join has no place"))?;
-        let directory = self.0.store.directories.get(&place.directory_id).await?;
+        let directory = self.0.store.directories.get_unhurried(&place.directory_id).await?;
         let Some(layout) = directory.as_ref().and_then(|record| record.resource.open_layout())
         else {
             return advance(mapping, Phase::Leaving);
