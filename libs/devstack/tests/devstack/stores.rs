@@ -37,14 +37,18 @@ fn private_dir() -> TempDir {
 struct Stack {
     supervisor: Supervisor,
     stores: Stores,
-    _ports: [Port; 3],
+    _ports: Vec<Port>,
 }
 
 impl Stack {
     async fn start(dir: &Path) -> Self {
-        let held = [(); 3].map(|()| ports::pick().unwrap());
-        let [postgres, mongodb, redis] = held.each_ref().map(Port::number);
-        let ports = StorePorts { postgres, mongodb: vec![mongodb], redis };
+        Self::with_members(dir, 1).await
+    }
+
+    async fn with_members(dir: &Path, members: usize) -> Self {
+        let held: Vec<_> = (0..2 + members).map(|_| ports::pick().unwrap()).collect();
+        let mongodb = held[2..].iter().map(Port::number).collect();
+        let ports = StorePorts { postgres: held[0].number(), mongodb, redis: held[1].number() };
         let mut supervisor = Supervisor::new();
         let stores = Stores::start(&mut supervisor, dir, ports, Capacity::default()).await.unwrap();
         Self { supervisor, stores, _ports: held }
@@ -137,6 +141,29 @@ async fn killed_stores_come_back_with_their_data() {
     let refusal = PgConnection::connect(&trespass).await.unwrap_err().to_string();
     assert!(refusal.contains("permission denied"), "{refusal}");
     assert!(stack.stores.postgres.url("a\"b").await.is_err());
+    stack.supervisor.stop().await;
+}
+
+#[tokio::test]
+async fn a_set_of_three_outlives_its_primary_and_resumes_on_other_ports() {
+    const TEST: &str = "a_set_of_three_outlives_its_primary_and_resumes_on_other_ports";
+    let Some(dir) = env::var_os(STAGE) else {
+        let dir = private_dir();
+        return assert!(rerun(TEST, dir.path()).status().unwrap().success());
+    };
+    let stack = Stack::with_members(Path::new(&dir), 3).await;
+    stack.write_notes().await;
+
+    let admin = stack.mongodb().await.client().database("admin");
+    let hello = admin.run_command(doc! { "hello": 1 }).await.unwrap();
+    let hosts = hello.get_array("hosts").unwrap();
+    let primary = hosts.iter().position(|host| Some(host) == hello.get("me")).unwrap();
+    kill(stack.supervisor.pids().borrow()[["mongodb", "mongodb-2", "mongodb-3"][primary]]);
+    assert_eq!(eventually("the notes", || stack.read_notes()).await, (7, 7));
+    stack.supervisor.stop().await;
+
+    let stack = Stack::with_members(Path::new(&dir), 3).await;
+    assert_eq!(stack.read_notes().await, Some((7, 7)));
     stack.supervisor.stop().await;
 }
 
