@@ -3,7 +3,7 @@
 use std::{
     env,
     fs::{self, File},
-    io::Write,
+    io::{self, Write},
     ops::Deref,
     os::unix::process::CommandExt,
     path::{Path, PathBuf},
@@ -82,15 +82,19 @@ impl Stack {
         devstack::install(&devstack::Store::ALL).await?;
         let dir = tempfile::Builder::new().prefix("gpuaas-site-").tempdir()?.keep();
         fs::write(dir.join("overrides.toml"), &spec.overrides)?;
-        let guard = Guard::spawn(spec, &dir)?;
-        Ok(Self { site: Site::await_ready(&dir).await?, guard })
+        let mut guard = Guard::spawn(spec, &dir)?;
+        match Site::await_ready(&dir).await {
+            Ok(site) => Ok(Self { site, guard }),
+            Err(error) => {
+                guard.keep()?;
+                Err(error.context(format!("the site in {} did not start", dir.display())))
+            }
+        }
     }
 
     /// Stops the site, and leaves its directory for a post-mortem.
     pub fn keep(mut self) -> Result<PathBuf> {
-        if let Some(stdin) = &mut self.guard.0.stdin {
-            writeln!(stdin, "keep")?;
-        }
+        self.guard.keep()?;
         Ok(self.site.dir)
     }
 }
@@ -121,6 +125,10 @@ impl Guard {
             .process_group(0)
             .spawn();
         guard.map(Self).context("cannot run sh")
+    }
+
+    fn keep(&mut self) -> io::Result<()> {
+        self.0.stdin.as_mut().map_or(Ok(()), |stdin| writeln!(stdin, "keep"))
     }
 }
 
