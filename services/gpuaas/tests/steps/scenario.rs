@@ -1,0 +1,192 @@
+//! What the runs do through the API. Between them, they reach every step.
+
+use std::sync::Arc;
+
+use reqwest::Method;
+use serde_json::{Value, json};
+
+use crate::{
+    ground::{Ground, HOST, MACHINES},
+    plot::Plot,
+    saboteur::SABOTAGED,
+};
+
+const ALLOCATE: &str = "/api/baremetal-manager/allocate";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Scenario {
+    Onboarding,
+    /// An onboarding that is torn down, because this step fails once it has acted.
+    FailedOnboarding(&'static str),
+    /// An order finds no machine.
+    RefusedOrder,
+    /// A machine is registered, leased, drained and cleaned.
+    Lease,
+    /// The same, after a first machine has failed to deploy.
+    Substitution,
+}
+
+impl Scenario {
+    /// The cheapest first.
+    pub const ALL: [Self; 7] = [
+        Self::RefusedOrder,
+        Self::Onboarding,
+        Self::FailedOnboarding("network-manager/ufm/CREATING_PARTITION"),
+        Self::FailedOnboarding("storage-plugin/directories/CREATING_NODEMAP"),
+        Self::FailedOnboarding("orbiter-auth/tenants/OPENING_ACCOUNT"),
+        Self::Lease,
+        Self::Substitution,
+    ];
+    pub const USUAL: [Self; 2] = [Self::Onboarding, Self::Lease];
+
+    pub fn failing_step(self) -> Option<&'static str> {
+        match self {
+            Self::FailedOnboarding(step) => Some(step),
+            _ => None,
+        }
+    }
+}
+
+/// Ends when the run has settled, or waits where an operator can see why.
+pub async fn play(ground: &Ground, plot: &Arc<Plot>) {
+    let Some(scenario) = plot.scenario else { return };
+    let run = Run { ground, plot, name: &plot.name };
+    let _: Course<()> = match scenario {
+        Scenario::Onboarding => run.onboard("ACTIVE").await,
+        Scenario::FailedOnboarding(_) => run.onboard("FAILED").await,
+        Scenario::RefusedOrder => run.order_in_vain().await,
+        Scenario::Lease => run.lease(&[]).await,
+        Scenario::Substitution => run.lease(&["deploy"]).await,
+    };
+}
+
+struct Run<'a> {
+    ground: &'a Ground,
+    plot: &'a Arc<Plot>,
+    name: &'a str,
+}
+
+/// A lasting failure has taken the run off its course, to somewhere that it may stay.
+struct Derailed;
+
+type Course<T> = Result<T, Derailed>;
+
+impl Run<'_> {
+    async fn onboard(&self, expected: &str) -> Course<()> {
+        self.ground.post("/api/tenants", json!({"tenant_id": self.name, "name": self.name})).await;
+        self.expect(&format!("/api/tenants/{}", self.name), expected, &["ACTIVE", "FAILED"]).await
+    }
+
+    async fn order_in_vain(&self) -> Course<()> {
+        self.prepare().await;
+        let answer = self.ground.ask(Method::POST, ALLOCATE, self.order()).await;
+        assert_eq!(answer.code().as_deref(), Some("NO_CAPACITY"), "{}", self.plot);
+        Ok(())
+    }
+
+    /// The machines with `faults` come first in line.
+    async fn lease(&self, faults: &[&str]) -> Course<()> {
+        self.prepare().await;
+        let mut machines = Vec::new();
+        for fault in faults.iter().chain(&["none"]) {
+            machines.push(self.register(fault).await?);
+        }
+        let node = self.use_node().await;
+        // However the node fared, its machines must come to rest.
+        let (sound, faulty) = machines.split_last().unwrap();
+        let at_rest = ["AVAILABLE", "QUARANTINED"];
+        if node.is_ok() || !self.is_still_leased(sound).await {
+            self.expect(sound, "AVAILABLE", &at_rest).await?;
+        }
+        let node_id = node?;
+        for machine in faulty {
+            self.expect(machine, "QUARANTINED", &at_rest).await?;
+        }
+        let is_dead = |letters: &Value| letters.to_string().contains(&node_id);
+        self.ground.watch(self.plot, "/api/alerts/dead-letters?page_size=1000", is_dead).await;
+        Ok(())
+    }
+
+    /// A node that cannot let go of its machine has said so itself.
+    async fn is_still_leased(&self, machine: &str) -> bool {
+        self.ground.watch(self.plot, machine, |_| true).await["state"] == "LEASED"
+    }
+
+    async fn use_node(&self) -> Course<String> {
+        let order = self.ground.ask(Method::POST, ALLOCATE, self.order()).await;
+        if !order.is_success() {
+            return self.derail(&order.text);
+        }
+        let id = order.json::<Value>().unwrap()["node_id"].as_str().unwrap().to_owned();
+        self.ground.saboteur.assign(&id, self.plot);
+        let node = format!("/api/baremetal-manager/{id}");
+        self.expect(&format!("{node}/status"), "ACTIVE", &["FAILED"]).await?;
+        self.ground.post(&format!("{node}/release"), json!({"drain": true})).await;
+        self.expect(&format!("{node}/status"), "RELEASED", &[]).await?;
+        Ok(id)
+    }
+
+    /// A flavor of its own keeps the run's machines from the other runs.
+    async fn prepare(&self) {
+        let project = json!({"project_id": self.name, "name": self.name});
+        self.ground.post(&format!("/api/tenants/{HOST}/projects"), project).await;
+        let flavor = json!({"gpu_model": "H100", "gpu_count": 8, "vcpus": 224, "memory_gb": 2048});
+        let path = format!("/api/baremetal-manager/flavors/{}", self.name);
+        self.ground.ask(Method::PUT, &path, flavor).await.json::<Value>().unwrap();
+    }
+
+    /// Gives the machine's path.
+    async fn register(&self, fault: &str) -> Course<String> {
+        let mut machine = self.ground.take_spare();
+        machine["flavor"] = self.name.into();
+        let id = machine["machine_id"].as_str().unwrap();
+        self.ground.saboteur.assign(id, self.plot);
+        self.ground.site.sim.break_machine(id, fault).await.unwrap();
+        self.ground.post(MACHINES, json!({"machines": [&machine]})).await;
+        let path = format!("{MACHINES}/{id}");
+        self.expect(&path, "AVAILABLE", &["QUARANTINED"]).await?;
+        Ok(path)
+    }
+
+    fn order(&self) -> Value {
+        json!({
+            "flavor": self.name, "os_image": "ubuntu-24.04",
+            "tenant_id": HOST, "project_id": self.name,
+        })
+    }
+
+    /// Waits for a resource to be in the `expected` state or one of the `others`, or to show that it
+    /// is held up by the sabotage in a phase that has no other way out.
+    async fn expect(&self, path: &str, expected: &str, others: &[&str]) -> Course<()> {
+        // A writer that fails as a whole leaves no word in the records, which just name its fabric.
+        let cause = if self.ground.saboteur.is_besieging() { "fabric" } else { SABOTAGED };
+        let is_at_rest = |resource: &Value| {
+            let state = resource["state"].as_str().unwrap();
+            state == expected || others.contains(&state) || is_held_up(resource, cause)
+        };
+        let resource = self.ground.watch(self.plot, path, is_at_rest).await;
+        if ["FAILED", "QUARANTINED"].contains(&resource["state"].as_str().unwrap()) {
+            assert_ne!(resource["reason"], "", "{} gives no reason: {resource:#}", self.plot);
+        }
+        if resource["state"] == expected { Ok(()) } else { self.derail(&resource.to_string()) }
+    }
+
+    fn derail<T>(&self, found: &str) -> Course<T> {
+        let is_excused = self.ground.saboteur.may_derail(self.plot);
+        assert!(is_excused, "{} went wrong: {found}", self.plot);
+        Err(Derailed)
+    }
+}
+
+/// Only teardown never gives up. Any other phase must be left, if only at its deadline.
+fn is_held_up(resource: &Value, cause: &str) -> bool {
+    const TEARDOWN: [&str; 5] = [
+        "EVICTING",
+        "RETURNING_QUOTA",
+        "DISCARDING_ACCOUNT",
+        "REMOVING_DIRECTORY",
+        "REMOVING_NETWORK",
+    ];
+    TEARDOWN.contains(&resource["phase"].as_str().unwrap())
+        && resource["progress"]["waiting_for"].as_str().unwrap().contains(cause)
+}
