@@ -12,7 +12,11 @@ mod request;
 use domain::{Error, Result};
 use prost_reflect::{DynamicMessage, EnumDescriptor, EnumValueDescriptor, MessageDescriptor};
 
-pub use self::{document::MAX_DEPTH, render::render, request::Request};
+pub use self::{
+    document::MAX_DEPTH,
+    render::{Rendered, render},
+    request::Request,
+};
 use self::{path::Path, read::Reader};
 
 /// The full name of the message that is written as an RFC 3339 string.

@@ -27,7 +27,7 @@ pub use runtime::{Grpc, Mesh};
 
 /// A whole service at work. It is boxed so that its code is compiled once, in its own crate, and
 /// not again with each build of the binary.
-pub type Serving = std::pin::Pin<Box<dyn Future<Output = anyhow::Result<()>>>>;
+pub type Serving = std::pin::Pin<Box<dyn Future<Output = anyhow::Result<()>> + Send>>;
 
 /// What a gRPC handler returns.
 pub type Reply<M> = Result<tonic::Response<M>, tonic::Status>;

@@ -41,11 +41,11 @@ pub trait Database: Clone + Send + Sync + 'static {
 
     fn find_answer(&self, id: &str) -> impl Future<Output = Result<Option<FirstAnswer>>> + Send;
 
-    /// Fails with [`Error::Duplicate`] or [`Error::Contended`] if there already is one.
-    fn save_answer(
+    /// Fails with [`Error::Duplicate`] or [`Error::Contended`] if one of them exists.
+    fn save_answers(
         &self,
         tx: &mut Self::Tx,
-        answer: &FirstAnswer,
+        answers: Vec<FirstAnswer>,
     ) -> impl Future<Output = Result<()>> + Send;
 
     /// Removes this very answer, and not a later one under its id.

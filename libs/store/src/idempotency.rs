@@ -55,20 +55,25 @@ impl<M: Message + Default> Replay<M> {
     }
 }
 
-/// Stores the answer in the transaction that makes it true.
-pub async fn remember<D: Database>(
+/// Stores answers in the transaction that makes them true.
+pub async fn remember<D: Database, M: Message>(
     db: &D,
     tx: &mut D::Tx,
-    key: &RepeatKey,
-    reply: &impl Message,
+    replies: &[(&RepeatKey, &M)],
 ) -> Result<()> {
-    let answer = FirstAnswer {
-        id: key.id.clone(),
-        fingerprint: key.fingerprint.clone(),
-        reply: db.sealer().seal(&key.id, &reply.encode_to_vec())?,
-        expires_at: (!key.implied).then(|| time::now() + RETENTION),
+    if replies.is_empty() {
+        return Ok(());
+    }
+    let answer = |&(key, reply): &(&RepeatKey, &M)| {
+        Ok(FirstAnswer {
+            id: key.id.clone(),
+            fingerprint: key.fingerprint.clone(),
+            reply: db.sealer().seal(&key.id, &reply.encode_to_vec())?,
+            expires_at: (!key.implied).then(|| time::now() + RETENTION),
+        })
     };
-    db.save_answer(tx, &answer).await.map_err(Error::lost_race)
+    let answers = replies.iter().map(answer).collect::<Result<_>>()?;
+    db.save_answers(tx, answers).await.map_err(Error::lost_race)
 }
 
 /// Runs a handler's transaction at most once per key, starting over under contention.
@@ -102,7 +107,7 @@ where
             Err(error) => return Err(error),
         };
         if let Some(key) = key {
-            remember(db, &mut tx, key, &reply).await?;
+            remember(db, &mut tx, &[(key, &reply)]).await?;
         }
         tx.commit().await?;
         Ok(Response::new(reply))

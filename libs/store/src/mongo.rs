@@ -225,6 +225,7 @@ impl Database for Mongo {
             .find(doc! { "consumer": consumer.name() })
             .sort(doc! { "position": 1 })
             .limit(limit.into())
+            .batch_size(limit)
             .read_concern(ReadConcern::snapshot());
         Ok(oldest.await?.map_ok(|entry| (entry.id, entry.event.bytes)).try_collect().await?)
     }
@@ -250,11 +251,12 @@ impl Database for Mongo {
         }))
     }
 
-    async fn save_answer(&self, tx: &mut Tx, answer: &FirstAnswer) -> Result<()> {
-        let FirstAnswer { id, fingerprint, reply, expires_at } = answer.clone();
-        let expires_at = expires_at.map(|at| DateTime::from_millis(at.timestamp_millis()));
-        let stored = StoredAnswer { id, fingerprint, reply, expires_at };
-        self.answers().insert_one(stored).session(tx.session()).await?;
+    async fn save_answers(&self, tx: &mut Tx, answers: Vec<FirstAnswer>) -> Result<()> {
+        let stored = |FirstAnswer { id, fingerprint, reply, expires_at }| {
+            let expires_at = expires_at.map(|at| DateTime::from_millis(at.timestamp_millis()));
+            StoredAnswer { id, fingerprint, reply, expires_at }
+        };
+        self.answers().insert_many(answers.into_iter().map(stored)).session(tx.session()).await?;
         Ok(())
     }
 

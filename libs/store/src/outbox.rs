@@ -13,7 +13,8 @@ use proto::events::v1::{DeliverRequest, Event, event_service_client::EventServic
 
 use crate::{Database, Error, Result, Transaction};
 
-const BATCH: u32 = 128;
+/// Takes the burst that follows a fabric deploy at once, and still fits a gRPC message.
+const BATCH: u32 = 512;
 /// Finds what another replica left behind.
 const SWEEP: Duration = Duration::from_secs(2);
 

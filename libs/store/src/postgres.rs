@@ -154,19 +154,20 @@ impl Database for Postgres {
         Ok(query.bind(id).fetch_optional(&self.pool).await?)
     }
 
-    async fn save_answer(&self, tx: &mut Tx, answer: &FirstAnswer) -> Result<()> {
+    async fn save_answers(&self, tx: &mut Tx, answers: Vec<FirstAnswer>) -> Result<()> {
         // Each new answer clears out a few expired ones, so the table needs no janitor.
         sqlx::query(
             "WITH cleared AS (
                  DELETE FROM first_answers WHERE id IN (
                      SELECT id FROM first_answers WHERE expires_at < now()
                      LIMIT 8 FOR UPDATE SKIP LOCKED))
-             INSERT INTO first_answers VALUES ($1, $2, $3, $4)",
+             INSERT INTO first_answers
+             SELECT * FROM unnest($1::text[], $2::text[], $3::text[], $4::timestamptz[])",
         )
-        .bind(&answer.id)
-        .bind(&answer.fingerprint)
-        .bind(&answer.reply)
-        .bind(answer.expires_at)
+        .bind(column(&answers, |answer| answer.id.as_str()))
+        .bind(column(&answers, |answer| answer.fingerprint.as_str()))
+        .bind(column(&answers, |answer| &answer.reply))
+        .bind(column(&answers, |answer| answer.expires_at))
         .execute(&mut **tx)
         .await?;
         Ok(())

@@ -3,52 +3,76 @@
 use base64::{Engine, engine::general_purpose::STANDARD};
 use chrono::SecondsFormat;
 use prost_reflect::{DynamicMessage, FieldDescriptor, Kind, MapKey, ReflectMessage, Value};
+use serde::{Serialize, Serializer};
 use serde_json::Value as Json;
 
 use super::{ANY, TIMESTAMP, enum_word};
 use crate::time;
 
-/// Writes every field, so that a reader never has to know a default.
+/// Serializes with every field written out, so that a reader never has to know a default.
+pub struct Rendered<'a>(pub &'a DynamicMessage);
+
+/// For a caller who goes on to change or embed the JSON.
 pub fn render(message: &DynamicMessage) -> Json {
-    let descriptor = message.descriptor();
-    match descriptor.full_name() {
-        TIMESTAMP => timestamp(message).into(),
-        ANY => unpack(message).as_ref().map(render).into(),
-        _ => descriptor.fields().map(|it| (it.name().to_owned(), field(message, &it))).collect(),
-    }
+    // This fails only on a key that is not text, and there is none.
+    serde_json::to_value(Rendered(message)).unwrap_or_default()
 }
 
-fn field(message: &DynamicMessage, field: &FieldDescriptor) -> Json {
-    if field.supports_presence() && !message.has_field(field) {
-        return Json::Null;
-    }
-    value(&message.get_field(field), &field.kind())
-}
-
-fn value(held: &Value, kind: &Kind) -> Json {
-    match held {
-        Value::Bool(flag) => (*flag).into(),
-        Value::I32(number) => (*number).into(),
-        Value::I64(number) => (*number).into(),
-        Value::U32(number) => (*number).into(),
-        Value::U64(number) => (*number).into(),
-        Value::F32(number) => (*number).into(),
-        Value::F64(number) => (*number).into(),
-        Value::String(text) => text.as_str().into(),
-        Value::Bytes(bytes) => STANDARD.encode(bytes).into(),
-        Value::EnumNumber(number) => {
-            let known = kind.as_enum().and_then(|descriptor| descriptor.get_value(*number));
-            known.as_ref().and_then(enum_word).into()
+impl Serialize for Rendered<'_> {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        let (message, descriptor) = (self.0, self.0.descriptor());
+        match descriptor.full_name() {
+            TIMESTAMP => timestamp(message).serialize(out),
+            ANY => unpack(message).as_ref().map(Rendered).serialize(out),
+            _ => {
+                let fields: Vec<_> = descriptor.fields().collect();
+                out.collect_map(fields.iter().map(|field| (field.name(), Field(message, field))))
+            }
         }
-        Value::Message(message) => render(message),
-        Value::List(items) => items.iter().map(|item| value(item, kind)).collect(),
-        Value::Map(entries) => {
-            let Some(entry) = kind.as_message() else { return Json::Null };
-            let kind = entry.map_entry_value_field().kind();
-            // Sorted, so that the same message always gives the same bytes.
-            let mut entries: Vec<_> = entries.iter().collect();
-            entries.sort_by_key(|&(name, _)| name);
-            entries.into_iter().map(|(name, held)| (key(name), value(held, &kind))).collect()
+    }
+}
+
+struct Field<'a>(&'a DynamicMessage, &'a FieldDescriptor);
+
+impl Serialize for Field<'_> {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        let Self(message, field) = *self;
+        if field.supports_presence() && !message.has_field(field) {
+            return out.serialize_none();
+        }
+        Held(&message.get_field(field), &field.kind()).serialize(out)
+    }
+}
+
+struct Held<'a>(&'a Value, &'a Kind);
+
+impl Serialize for Held<'_> {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        let Self(held, kind) = *self;
+        match held {
+            Value::Bool(flag) => flag.serialize(out),
+            Value::I32(number) => number.serialize(out),
+            Value::I64(number) => number.serialize(out),
+            Value::U32(number) => number.serialize(out),
+            Value::U64(number) => number.serialize(out),
+            Value::F32(number) => number.serialize(out),
+            Value::F64(number) => number.serialize(out),
+            Value::String(text) => text.serialize(out),
+            Value::Bytes(bytes) => STANDARD.encode(bytes).serialize(out),
+            Value::EnumNumber(number) => {
+                let known = kind.as_enum().and_then(|descriptor| descriptor.get_value(*number));
+                known.as_ref().and_then(enum_word).serialize(out)
+            }
+            Value::Message(message) => Rendered(message).serialize(out),
+            Value::List(items) => out.collect_seq(items.iter().map(|item| Held(item, kind))),
+            Value::Map(entries) => {
+                let Some(entry) = kind.as_message() else { return out.serialize_none() };
+                let kind = entry.map_entry_value_field().kind();
+                // Sorted, so that the same message always gives the same bytes.
+                let mut entries: Vec<_> = entries.iter().collect();
+                entries.sort_by_key(|&(name, _)| name);
+                out.collect_map(entries.into_iter().map(|(name, it)| (key(name), Held(it, &kind))))
+            }
         }
     }
 }

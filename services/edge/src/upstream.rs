@@ -14,7 +14,7 @@ use http::{HeaderValue, header::CONTENT_TYPE};
 use mesh::{Channel, Mesh, headers::IDEMPOTENT_REPLAYED};
 use prost::Message;
 use prost_reflect::DynamicMessage;
-use proto::HttpBody;
+use proto::{HttpBody, json::Rendered};
 use tonic::{
     Request, Status, Streaming,
     client::Grpc,
@@ -50,7 +50,7 @@ impl Upstream {
         } else {
             let (metadata, reply, _) = grpc.unary(request, path, Encoded).await?.into_parts();
             let reply = DynamicMessage::decode(call.rpc.descriptor.output(), reply);
-            (metadata, Json(proto::json::render(&reply.map_err(Error::internal)?)).into_response())
+            (metadata, Json(Rendered(&reply.map_err(Error::internal)?)).into_response())
         };
         *response.status_mut() = call.status;
         if metadata.contains_key(IDEMPOTENT_REPLAYED) {

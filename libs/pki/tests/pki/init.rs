@@ -26,3 +26,10 @@ fn an_existing_authority_is_never_replaced() {
     assert!(matches!(pki::init(ca.dir.path(), &[]), Err(Error::AlreadyInitialized(_))));
     assert_eq!(ca.read("issuer.key"), key);
 }
+
+#[test]
+fn new_keys_are_on_p256() {
+    let request = pki::Key::generate().unwrap().signing_request().unwrap();
+    let prime256v1 = [0x2a, 0x86, 0x48, 0xce, 0x3d, 0x03, 0x01, 0x07];
+    assert!(pki::requested_key(&request).unwrap().windows(8).any(|oid| oid == prime256v1));
+}

@@ -60,12 +60,11 @@ impl Leasing {
             let order = stored.get(draft.order_id.as_str());
             let free = free.entry(&draft.wish.flavor.name).or_default();
             let accept = async { draft.accept(order, free, &mut writes) };
-            let answer = draft.origin.clone().run("leasing", None, accept).await;
-            if let (Ok(reply), Some(key)) = (&answer, &draft.repeat_key) {
-                idempotency::remember(db, &mut tx, key, reply).await?;
-            }
-            answers.push(answer);
+            answers.push(draft.origin.clone().run("leasing", None, accept).await);
         }
+        let keyed = (drafts.iter().zip(&answers))
+            .filter_map(|(draft, answer)| draft.repeat_key.as_ref().zip(answer.as_ref().ok()));
+        idempotency::remember(db, &mut tx, &Vec::from_iter(keyed)).await?;
         orders.update_all(&mut tx, &writes.orders).await?;
         machines.update_all(&mut tx, &writes.machines).await?;
         nodes.insert_all(&mut tx, &writes.nodes).await?;

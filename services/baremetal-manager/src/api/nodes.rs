@@ -35,11 +35,16 @@ impl NodeService for NodeApi {
     async fn allocate(&self, request: Request<AllocateRequest>) -> Reply<AllocateResponse> {
         let (UserCall { grant, repeat_key }, request) = UserCall::split(request)?;
         let owner = grant.project(&request.tenant_id, &request.project_id)?;
-        if let Some(first) = self.replay(&grant.scope, repeat_key.as_ref()).await? {
+        let active = grant.tenant(&request.tenant_id).map(|tenant| tenant.active);
+        // A repeat gets its first answer even if the request would no longer be valid.
+        let (first, wish) = tokio::join!(
+            self.replay(&grant.scope, repeat_key.as_ref()),
+            wish::validate(&self.store, owner, request),
+        );
+        if let Some(first) = first? {
             return Ok(first);
         }
-        let active = grant.tenant(&request.tenant_id)?.active;
-        let wish = Arc::new(wish::validate(&self.store, owner, request).await?);
+        let (active, wish) = (active?, Arc::new(wish?));
         if !active {
             let tenant_id = &wish.owner.tenant_id;
             return Err(Error::conflict(format!("tenant {tenant_id} is not ACTIVE")).into());

@@ -1,6 +1,6 @@
 //! What callers see while one dependency is down. `docs/availability.md` has the same table.
 
-use futures::future::join_all;
+use futures::{StreamExt, future::join_all, stream::FuturesUnordered};
 use serde_json::{Value, json};
 
 use crate::harness::{Api, Stack, Tenant, eventually, text};
@@ -116,6 +116,29 @@ async fn an_outage_refuses_only_what_needs_the_dependency_and_heals_by_itself() 
     }
     eventually("refused orders to return their quota", || async {
         (tenant.quota().await["nodes"]["used"] == nodes.len()).then_some(())
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn orders_that_pile_up_are_shed_and_leave_no_quota_behind() {
+    let stack = Stack::start(1, "").await;
+    let tenant = stack.onboard("acme", json!({})).await;
+
+    // While it is frozen, no admission ends.
+    let frozen = stack.inner.pause("orbiter-metering").await.unwrap();
+    let order = || tenant.order(json!({"count": 2}));
+    let mut orders: FuturesUnordered<_> = (0..257).map(|_| order()).collect();
+    let first = orders.next().await.unwrap();
+    drop(frozen);
+    first.refused(503, "UNAVAILABLE", "too many orders at once");
+    assert!(first.header("retry-after").is_some());
+
+    while let Some(answer) = orders.next().await {
+        assert!([409, 503].contains(&answer.status), "{answer:?}");
+    }
+    eventually("the quota to return", || async {
+        (tenant.quota().await["nodes"]["used"] == 0).then_some(())
     })
     .await;
 }

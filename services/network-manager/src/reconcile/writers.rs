@@ -21,7 +21,7 @@ use crate::{
 const BACKSTOP: Duration = Duration::from_secs(10);
 /// Networks are handled one by one, so machines get a turn after this long.
 const NETWORKS_TURN: Duration = Duration::from_secs(2);
-/// A pass reads the whole fabric, however few machines it moves. So the next one waits twice as long
+/// A pass reads the whole fabric, however few machines it moves. So the next one waits four times as long
 /// as it took, up to this, and finds more to merge.
 const LONGEST_REST: Duration = Duration::from_secs(1);
 
@@ -109,7 +109,7 @@ impl Writers {
             let findings =
                 sabotage::substeps(machines, name, work, |it, error| setback(it, &error)).await;
             claim.fence(async { Ok(self.store.note_findings(device, &findings).await?) }).await?;
-            *rested_at.lock() = Instant::now() + LONGEST_REST.min(started.elapsed() * 2);
+            *rested_at.lock() = Instant::now() + LONGEST_REST.min(started.elapsed() * 4);
         }
         Ok(pause)
     }
