@@ -14,6 +14,8 @@ use crate::storage::Due;
 const FIRST_TURN: usize = 8;
 /// Long enough that a device's writer can merge one tenant's changes.
 const TURN: usize = 32;
+/// After so many newcomers' records a regular gets one, so that small orders starve no large one.
+const NEWCOMERS_IN_A_ROW: usize = 16;
 
 /// Records of no tenant take their turns together.
 type Share = Option<TenantId>;
@@ -26,6 +28,7 @@ pub(crate) struct Agenda {
     /// Whose turn it is, and how much of it is left. Each queue is in one of these.
     newcomers: VecDeque<(Share, usize)>,
     regulars: VecDeque<(Share, usize)>,
+    newcomers_in_a_row: usize,
     /// What the workers have, and whether it came due again meanwhile.
     taken: HashMap<String, Option<Share>>,
 }
@@ -50,8 +53,14 @@ impl Agenda {
 
     /// The record is not offered again until it is given back.
     pub(crate) fn take(&mut self) -> Option<String> {
-        let turns =
-            if self.newcomers.is_empty() { &mut self.regulars } else { &mut self.newcomers };
+        let overdue = self.newcomers_in_a_row >= NEWCOMERS_IN_A_ROW && !self.regulars.is_empty();
+        let turns = if overdue || self.newcomers.is_empty() {
+            self.newcomers_in_a_row = 0;
+            &mut self.regulars
+        } else {
+            self.newcomers_in_a_row += 1;
+            &mut self.newcomers
+        };
         let (share, left) = turns.pop_front()?;
         let queue = self.queues.get_mut(&share)?;
         let id = queue.pop_front()?;

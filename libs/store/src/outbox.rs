@@ -13,8 +13,10 @@ use proto::events::v1::{DeliverRequest, Event, event_service_client::EventServic
 
 use crate::{Database, Error, Result, Transaction};
 
-/// Takes the burst that follows a fabric deploy at once, and still fits a gRPC message.
+/// Takes the burst that follows a fabric deploy at once.
 const BATCH: u32 = 512;
+/// A consumer refuses a message over 4 MiB, and would be sent the same one for ever.
+const BATCH_BYTES: usize = 3 << 20;
 /// Finds what another replica left behind.
 const SWEEP: Duration = Duration::from_secs(2);
 
@@ -63,9 +65,9 @@ where
     loop {
         appended.mark_unchanged();
         match relay_batch(&db, consumer, &deliver).await {
-            Ok(sent) => {
+            Ok(more) => {
                 failures = 0;
-                if sent < BATCH as usize {
+                if !more {
                     let _ = tokio::time::timeout(SWEEP, appended.changed()).await;
                 }
             }
@@ -78,16 +80,25 @@ where
     }
 }
 
+/// Says whether more may be pending.
 async fn relay_batch<F>(
     db: &impl Database,
     consumer: Service,
     deliver: impl Fn(Vec<Event>) -> F,
-) -> Result<usize>
+) -> Result<bool>
 where
     F: Future<Output = domain::Result<()>>,
 {
-    let (entries, encoded): (Vec<_>, Vec<_>) =
-        db.pending_events(consumer, BATCH).await?.into_iter().unzip();
+    let mut pending = db.pending_events(consumer, BATCH).await?;
+    let sizes = pending.iter().scan(0, |bytes, (_, event)| {
+        *bytes += event.len();
+        Some(*bytes)
+    });
+    let fitting = sizes.take_while(|&bytes| bytes <= BATCH_BYTES).count().max(1);
+    let more = fitting < pending.len() || pending.len() == BATCH as usize;
+    pending.truncate(fitting);
+
+    let (entries, encoded): (Vec<_>, Vec<_>) = pending.into_iter().unzip();
     let events: Result<Vec<_>, _> = encoded.iter().map(|bytes| Event::decode(&**bytes)).collect();
     let events = events.map_err(Error::broken)?;
 
@@ -99,5 +110,5 @@ where
         deliver(events).await?;
         db.remove_events(&entries).await?;
     }
-    Ok(entries.len())
+    Ok(more)
 }

@@ -1,8 +1,8 @@
 //! What one large order does to the fabric, and to another tenant.
 
-use std::time::Duration;
+use std::{sync::OnceLock, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
@@ -61,12 +61,21 @@ pub async fn fairness(cloud: &mut Cloud) -> Result<Fairness> {
 
     eprintln!("Ordering single nodes beside an order of {LARGEST_ORDER}");
     let started = Utc::now();
-    let crowd = large.order(LARGEST_ORDER).await?;
-    let mut beside_seconds = Vec::new();
-    while beside_seconds.len() < SINGLES as usize && !cloud.inbox.has_all(&crowd) {
-        beside_seconds.push(time_order(cloud, &small, 1).await?);
-    }
-    let large_order_seconds = seconds_to_active(cloud, &crowd, started).await?;
+    // Singles go on through the large order's admission, which holds their flavor's turn.
+    let (admitted, mut beside_seconds) = (OnceLock::new(), Vec::new());
+    let admit =
+        async { large.order(LARGEST_ORDER).await.map(|crowd| admitted.get_or_init(|| crowd)) };
+    let beside = async {
+        while beside_seconds.len() < SINGLES as usize
+            && !admitted.get().is_some_and(|crowd| cloud.inbox.has_all(crowd))
+        {
+            beside_seconds.push(time_order(cloud, &small, 1).await?);
+        }
+        Ok(())
+    };
+    let (crowd, ()) = tokio::try_join!(admit, beside)?;
+    ensure!(!beside_seconds.is_empty(), "no single node was ordered beside the large order");
+    let large_order_seconds = seconds_to_active(cloud, crowd, started).await?;
     Ok(Fairness { large_order_seconds, alone_seconds, beside_seconds })
 }
 

@@ -26,8 +26,9 @@ pub struct Report {
     statuses: BTreeMap<Option<u16>, usize>,
     /// What got done while faults were coming. A round proves nothing unless each is above zero.
     progress: [(&'static str, usize); 3],
-    /// What else the checks had to go on.
-    seen: [(&'static str, usize); 5],
+    /// What the live checks had to go on. Each must be above zero too.
+    looks: [(&'static str, usize); 2],
+    seen: [(&'static str, usize); 3],
     settled_at: [Time; 2],
     violations: BTreeSet<Violation>,
 }
@@ -59,9 +60,8 @@ impl Report {
                 ("tenants", views.tenants.len()),
                 ("nodes FAILED", views.nodes.values().filter(is(NodeState::Failed)).count()),
                 ("races won", races),
-                ("probes", journal.probes.len()),
-                ("sightings", journal.sightings.len()),
             ],
+            looks: [("probes", journal.probes.len()), ("sightings", journal.sightings.len())],
             settled_at: audits.each_ref().map(|audit| audit.views.at),
             violations: audits.iter().flat_map(Evidence::violations).collect(),
             statuses,
@@ -78,7 +78,7 @@ impl Report {
     }
 
     fn made_progress(&self) -> bool {
-        self.progress.iter().all(|&(_, count)| count > 0)
+        self.progress.iter().chain(&self.looks).all(|&(_, count)| count > 0)
     }
 }
 
@@ -92,7 +92,7 @@ impl Display for Report {
 
         writeln!(f, "  faults      {}: {}", faults.len(), counts(kinds))?;
         writeln!(f, "  progress    {}", counts(self.progress))?;
-        writeln!(f, "  also        {}", counts(self.seen))?;
+        writeln!(f, "  also        {}", counts(self.seen.into_iter().chain(self.looks)))?;
         writeln!(
             f,
             "  answers     {}",

@@ -5,10 +5,14 @@
 
 mod leasing;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
-use domain::{Code, NetworkId, NodeId, OrderId, Owner};
+use domain::{Code, FlavorName, NetworkId, NodeId, OrderId, Owner};
 use mesh::{RepeatKey, context::Origin};
+use parking_lot::Mutex;
 use proto::{baremetal::v1::AllocateResponse, metering::v1::ReserveRequest};
 use store::{Batcher, Database, Error, Pace, Result};
 
@@ -22,7 +26,8 @@ use crate::{
 pub struct Admission {
     store: Store,
     peers: Peers,
-    leasing: Batcher<Leasing>,
+    /// One for each flavor, so that a wait for one holds up no other.
+    leasing: Mutex<HashMap<FlavorName, Batcher<Leasing>>>,
 }
 
 /// A request that has passed validation.
@@ -39,7 +44,7 @@ pub struct Wish {
 
 impl Admission {
     pub fn new(store: Store, peers: Peers) -> Self {
-        Self { leasing: Batcher::start(Pace::Urgent, Leasing(store.clone())), store, peers }
+        Self { store, peers, leasing: Mutex::default() }
     }
 
     /// Fails as a duplicate while a twin of the request is being admitted, or if one was.
@@ -83,6 +88,7 @@ impl Admission {
             repeat_key: draft.repeat_key.as_ref().map(|key| key.id.clone()),
             ssh_keys: wish.ssh_keys.clone(),
             user_data: wish.user_data.as_ref().map(seal).transpose()?,
+            quota_returned: false,
         };
         self.store.orders.create(order).await
     }
@@ -104,7 +110,13 @@ impl Admission {
             vcpus_per_node: flavor.vcpus,
         };
         self.peers.reserve(&reservation).await?;
-        Ok(self.leasing.submit(draft).await??)
+        Ok(self.leasing_of(&flavor.name).submit(draft).await??)
+    }
+
+    fn leasing_of(&self, flavor: &FlavorName) -> Batcher<Leasing> {
+        let leasing = || Leasing { store: self.store.clone(), flavor: flavor.clone() };
+        let mut all = self.leasing.lock();
+        all.entry(flavor.clone()).or_insert_with(|| Batcher::start(Pace::Urgent, leasing())).clone()
     }
 }
 
@@ -121,7 +133,9 @@ async fn cancel(Store { orders, .. }: &Store, id: &OrderId) {
     };
     let cancelled = async {
         store::retry(decide).await?;
-        orders.wait_for(id, |order| order.phase == OrderPhase::Accepted).await
+        orders
+            .wait_for(id, |order| order.quota_returned || order.phase == OrderPhase::Accepted)
+            .await
     };
     if let Err(error) = cancelled.await {
         tracing::warn!(error = domain::chain(&error), "left a refused order to the loop");

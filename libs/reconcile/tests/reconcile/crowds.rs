@@ -12,6 +12,7 @@ use crate::bench::{Bench, Job, Loop, Phase, Store};
 on_both_stores!(
     a_large_order_holds_up_no_other_tenants_record,
     two_large_orders_take_turns,
+    many_small_orders_starve_no_large_one,
     a_bad_effect_spoils_only_its_own_step,
     of_concurrent_changes_to_one_version_exactly_one_is_saved,
     concurrent_callers_each_get_their_own_answer,
@@ -52,6 +53,19 @@ async fn a_large_order_holds_up_no_other_tenants_record<D: Store>() {
     order(&bench, "small", 1).await;
     held.enter(Phase::Ready, Outcome::Done);
     assert_eq!(served(&mut running, 2).await, ["small", "large"]);
+}
+
+async fn many_small_orders_starve_no_large_one<D: Store>() {
+    let bench = Bench::<D>::new().await;
+    order(&bench, "large", 100).await;
+    let mut running = one_worker(&bench);
+    served(&mut running, 10).await;
+    let held = running.turn().await;
+    for n in 0..4 {
+        order(&bench, &format!("small{n}"), 8).await;
+    }
+    held.enter(Phase::Ready, Outcome::Done);
+    assert!(served(&mut running, 20).await.contains(&"large".to_owned()));
 }
 
 /// Both are found by a sweep, as after a restart.

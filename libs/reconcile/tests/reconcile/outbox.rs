@@ -19,6 +19,7 @@ on_both_stores!(
     events_keep_their_order_across_replicas,
     a_consumer_that_is_down_delays_no_other,
     a_late_commit_is_not_skipped,
+    a_backlog_of_large_events_arrives_in_messages_that_fit,
 );
 
 #[derive(Default)]
@@ -40,6 +41,9 @@ impl Consumer {
     fn receive(&self, events: Vec<Event>) -> domain::Result<()> {
         if self.down.load(Ordering::SeqCst) {
             return Err(Error::unavailable("down"));
+        }
+        if events.iter().map(prost::Message::encoded_len).sum::<usize>() > 4 << 20 {
+            return Err(Error::unavailable("gRPC refuses a message of this size"));
         }
         self.inbox.lock().extend(events);
         Ok(())
@@ -115,4 +119,14 @@ async fn mongodb_gives_each_entry_a_growing_position_inside_a_transaction() {
     let positions: Vec<_> = positions.try_collect().await.unwrap();
     assert_eq!(positions.len(), 6);
     assert!(positions[0].time > 0 && positions.is_sorted_by(|a, b| a < b), "{positions:?}");
+}
+
+async fn a_backlog_of_large_events_arrives_in_messages_that_fit<D: Store>() {
+    let bench = Bench::<D>::new().await;
+    let event = |n| Event { resource_version: n, source: "x".repeat(100_000), ..Event::default() };
+    let events: Vec<_> = (0..50).map(event).collect();
+    let mut tx = bench.db.begin().await.unwrap();
+    outbox::append(&bench.db, &mut tx, &[Service::AlertRelay], &events).await.unwrap();
+    tx.commit().await.unwrap();
+    assert!(Consumer::default().relayed(&bench, Service::AlertRelay).gets(50).await == events);
 }

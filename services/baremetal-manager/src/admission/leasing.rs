@@ -1,15 +1,15 @@
 //! Turns orders that have their quota into leases.
 //!
-//! All orders want the same least used machines. So those that come together share one transaction
-//! instead of aborting each other, and replicas take turns by flavor.
+//! All orders of a flavor want the same least used machines. So those that come together share one
+//! transaction instead of aborting each other, and replicas take turns.
 
-use std::{collections::HashMap, sync::Arc, vec};
+use std::{sync::Arc, vec};
 
 use domain::{Code, Error, FlavorName, NetworkId, NodeId, OrderId};
 use mesh::{RepeatKey, context::Origin};
 use proto::baremetal::v1::AllocateResponse;
 use reconcile::{Change, Record};
-use store::{Batch, Database, Result, Transaction, idempotency, mongo::Tx};
+use store::{Batch, Database, Result, Transaction, idempotency};
 
 use super::Wish;
 use crate::{
@@ -17,7 +17,10 @@ use crate::{
     store::Store,
 };
 
-pub(super) struct Leasing(pub(super) Store);
+pub(super) struct Leasing {
+    pub(super) store: Store,
+    pub(super) flavor: FlavorName,
+}
 
 pub(super) struct Draft {
     pub(super) wish: Arc<Wish>,
@@ -43,23 +46,28 @@ impl Batch for Leasing {
     type Answer = domain::Result<AllocateResponse>;
 
     async fn run(&self, drafts: &[Draft]) -> Result<Vec<Self::Answer>> {
-        store::retry(|| self.lease(drafts)).await
+        match store::retry(|| self.lease(drafts)).await {
+            // No order is at fault, so halving the batch would only make each wait as long again.
+            Err(busy @ store::Error::Contended) => Ok(vec![Err(busy.into()); drafts.len()]),
+            settled => settled,
+        }
     }
 }
 
 impl Leasing {
     async fn lease(&self, drafts: &[Draft]) -> Result<Vec<domain::Result<AllocateResponse>>> {
-        let Store { db, orders, nodes, machines } = &self.0;
+        let Store { db, orders, nodes, machines } = &self.store;
         let mut tx = db.begin().await?;
-        let mut free = self.free_machines(&mut tx, drafts).await?;
+        self.store.take_turn_at(&mut tx, &self.flavor).await?;
+        let wanted = drafts.iter().map(|draft| u32::from(draft.wish.count)).sum();
+        let mut free = self.store.free_machines(&mut tx, &self.flavor, wanted).await?.into_iter();
         let ids: Vec<_> = drafts.iter().map(|draft| &draft.order_id).collect();
         let stored = orders.get_all_in(&mut tx, &ids).await?;
 
         let (mut writes, mut answers) = (Writes::default(), Vec::new());
         for draft in drafts {
             let order = stored.get(draft.order_id.as_str());
-            let free = free.entry(&draft.wish.flavor.name).or_default();
-            let accept = async { draft.accept(order, free, &mut writes) };
+            let accept = async { draft.accept(order, &mut free, &mut writes) };
             answers.push(draft.origin.clone().run("leasing", None, accept).await);
         }
         let keyed = (drafts.iter().zip(&answers))
@@ -70,24 +78,6 @@ impl Leasing {
         nodes.insert_all(&mut tx, &writes.nodes).await?;
         tx.commit().await?;
         Ok(answers)
-    }
-
-    /// As many of each flavor as all the orders want, if there are so many.
-    async fn free_machines<'a>(
-        &self,
-        tx: &mut Tx,
-        drafts: &'a [Draft],
-    ) -> Result<HashMap<&'a FlavorName, FreeMachines>> {
-        let mut wanted = HashMap::<_, u32>::new();
-        for Draft { wish, .. } in drafts {
-            *wanted.entry(&wish.flavor.name).or_default() += u32::from(wish.count);
-        }
-        let mut free = HashMap::new();
-        for (flavor, count) in wanted {
-            self.0.take_turn_at(tx, flavor).await?;
-            free.insert(flavor, self.0.free_machines(tx, flavor, count).await?.into_iter());
-        }
-        Ok(free)
     }
 }
 

@@ -18,6 +18,7 @@ const MAX_SSH_KEYS: usize = 64;
 const MAX_SSH_KEY: usize = 8 * 1024;
 /// Labels are repeated on every node of the reply.
 const MAX_LABELS: usize = 4 * 1024;
+const MAX_LABEL_KEYS: usize = 64;
 
 pub async fn validate(store: &Store, owner: Owner, request: AllocateRequest) -> Result<Wish> {
     let count = u16::try_from(request.count.unwrap_or(1))
@@ -102,6 +103,9 @@ fn user_data(text: &str) -> Result<Option<String>> {
 }
 
 fn labels(labels: BTreeMap<String, String>) -> Result<BTreeMap<String, String>> {
+    if labels.len() > MAX_LABEL_KEYS {
+        return Err(Error::invalid("labels", format!("at most {MAX_LABEL_KEYS} are allowed")));
+    }
     if labels.iter().map(|(key, value)| key.len() + value.len()).sum::<usize>() > MAX_LABELS {
         let problem = format!("at most {} KiB in all are allowed", MAX_LABELS / 1024);
         return Err(Error::invalid("labels", problem));

@@ -17,6 +17,8 @@ pub struct Order {
     pub repeat_key: Option<String>,
     pub ssh_keys: Vec<String>,
     pub user_data: Option<Sealed>,
+    /// Set in the commit that deletes a cancelled order, which its handler would otherwise not hear of.
+    pub quota_returned: bool,
 }
 
 #[derive(
@@ -91,6 +93,7 @@ mod tests {
                 repeat_key: None,
                 ssh_keys: Vec::new(),
                 user_data: None,
+                quota_returned: false,
             };
             order.abandon();
             assert_eq!(order.phase, expected);

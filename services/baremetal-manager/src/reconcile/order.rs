@@ -24,6 +24,7 @@ impl Workflow for OrderFlow {
             OrderPhase::Accepted => Ok(Outcome::Done),
             OrderPhase::Cancelling => {
                 self.0.peers.cancel_reservation(order).await?;
+                order.quota_returned = true;
                 step.stage(Delete(order.id.clone()));
                 Ok(Outcome::Done)
             }

@@ -21,6 +21,10 @@ async fn a_bad_order_is_refused_with_its_cause() {
         (json!({"ssh_keys": ["ssh-rsa nonsense"]}), "ssh_keys[0]"),
         (json!({"user_data": "hello"}), "#cloud-config"),
         (json!({"labels": {"$where": "x"}}), "labels"),
+        (
+            json!({"labels": serde_json::Value::from_iter((0..65).map(|n| (format!("k{n}"), "")))}),
+            "labels",
+        ),
     ] {
         tenant.order(fields).await.refused(400, "INVALID_ARGUMENT", cause);
     }
