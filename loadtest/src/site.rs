@@ -24,6 +24,7 @@ use crate::{api::Api, wait};
 
 /// Entering 10,000 machines takes minutes.
 const START_UP: Duration = Duration::from_secs(1800);
+const GRACE: Duration = Duration::from_secs(15);
 const RESTART: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
@@ -132,11 +133,16 @@ impl Site {
         .await
     }
 
-    /// Signals a child, and waits until `dev.json` names its successor.
+    /// Signals a child, and waits until `dev.json` names its successor. Like an init system, it kills
+    /// one that will not stop: MongoDB can hang when told to while it is still starting.
     pub async fn restart(&self, child: &str, signal: Signal) -> Result<()> {
         let old = self.signal(child, signal).await?;
         let replaced = || async { Ok((self.pid(child).await? != old).then_some(())) };
-        wait::until(&format!("{child} to restart"), RESTART, replaced).await
+        let what = format!("{child} to restart");
+        if wait::until(&what, GRACE, replaced).await.is_err() && self.pid(child).await? == old {
+            kill_process(old, Signal::KILL).with_context(|| format!("cannot kill {child}"))?;
+        }
+        wait::until(&what, RESTART, replaced).await
     }
 
     pub async fn pause(&self, child: &str) -> Result<Paused> {
