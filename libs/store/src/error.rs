@@ -68,6 +68,8 @@ impl From<mongodb::error::Error> for Error {
         /// What a server says while it starts, stops, loses an election or cannot reach the others.
         const FAILING_OVER: [i32; 15] =
             [6, 7, 50, 89, 91, 134, 189, 262, 9001, 10058, 10107, 11600, 11602, 13435, 13436];
+        /// The server ended an operation or its transaction: killed, out of time, or short of cache.
+        const CUT_OFF: [i32; 4] = [24, 290, 365, 11601];
 
         let (codes, unconfirmed) = match &*error.kind {
             ErrorKind::Io(_)
@@ -94,7 +96,7 @@ impl From<mongodb::error::Error> for Error {
             Self::Duplicate
         } else if error.contains_label(TRANSIENT_TRANSACTION_ERROR) {
             Self::Contended
-        } else if codes.iter().any(|code| FAILING_OVER.contains(code)) {
+        } else if codes.iter().any(|code| FAILING_OVER.contains(code) || CUT_OFF.contains(code)) {
             Self::Unavailable(error.into())
         } else {
             Self::broken(error)
@@ -157,6 +159,12 @@ mod tests {
         }
         let bad_value = classify(ErrorKind::Command, doc! { "code": 2 });
         assert!(matches!(bad_value, Error::Broken(_)), "{bad_value:?}");
+    }
+
+    #[test]
+    fn a_transaction_that_outlived_its_limit_can_be_tried_again() {
+        let error = classify(ErrorKind::Command, doc! { "code": 290 });
+        assert!(domain::Error::from(error).is_transient());
     }
 
     #[test]
