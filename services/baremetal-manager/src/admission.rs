@@ -114,7 +114,8 @@ impl Admission {
     }
 
     fn leasing_of(&self, flavor: &FlavorName) -> Batcher<Leasing> {
-        let leasing = || Leasing { store: self.store.clone(), flavor: flavor.clone() };
+        let leasing =
+            || Leasing { store: self.store.clone(), flavor: flavor.clone(), turn: ().into() };
         let mut all = self.leasing.lock();
         all.entry(flavor.clone()).or_insert_with(|| Batcher::start(Pace::Urgent, leasing())).clone()
     }

@@ -10,6 +10,7 @@ use mesh::{RepeatKey, context::Origin};
 use proto::baremetal::v1::AllocateResponse;
 use reconcile::{Change, Record};
 use store::{Batch, Database, Result, Transaction, idempotency};
+use tokio::sync::Mutex;
 
 use super::Wish;
 use crate::{
@@ -20,6 +21,8 @@ use crate::{
 pub(super) struct Leasing {
     pub(super) store: Store,
     pub(super) flavor: FlavorName,
+    /// A slow batch gets another started beside it. Unless they queue, new ones can starve it.
+    pub(super) turn: Mutex<()>,
 }
 
 pub(super) struct Draft {
@@ -46,6 +49,7 @@ impl Batch for Leasing {
     type Answer = domain::Result<AllocateResponse>;
 
     async fn run(&self, drafts: &[Draft]) -> Result<Vec<Self::Answer>> {
+        let _turn = self.turn.lock().await;
         match store::retry(|| self.lease(drafts)).await {
             // No order is at fault, so halving the batch would only make each wait as long again.
             Err(busy @ store::Error::Contended) => Ok(vec![Err(busy.into()); drafts.len()]),
