@@ -1,6 +1,7 @@
 //! What callers see while one dependency is down. `docs/availability.md` has the same table.
 
 use futures::{StreamExt, future::join_all, stream::FuturesUnordered};
+use mongodb::bson::{Document, doc};
 use serde_json::{Value, json};
 
 use crate::harness::{Api, Stack, Tenant, eventually, text};
@@ -141,4 +142,34 @@ async fn orders_that_pile_up_are_shed_and_leave_no_quota_behind() {
         (tenant.quota().await["nodes"]["used"] == 0).then_some(())
     })
     .await;
+}
+
+#[tokio::test]
+async fn orders_that_wait_for_another_replica_keep_their_places() {
+    let stack = Stack::start(1, "").await;
+    let tenant = stack.onboard("acme", json!({})).await;
+
+    // What a replica does while it chooses machines.
+    let settings = stack.settings("baremetal-manager");
+    let mongo = mongodb::Client::with_uri_str(text(&settings["database"]["url"])).await.unwrap();
+    let flavors = mongo.default_database().unwrap().collection::<Document>("flavors");
+    let mut rival = mongo.start_session().await.unwrap();
+    rival.start_transaction().await.unwrap();
+    let turn = flavors.update_one(doc! {"name": "h100-8"}, doc! {"$inc": {"turns": 1_i64}});
+    assert_eq!(turn.session(&mut rival).await.unwrap().modified_count, 1);
+
+    let mut orders = Vec::new();
+    for waiting in 1..=24 {
+        let (api, body) = (tenant.admin.clone(), tenant.body(json!({})));
+        orders.push(tokio::spawn(async move { api.post(Tenant::ALLOCATE, &body).await.status }));
+        eventually("the order to reserve its quota", || async {
+            (tenant.quota().await["nodes"]["used"] == waiting).then_some(())
+        })
+        .await;
+    }
+    rival.abort_transaction().await.unwrap();
+
+    let statuses: Vec<_> = join_all(orders).await.into_iter().map(Result::unwrap).collect();
+    assert_eq!(statuses[0], 202, "the only machine went to a later order: {statuses:?}");
+    assert!(!statuses[1..].contains(&202), "{statuses:?}");
 }
