@@ -1,4 +1,4 @@
-use reqwest::{Method, header::HeaderMap};
+use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::{Site, eventually};
@@ -8,39 +8,29 @@ pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_else(|| panic!("{value} is not a string"))
 }
 
-/// A caller of the REST API.
+/// A caller of the REST API that panics when no reply comes.
 #[derive(Clone)]
-pub struct Api {
-    http: reqwest::Client,
-    base: String,
-    headers: Vec<(&'static str, String)>,
-}
+pub struct Api(loadtest::api::Api);
 
 #[derive(Debug)]
-pub struct Answer {
-    pub status: u16,
-    pub headers: HeaderMap,
-    pub text: String,
-}
+pub struct Answer(loadtest::api::Answer);
 
 impl Api {
     pub fn new(http: reqwest::Client, base: &str) -> Self {
-        Self { http, base: base.to_owned(), headers: Vec::new() }
+        Self(loadtest::api::Api::new(http, base))
     }
 
     pub fn with(&self, header: &'static str, value: &str) -> Self {
-        let mut api = self.clone();
-        api.headers.push((header, value.to_owned()));
-        api
+        Self(self.0.with(header, value))
     }
 
     /// The same caller, at another replica of the edge.
     pub fn at(&self, base: &Value) -> Self {
-        Self { base: text(base).to_owned(), ..self.clone() }
+        Self(self.0.at(text(base)))
     }
 
     pub fn bearing(&self, token: &str) -> Self {
-        self.with("authorization", &format!("Bearer {token}"))
+        Self(self.0.bearing(token))
     }
 
     pub async fn send(&self, method: Method, path: &str, body: impl Into<Vec<u8>>) -> Answer {
@@ -53,12 +43,15 @@ impl Api {
         path: &str,
         body: impl Into<Vec<u8>>,
     ) -> reqwest::Result<Answer> {
-        let request = self.http.request(method, format!("{}{path}", self.base)).body(body.into());
-        let request =
-            self.headers.iter().fold(request, |it, (name, value)| it.header(*name, value));
-        let reply = request.header("content-type", "application/json").send().await?;
-        let (status, headers) = (reply.status().as_u16(), reply.headers().clone());
-        Ok(Answer { status, headers, text: reply.text().await? })
+        self.0.send(method, path, body).await.map(Answer)
+    }
+
+    pub async fn patch(&self, path: &str, body: &Value) -> Answer {
+        self.send(Method::PATCH, path, body.to_string()).await
+    }
+
+    pub async fn delete(&self, path: &str) -> Answer {
+        self.send(Method::DELETE, path, "").await
     }
 
     pub async fn get(&self, path: &str) -> Answer {
@@ -122,9 +115,13 @@ impl Answer {
         assert_eq!(problem["correlation_id"].as_str(), self.header("x-correlation-id"));
         problem
     }
+}
 
-    pub fn header(&self, name: &str) -> Option<&str> {
-        self.headers.get(name).map(|value| value.to_str().unwrap())
+impl std::ops::Deref for Answer {
+    type Target = loadtest::api::Answer;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
     }
 }
 
