@@ -26,6 +26,9 @@ pub struct Config {
     pub delays: Delays,
     pub lustre_version: LustreVersion,
     pub ufm_missing_partition: MissingPartition,
+    /// Admin tokens list every realm, until they no longer fit in a header. Otherwise they keep
+    /// their size, as lightweight ones do.
+    pub keycloak_tokens_grow: bool,
 }
 
 impl Default for Config {
@@ -39,6 +42,7 @@ impl Default for Config {
             delays: Delays::default(),
             lustre_version: LustreVersion::default(),
             ufm_missing_partition: MissingPartition::default(),
+            keycloak_tokens_grow: false,
         }
     }
 }
@@ -121,6 +125,9 @@ pub struct Credentials {
     /// Opens `/ufmRestV3`.
     pub ufm_token: String,
     pub lustre_username: String,
+    /// With the secret, a client of our Keycloak's master realm that may administer every realm.
+    pub keycloak_client_id: String,
+    pub keycloak_client_secret: String,
     /// The bearer token that the portal expects.
     pub portal_token: String,
 }
@@ -135,6 +142,8 @@ impl Default for Credentials {
             ufm_password: "sim-ufm-password".into(),
             ufm_token: "sim-ufm-token".into(),
             lustre_username: "root".into(),
+            keycloak_client_id: "gpuaas-admin".into(),
+            keycloak_client_secret: "sim-keycloak-secret".into(),
             portal_token: "sim-portal-token".into(),
         }
     }
@@ -178,6 +187,9 @@ pub struct Delays {
     /// How long an NDFC token lives.
     #[serde(with = "humantime_serde")]
     pub ndfc_token: Duration,
+    /// How long a Keycloak admin token lives.
+    #[serde(with = "humantime_serde")]
+    pub keycloak_token: Duration,
 }
 
 impl Default for Delays {
@@ -189,6 +201,7 @@ impl Default for Delays {
             fabric: Duration::from_millis(30),
             slow: Duration::from_secs(2),
             ndfc_token: Duration::from_secs(1200),
+            keycloak_token: Duration::from_secs(60),
         }
     }
 }

@@ -17,7 +17,7 @@ use crate::http::{Refusal, Routes, SiteState, parse_json};
 use crate::inventory::MachineId;
 use crate::portal::Call;
 use crate::world::Site;
-use crate::{idp, lustre, maas, ndfc, ufm};
+use crate::{idp, keycloak, lustre, maas, ndfc, ufm};
 
 type Reply = Result<Json<Value>, Refusal>;
 
@@ -28,6 +28,9 @@ pub fn routes() -> Routes {
     Routes::new()
         .route("/health", get(async || Json(json!({"status": "ok"}))))
         .route("/token", post(token))
+        .route("/realms/{realm}/keys", post(rotate_key))
+        .route("/keycloak/realms", get(realms))
+        .route("/keycloak/token", post(brokered_token))
         .route("/inbox", get(inbox))
         .route("/cabling", get(cabling))
         .route("/reach", get(reach))
@@ -64,6 +67,25 @@ struct TokenRequest {
 async fn token(State(site): SiteState, body: Bytes) -> Reply {
     let TokenRequest { realm, claims } = parse_json(&body)?;
     Ok(Json(json!({"access_token": idp::mint(&site, &realm, claims).await?})))
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Rotation {
+    retire_old: bool,
+}
+
+async fn rotate_key(State(site): SiteState, Path(realm): Path<String>, body: Bytes) -> Reply {
+    let rotation = if body.is_empty() { Rotation::default() } else { parse_json(&body)? };
+    Ok(Json(json!({"kid": idp::rotate(&site, &realm, rotation.retire_old).await?.id()})))
+}
+
+async fn realms(State(site): SiteState) -> Json<Value> {
+    items(keycloak::dump(&site.read().keycloak))
+}
+
+async fn brokered_token(State(site): SiteState, body: Bytes) -> Reply {
+    Ok(Json(json!({"access_token": keycloak::log_in(&site, parse_json(&body)?).await?})))
 }
 
 #[derive(Deserialize)]
@@ -162,7 +184,8 @@ async fn device(State(site): SiteState, Path(name): Path<String>) -> Reply {
         Device::Ndfc => ndfc::dump(&world.ndfc),
         Device::Ufm => ufm::dump(&world.ufm),
         Device::Lustre => world.lustre.dump(),
-        Device::Panos | Device::Keycloak | Device::Portal => {
+        Device::Keycloak => json!({"realms": keycloak::dump(&world.keycloak).collect::<Value>()}),
+        Device::Panos | Device::Portal => {
             return Err(Refusal::not_found(format!("{name} has no state to show")));
         }
     }))

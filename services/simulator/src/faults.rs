@@ -27,6 +27,7 @@ pub enum Device {
     Lustre,
     /// The site has no firewall, so its faults touch nothing.
     Panos,
+    /// Both ours and the portal's, which share a listener.
     Keycloak,
     Portal,
 }
@@ -94,8 +95,9 @@ fn end_sessions(site: &Site, device: Device) {
     match device {
         Device::Ndfc => site.ndfc_tokens.forget_all(),
         Device::Lustre => site.ssh_hangup.notify_waiters(),
-        // Nobody logs in to read the identity provider's keys, and the others keep no sessions.
-        Device::Keycloak | Device::Panos | Device::Maas | Device::Ufm | Device::Portal => {}
+        Device::Keycloak => site.keycloak_tokens.forget_all(),
+        // These keep no sessions.
+        Device::Panos | Device::Maas | Device::Ufm | Device::Portal => {}
     }
 }
 

@@ -1,95 +1,75 @@
 //! The portal's identity provider, in Keycloak's shape. Any realm exists as soon as it is named.
 
-use std::collections::HashMap;
-use std::path::{Path as FilePath, PathBuf};
 use std::sync::Arc;
 
-use anyhow::Context;
 use axum::Json;
 use axum::extract::{Path, State};
-use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::IntoResponse;
 use axum::routing::get;
 use chrono::Utc;
-use jsonwebtoken::jwk::{Jwk, KeyAlgorithm, PublicKeyUse, ThumbprintHash};
-use jsonwebtoken::{Algorithm, EncodingKey, Header};
-use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
-use tokio::sync::OnceCell;
 use uuid::Uuid;
 
-use crate::files;
 use crate::http::{Refusal, Routes, SiteState};
+use crate::keys::Key;
 use crate::world::Site;
 
 const TOKEN_SECONDS: i64 = 3600;
-/// All realms publish this one encryption key, which nothing uses. No realm can have its name.
-const ENCRYPTION_KEY: &str = "_encryption";
 
-struct Key {
-    private: EncodingKey,
-    public: Jwk,
+/// Which of a realm's keys are published, numbered from zero. The newest signs.
+#[derive(Clone, Copy, Default, Deserialize, Serialize)]
+pub struct Generations {
+    oldest: u32,
+    newest: u32,
 }
 
-impl Key {
-    fn load_or_generate(path: &FilePath) -> anyhow::Result<Self> {
-        let pem = files::read_or_create(path, || {
-            Ok(rcgen::KeyPair::generate_for(&rcgen::PKCS_RSA_SHA256)?.serialize_pem())
-        })?;
-        let private = EncodingKey::from_rsa_pem(pem.as_bytes())?;
-        let mut public = Jwk::from_encoding_key(&private, Algorithm::RS256)?;
-        public.common.key_id = Some(public.thumbprint(ThumbprintHash::SHA256)?);
-        Ok(Self { private, public })
+fn generations(site: &Site, realm: &str) -> Result<Generations, Refusal> {
+    if !is_realm_name(realm) {
+        return Err(Refusal::not_found("Realm does not exist"));
     }
-}
-
-/// The realms' keys. Each is made when it is first needed, as RSA keys are slow to make.
-pub struct Realms {
-    dir: PathBuf,
-    keys: Mutex<HashMap<String, Arc<OnceCell<Arc<Key>>>>>,
-}
-
-impl Realms {
-    pub fn new(dir: &FilePath) -> Self {
-        Self { dir: dir.join("realms"), keys: Mutex::default() }
-    }
-
-    /// The realm's signing key and the encryption key.
-    async fn keys(&self, realm: &str) -> Result<(Arc<Key>, Arc<Key>), Refusal> {
-        check_name(realm)?;
-        tokio::try_join!(self.key(realm), self.key(ENCRYPTION_KEY)).map_err(internal)
-    }
-
-    async fn key(&self, name: &str) -> anyhow::Result<Arc<Key>> {
-        let cell = self.keys.lock().entry(name.to_owned()).or_default().clone();
-        if let Some(key) = cell.get() {
-            return Ok(key.clone());
-        }
-        let path = self.dir.join(format!("{name}.pem"));
-        // In a task of its own: if the caller hangs up, a second key must not race the first.
-        tokio::spawn(async move {
-            let load = async || {
-                tokio::task::spawn_blocking(move || Key::load_or_generate(&path).map(Arc::new))
-                    .await?
-            };
-            cell.get_or_try_init(load).await.cloned()
-        })
-        .await?
-    }
+    Ok(site.read().rotations.get(realm).copied().unwrap_or_default())
 }
 
 /// A realm's name becomes a file name and part of a URL.
-fn check_name(realm: &str) -> Result<(), Refusal> {
-    let valid = realm.len() <= 128
-        && realm.starts_with(|first: char| first.is_ascii_alphanumeric())
-        && realm.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
-    valid.then_some(()).ok_or_else(|| Refusal::not_found("Realm does not exist"))
+pub fn is_realm_name(name: &str) -> bool {
+    name.len() <= 128
+        && name.starts_with(|first: char| first.is_ascii_alphanumeric())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
 }
 
-fn internal(error: anyhow::Error) -> Refusal {
-    Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}"))
+fn key_name(realm: &str, generation: u32) -> String {
+    if generation == 0 { realm.to_owned() } else { format!("{realm}+{generation}") }
 }
 
-fn issuer(site: &Site, realm: &str) -> String {
+fn published(site: &Site, realm: &str) -> Result<Vec<String>, Refusal> {
+    let Generations { oldest, newest } = generations(site, realm)?;
+    Ok((oldest..=newest).map(|generation| key_name(realm, generation)).collect())
+}
+
+pub async fn signer(site: &Site, realm: &str) -> Result<Arc<Key>, Refusal> {
+    site.keys.signer(&key_name(realm, generations(site, realm)?.newest)).await
+}
+
+/// Gives the realm a new signing key, which is on disk by the time it is returned.
+pub async fn rotate(site: &Site, realm: &str, retire_old: bool) -> Result<Arc<Key>, Refusal> {
+    // Made before it is published, so that nobody who reads the keys has to wait for it.
+    let newest = generations(site, realm)?.newest + 1;
+    let key = site.keys.signer(&key_name(realm, newest)).await?;
+    {
+        let mut world = site.write();
+        let keys = world.rotations.get_or_insert_with(realm.to_owned(), Generations::default);
+        keys.newest = keys.newest.max(newest);
+        if retire_old {
+            keys.oldest = keys.oldest.max(newest);
+        }
+    }
+    site.journal.flushed().await;
+    Ok(key)
+}
+
+pub fn issuer(site: &Site, realm: &str) -> String {
     format!("http://{}/realms/{realm}", site.config.listen.idp)
 }
 
@@ -99,7 +79,7 @@ pub async fn mint(
     realm: &str,
     overrides: Map<String, Value>,
 ) -> Result<String, Refusal> {
-    let (key, _) = site.realms.keys(realm).await?;
+    let key = signer(site, realm).await?;
     let now = Utc::now().timestamp();
     let defaults = [
         ("iss", json!(issuer(site, realm))),
@@ -114,39 +94,75 @@ pub async fn mint(
     let mut claims = Map::from_iter(defaults.map(|(name, value)| (name.to_owned(), value)));
     claims.extend(overrides);
     claims.retain(|_, value| !value.is_null());
-
-    let mut header = Header::new(Algorithm::RS256);
-    header.kid = key.public.common.key_id.clone();
-    jsonwebtoken::encode(&header, &claims, &key.private).context("cannot sign").map_err(internal)
+    key.sign(&claims)
 }
 
 pub fn routes() -> Routes {
     Routes::new()
         .route("/realms/{realm}/.well-known/openid-configuration", get(discovery))
         .route("/realms/{realm}/protocol/openid-connect/certs", get(certs))
+        .route("/realms/{realm}/protocol/saml/descriptor", get(descriptor))
+}
+
+/// The discovery document of any Keycloak's realm.
+pub fn describe(issuer: &str) -> Value {
+    let endpoint = |name| format!("{issuer}/protocol/openid-connect/{name}");
+    json!({
+        "issuer": issuer,
+        "authorization_endpoint": endpoint("auth"),
+        "token_endpoint": endpoint("token"),
+        "userinfo_endpoint": endpoint("userinfo"),
+        "end_session_endpoint": endpoint("logout"),
+        "jwks_uri": endpoint("certs"),
+        "response_types_supported": ["code"],
+        "subject_types_supported": ["public"],
+        "code_challenge_methods_supported": ["plain", "S256"],
+        "token_endpoint_auth_methods_supported": ["client_secret_basic", "client_secret_post"],
+        // Keycloak lists symmetric algorithms too, which a verifier must not take up.
+        "id_token_signing_alg_values_supported": ["RS256", "ES256", "HS256"],
+    })
 }
 
 async fn discovery(
     State(site): SiteState,
     Path(realm): Path<String>,
 ) -> Result<Json<Value>, Refusal> {
-    check_name(&realm)?;
-    let issuer = issuer(&site, &realm);
-    Ok(Json(json!({
-        "jwks_uri": format!("{issuer}/protocol/openid-connect/certs"),
-        "issuer": issuer,
-        "subject_types_supported": ["public"],
-        // Keycloak lists symmetric algorithms too, which a verifier must not take up.
-        "id_token_signing_alg_values_supported": ["RS256", "ES256", "HS256"],
-    })))
+    generations(&site, &realm)?;
+    Ok(Json(describe(&issuer(&site, &realm))))
 }
 
 async fn certs(State(site): SiteState, Path(realm): Path<String>) -> Result<Json<Value>, Refusal> {
-    let (signing, encryption) = site.realms.keys(&realm).await?;
-    let (mut signing, mut encryption) = (signing.public.clone(), encryption.public.clone());
-    signing.common.public_key_use = Some(PublicKeyUse::Signature);
-    encryption.common.public_key_use = Some(PublicKeyUse::Encryption);
-    encryption.common.key_algorithm = Some(KeyAlgorithm::RSA_OAEP);
-    // The useless key comes first, to catch a verifier that takes whichever does.
-    Ok(Json(json!({"keys": [encryption, signing]})))
+    site.keys.publish(&published(&site, &realm)?).await.map(Json)
+}
+
+async fn descriptor(
+    State(site): SiteState,
+    Path(realm): Path<String>,
+) -> Result<impl IntoResponse, Refusal> {
+    let keys = site.keys.all(&published(&site, &realm)?).await?;
+    let keys: String = keys.iter().map(|key| key_descriptor(key)).collect();
+    let issuer = issuer(&site, &realm);
+    let at = format!(
+        r#"Binding="urn:oasis:names:tc:SAML:2.0:bindings:HTTP-POST" Location="{issuer}/protocol/saml""#
+    );
+    let xml = format!(
+        r#"<md:EntityDescriptor xmlns:md="urn:oasis:names:tc:SAML:2.0:metadata" xmlns:ds="http://www.w3.org/2000/09/xmldsig#" entityID="{issuer}">
+<md:IDPSSODescriptor protocolSupportEnumeration="urn:oasis:names:tc:SAML:2.0:protocol">
+{keys}<md:SingleLogoutService {at}/>
+<md:NameIDFormat>urn:oasis:names:tc:SAML:2.0:nameid-format:persistent</md:NameIDFormat>
+<md:SingleSignOnService {at}/>
+</md:IDPSSODescriptor>
+</md:EntityDescriptor>
+"#
+    );
+    Ok(([(CONTENT_TYPE, "application/xml")], xml))
+}
+
+fn key_descriptor(key: &Key) -> String {
+    format!(
+        "<md:KeyDescriptor use=\"signing\"><ds:KeyInfo><ds:KeyName>{}</ds:KeyName><ds:X509Data>\
+         <ds:X509Certificate>{}</ds:X509Certificate></ds:X509Data></ds:KeyInfo></md:KeyDescriptor>\n",
+        key.id().unwrap_or_default(),
+        key.certificate,
+    )
 }

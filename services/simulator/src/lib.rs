@@ -1,4 +1,4 @@
-//! A data centre on loopback: MAAS, NDFC, UFM, Lustre, the portal and its identity provider.
+//! A data centre on loopback: MAAS, NDFC, UFM, Lustre, Keycloak, the portal and its identity provider.
 //!
 //! The devices speak their vendors' protocols and act on one physical world, so a machine deploys
 //! only if the fabric lets it boot, and runs the real agent once it has. No type is shared with a
@@ -13,6 +13,8 @@ mod http;
 mod idp;
 mod inventory;
 mod journal;
+mod keycloak;
+mod keys;
 mod lustre;
 mod maas;
 mod ndfc;
@@ -74,7 +76,7 @@ impl Simulator {
             (Device::Maas, maas, maas::routes()),
             (Device::Ndfc, ndfc, ndfc::routes(&site)),
             (Device::Ufm, ufm, ufm::routes(&site)),
-            (Device::Keycloak, idp, idp::routes()),
+            (Device::Keycloak, idp, idp::routes().merge(keycloak::routes(&site))),
         ] {
             http::spawn(&site, listener, None, faults::afflict(routes, &site, device));
         }

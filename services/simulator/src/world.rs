@@ -14,8 +14,9 @@ use crate::faults::Faults;
 use crate::host::{self, Machine};
 use crate::inventory::{Inventory, MachineId};
 use crate::journal::{Journal, Journaled, Rows, Table};
+use crate::keys::Keys;
 use crate::ndfc::{MANAGEMENT_VLAN, PROVISIONING_VLAN};
-use crate::{Config, Delays, idp, lustre, maas, ndfc, portal, ufm};
+use crate::{Config, Delays, idp, keycloak, lustre, maas, ndfc, portal, ufm};
 
 /// Everything that survives a restart.
 #[derive(Default)]
@@ -26,6 +27,9 @@ pub struct World {
     pub ndfc: ndfc::Fabric,
     pub ufm: ufm::Subnet,
     pub lustre: lustre::Filesystem,
+    pub keycloak: keycloak::Realms,
+    /// The portal's realms whose key was ever rotated.
+    pub rotations: Table<String, idp::Generations>,
     /// By order of arrival, from zero.
     pub inbox: Table<usize, Arc<portal::Call>>,
     /// Likewise, each machine as a deployment found it.
@@ -98,6 +102,10 @@ pub struct Changes {
     ndfc: <ndfc::Fabric as Journaled>::Changes,
     ufm: <ufm::Subnet as Journaled>::Changes,
     lustre: <lustre::Filesystem as Journaled>::Changes,
+    #[serde(default)]
+    keycloak: <keycloak::Realms as Journaled>::Changes,
+    #[serde(default)]
+    rotations: Rows<String, idp::Generations>,
     inbox: Rows<usize, Arc<portal::Call>>,
     deployments: Rows<usize, Value>,
     faults: Faults,
@@ -114,6 +122,8 @@ impl Journaled for World {
             ndfc: self.ndfc.take_changes(),
             ufm: self.ufm.take_changes(),
             lustre: self.lustre.take_changes(),
+            keycloak: self.keycloak.take_changes(),
+            rotations: self.rotations.take_changes(),
             inbox: self.inbox.take_changes(),
             deployments: self.deployments.take_changes(),
             faults: self.faults.clone(),
@@ -127,6 +137,8 @@ impl Journaled for World {
         self.ndfc.replay(changes.ndfc);
         self.ufm.replay(changes.ufm);
         self.lustre.replay(changes.lustre);
+        self.keycloak.replay(changes.keycloak);
+        self.rotations.replay(changes.rotations);
         self.inbox.replay(changes.inbox);
         self.deployments.replay(changes.deployments);
         self.faults = changes.faults;
@@ -137,7 +149,8 @@ impl Journaled for World {
 pub struct Site {
     pub config: Config,
     pub inventory: Inventory,
-    pub realms: idp::Realms,
+    pub keys: Keys,
+    pub keycloak_tokens: keycloak::Tokens,
     pub ndfc_tokens: ndfc::Tokens,
     /// Closes every SSH connection that is open.
     pub ssh_hangup: Notify,
@@ -154,7 +167,8 @@ impl Site {
         let (journal, mut world) = Journal::open(&config.dir)?;
         let site = Arc::new(Self {
             inventory: world.grow_to(config.machines),
-            realms: idp::Realms::new(&config.dir),
+            keys: Keys::new(&config.dir),
+            keycloak_tokens: keycloak::Tokens::default(),
             ndfc_tokens: ndfc::Tokens::default(),
             ssh_hangup: Notify::new(),
             journal,

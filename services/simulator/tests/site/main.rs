@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, reason = "a helper's failure is the test's failure")]
 
 mod client;
+mod keycloak;
 mod lustre;
 mod maas;
 mod ndfc;

@@ -36,6 +36,39 @@ async fn a_token_verifies_under_its_own_realm_only_even_after_a_restart() {
 }
 
 #[tokio::test]
+async fn a_rotated_key_signs_at_once_and_the_old_ones_stay_until_retired() {
+    async fn signer(site: &Site) -> String {
+        let (_, reply) = site.post("/token", json!({"realm": "acme"})).await;
+        jsonwebtoken::decode_header(reply["access_token"].as_str().unwrap()).unwrap().kid.unwrap()
+    }
+    async fn published(site: &Site) -> Vec<String> {
+        let signing = keys(site, "acme").await.keys.into_iter().skip(1);
+        signing.map(|key| key.common.key_id.unwrap()).collect()
+    }
+
+    let site = Site::start().await;
+    let first = signer(&site).await;
+    let (_, rotated) = site.post("/realms/acme/keys", json!({})).await;
+
+    let site = site.restart_with(|_| {}).await;
+    let second = signer(&site).await;
+    assert_eq!(rotated["kid"], second);
+    assert_eq!(published(&site).await, [&*first, &*second]);
+
+    let issuer = format!("http://{}/realms/acme", site.at.idp);
+    let (_, descriptor) = send(site.http.get(format!("{issuer}/protocol/saml/descriptor"))).await;
+    let descriptor = descriptor.as_str().unwrap();
+    assert!(descriptor.contains(&format!(r#"entityID="{issuer}""#)));
+    assert_eq!(descriptor.matches("<ds:X509Certificate>").count(), 2);
+
+    site.post("/realms/acme/keys", json!({"retire_old": true})).await;
+    let third = signer(&site).await;
+    assert!(third != first && third != second);
+    assert_eq!(published(&site).await, [third]);
+    assert_eq!(site.post("/realms/_encryption/keys", json!({})).await.0, 404);
+}
+
+#[tokio::test]
 async fn the_portal_demands_both_credentials_and_records_refusals() {
     let dir = tempfile::tempdir().unwrap();
     pki::init(dir.path(), &["127.0.0.1".into()]).unwrap();
