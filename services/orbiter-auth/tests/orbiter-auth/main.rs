@@ -8,6 +8,7 @@ mod keys;
 mod passports;
 mod projects;
 mod provider;
+mod realms;
 mod settings;
 mod tenants;
 mod tokens;
