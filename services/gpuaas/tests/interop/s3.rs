@@ -1,0 +1,320 @@
+//! `gpuaas audit` and the scheduled export, on a real MinIO.
+
+use std::{fs, path::PathBuf, time::Duration};
+
+use devstack::{Process, Supervisor, ports, testing::eventually};
+use domain::{Identity, Service};
+use futures::TryStreamExt;
+use mesh::{Peer, audit};
+use object_store::{
+    ClientOptions, ObjectStore, ObjectStoreExt, PutMode,
+    aws::{AmazonS3, AmazonS3Builder},
+    client::{HttpClient, HttpConnector},
+    path::Path,
+};
+use orbiter_auth::{
+    audit::{Log, Settings},
+    store::Store,
+};
+use proto::{
+    auth::v1::{AuditEntry, AuditKind},
+    events::v1::{DeliverRequest, event_service_server::EventService},
+};
+use secrecy::ExposeSecret;
+use store::{Postgres, Sealer};
+use tempfile::TempDir;
+use tokio::process::Command;
+
+use crate::{
+    harness::BINARY,
+    tools::{self, Outcome},
+};
+
+const USER: &str = "auditor";
+const PASSWORD: &str = "a-password-for-tests";
+
+/// A log that exports to a MinIO of its own.
+struct Site {
+    log: Log,
+    db: Postgres,
+    s3: AmazonS3,
+    config: PathBuf,
+    minio: Supervisor,
+    port: ports::Port,
+    /// Nothing listens here.
+    proxy: ports::Port,
+    dir: TempDir,
+}
+
+#[derive(Debug)]
+struct Direct(reqwest::Client);
+
+impl HttpConnector for Direct {
+    fn connect(&self, _: &ClientOptions) -> object_store::Result<HttpClient> {
+        Ok(HttpClient::new(self.0.clone()))
+    }
+}
+
+fn client() -> reqwest::Client {
+    reqwest::Client::builder().no_proxy().no_gzip().tls_certs_only([]).build().unwrap()
+}
+
+impl Site {
+    async fn start() -> Self {
+        let mut site = Self::without_minio().await;
+        site.start_minio().await;
+        site
+    }
+
+    async fn without_minio() -> Self {
+        let (dir, port) = (TempDir::new().unwrap(), ports::pick().unwrap());
+        let url = format!("http://127.0.0.1:{}", port.number());
+        let (database, key) =
+            (devstack::testing::postgres().await, Sealer::generate_key().unwrap());
+        let key = key.expose_secret();
+        let config = dir.path().join("orbiter-auth.toml");
+        let text = format!(
+            r#"
+            database = {{ url = "{database}", sealing_key = "{key}", max_connections = 4 }}
+            [audit]
+            retention = "1d"
+            [audit.export]
+            url = "{url}"
+            bucket = "logs"
+            access_key_id = "{USER}"
+            secret_access_key = "{PASSWORD}"
+            every = "1s"
+            "#
+        );
+        fs::write(&config, text).unwrap();
+
+        let settings: Settings = mesh::config::load(Some(&config)).unwrap();
+        let db = Store::open(&settings.database.unwrap()).await.unwrap().db().clone();
+        let log = Log::open(&db, settings.audit).await.unwrap();
+        let s3 = AmazonS3Builder::new()
+            .with_endpoint(url)
+            .with_bucket_name("logs")
+            .with_access_key_id(USER)
+            .with_secret_access_key(PASSWORD)
+            .with_http_connector(Direct(client()));
+        let (s3, proxy) = (s3.build().unwrap(), ports::pick().unwrap());
+        Self { log, db, s3, config, minio: Supervisor::new(), port, proxy, dir }
+    }
+
+    async fn start_minio(&mut self) {
+        let (dir, address) = (self.dir.path(), format!("127.0.0.1:{}", self.port.number()));
+        // A folder on its drive is a bucket.
+        fs::create_dir_all(dir.join("drive/logs")).unwrap();
+        let minio = Process::new("minio", tools::path("minio"), dir.join("minio.log"))
+            .args(["server", "drive", "--certs-dir", "certs", "--address", &address])
+            .current_dir(dir)
+            .env("HOME", dir)
+            .env("MINIO_ROOT_USER", USER)
+            .env("MINIO_ROOT_PASSWORD", PASSWORD)
+            .env("MINIO_UPDATE", "off")
+            .env("MINIO_BROWSER", "off")
+            .env("MINIO_CALLHOME_ENABLE", "off");
+        self.minio.start([minio]).await.unwrap();
+        let health = format!("http://{address}/minio/health/cluster");
+        let probe = || async { Ok(client().get(&health).send().await?.error_for_status()?) };
+        self.minio.ready("minio", probe).await.unwrap();
+    }
+
+    async fn record(&self, count: usize) {
+        let entry = || AuditEntry {
+            tenant_id: "acme".into(),
+            actor_id: "ada".into(),
+            actor_name: "ada@example.com".into(),
+            ..audit::entry(Service::SiteManager, AuditKind::Change, "CreateSite")
+        };
+        let events = (0..count).map(|_| audit::event(audit::ENDED, &entry())).collect();
+        let mut request = tonic::Request::new(DeliverRequest { events });
+        let identity = Some(Identity::Service(Service::SiteManager));
+        let peer = Peer { address: mesh::config::loopback(1), certified: true, identity };
+        request.extensions_mut().insert(peer);
+        self.log.deliver(request).await.unwrap();
+    }
+
+    async fn record_and_export(&self, counts: &[usize]) {
+        for &count in counts {
+            self.record(count).await;
+            assert_eq!(self.log.export().await.unwrap(), count as i64);
+        }
+    }
+
+    fn command(&self, arguments: &str) -> Command {
+        let mut command = Command::new(BINARY);
+        command.arg("audit").args(arguments.split(' ')).arg("--config").arg(&self.config);
+        command.env_clear().env("ALL_PROXY", format!("http://127.0.0.1:{}", self.proxy.number()));
+        command
+    }
+
+    async fn audit(&self, arguments: &str) -> Outcome {
+        tools::run(&mut self.command(arguments)).await
+    }
+
+    /// The number of each object's first record.
+    async fn objects(&self) -> Vec<u64> {
+        let first = |name: &str| name.trim_end_matches(".jsonl").parse::<u64>().unwrap();
+        let listed = self.s3.list(None).map_ok(|it| first(it.location.filename().unwrap()));
+        listed.try_collect().await.unwrap()
+    }
+
+    async fn read(&self, first: u64) -> String {
+        let bytes = self.s3.get(&path(first)).await.unwrap().bytes().await.unwrap();
+        String::from_utf8(bytes.into()).unwrap()
+    }
+
+    async fn write(&self, first: u64, text: &str) {
+        self.s3.put(&path(first), text.to_owned().into()).await.unwrap();
+    }
+
+    /// Runs SQL as the database's owner.
+    async fn sql(&self, sql: &str) {
+        let sql = format!(
+            "SET LOCAL gpuaas.tenant = '*';
+             ALTER TABLE audit_records DISABLE TRIGGER USER;
+             ALTER TABLE audit_checkpoints DISABLE TRIGGER USER;
+             ALTER TABLE audit_head DISABLE TRIGGER USER; {sql}"
+        );
+        sqlx::raw_sql(sqlx::AssertSqlSafe(sql)).execute(self.db.pool()).await.unwrap();
+    }
+}
+
+fn path(first: u64) -> Path {
+    format!("audit/{first:020}.jsonl").into()
+}
+
+fn field<'a>(summary: &'a str, name: &str) -> &'a str {
+    summary.lines().find_map(|line| line.strip_prefix(name)).expect(summary).trim()
+}
+
+const SAVE_HEAD: &str = "CREATE TABLE old_head AS TABLE audit_head";
+const RESTORE_HEAD: &str = "TRUNCATE audit_head; INSERT INTO audit_head TABLE old_head";
+
+#[tokio::test]
+async fn an_export_outlives_the_database_and_verifies_on_its_own() {
+    let site = Site::start().await;
+    site.record(4200).await;
+    assert!(site.audit("export").await.succeeded().contains("added: 4200"));
+    assert!(site.audit("export").await.succeeded().contains("added: 0"));
+    assert_eq!(site.objects().await, [1, 4097]);
+    let text = site.read(4097).await;
+    assert!(text.contains("CreateSite") && !text.contains("ada@example.com"), "{text}");
+
+    site.record(2).await;
+    site.log.apply_retention(domain::time::now() + Duration::from_hours(48)).await.unwrap();
+    let summary = site.audit("verify").await.succeeded();
+    assert_eq!(field(&summary, "The audit log is whole:"), "records 4201 to 4202.");
+    assert_eq!(field(&summary, "Export:"), "records 1 to 4200");
+    assert_eq!(site.log.export().await.unwrap(), 2);
+
+    site.sql("DROP TABLE audit_records, audit_head").await;
+    let alone = |key| format!("verify --export-only --public-key {key}");
+    let verdict = site.audit(&alone(field(&summary, "Public key:"))).await.succeeded();
+    assert_eq!(verdict, "The export is whole: records 1 to 4202.\n");
+    site.audit(&alone(&"ab".repeat(32))).await.failed("signed for another log");
+}
+
+#[tokio::test]
+async fn damage_to_the_export_is_found() {
+    let site = Site::start().await;
+    site.record_and_export(&[3, 3, 3]).await;
+    let whole = site.read(4).await;
+    let without = |n| {
+        let lines = whole.lines().enumerate().filter(|(index, _)| *index != n);
+        lines.map(|(_, line)| format!("{line}\n")).collect::<String>()
+    };
+    for (text, damage) in [
+        (whole.replacen("CreateSite", "DeleteSite", 1), "record 4 was altered"),
+        (without(2), "removed: record 5"),
+        (without(3), "truncated: the end is missing, record 6"),
+        (without(0), "not a part of the log"),
+        (site.read(1).await, "not a part of the log"),
+    ] {
+        site.write(4, &text).await;
+        site.audit("verify").await.failed(damage);
+    }
+    site.write(4, &whole).await;
+
+    for first in [1, 4, 7] {
+        let whole = site.read(first).await;
+        site.s3.delete(&path(first)).await.unwrap();
+        let damage = format!("missing from the export: records {first} to {}", first + 2);
+        site.audit("verify").await.failed(&damage);
+        site.audit("verify --skip-export").await.succeeded();
+        site.write(first, &whole).await;
+    }
+    site.audit("verify").await.succeeded();
+}
+
+#[tokio::test]
+async fn the_export_shows_a_database_that_was_put_back_and_is_not_overwritten() {
+    let site = Site::start().await;
+    site.record_and_export(&[3]).await;
+    site.sql(SAVE_HEAD).await;
+    site.record_and_export(&[3]).await;
+    let (summary, exported) = (site.audit("verify").await.succeeded(), site.read(4).await);
+
+    site.sql(RESTORE_HEAD).await;
+    site.sql("DELETE FROM audit_records WHERE seq > 3; TRUNCATE audit_checkpoints").await;
+    site.audit("verify --skip-export").await.succeeded();
+    let damage = "the audit log is damaged: truncated: the end is missing, records 4 to 6";
+    site.audit("verify").await.failed(damage);
+    let kept = format!("verify --skip-export --checkpoint {}", field(&summary, "Checkpoint:"));
+    site.audit(&kept).await.failed(damage);
+    assert_eq!(site.command("verify").output().await.unwrap().status.code(), Some(1));
+
+    for _ in 0..2 {
+        site.audit("export").await.failed("the database disagrees with the export");
+        site.record(4).await;
+    }
+    site.audit("verify").await.failed("hashed again: something in records 4 to 6");
+    assert_eq!(site.read(4).await, exported);
+}
+
+#[tokio::test]
+async fn an_altered_record_is_not_exported() {
+    let site = Site::start().await;
+    site.record(3).await;
+    site.sql("UPDATE audit_records SET actor_id = 'bob' WHERE seq = 2").await;
+    site.audit("export").await.failed("record 2 was altered");
+    assert_eq!(site.objects().await, [0; 0]);
+}
+
+#[tokio::test]
+async fn an_export_goes_on_from_where_a_dead_replica_stopped() {
+    let site = Site::start().await;
+    site.record(3).await;
+    site.sql(SAVE_HEAD).await;
+    site.log.export().await.unwrap();
+    // As if it had died between writing the object and noting that.
+    site.sql(RESTORE_HEAD).await;
+    site.sql("UPDATE audit_export SET claimed_until = now() + '1h'").await;
+    site.record(2).await;
+    site.audit("export").await.failed("another export is under way");
+
+    site.sql("UPDATE audit_export SET claimed_until = now()").await;
+    assert_eq!(site.log.export().await.unwrap(), 2);
+    assert_eq!(field(&site.audit("verify").await.succeeded(), "Export:"), "records 1 to 5");
+    // What keeps a replica that was only frozen from replacing an object.
+    let again = site.s3.put_opts(&path(4), "".into(), PutMode::Create.into()).await;
+    assert!(matches!(again, Err(object_store::Error::AlreadyExists { .. })), "{again:?}");
+}
+
+#[tokio::test]
+async fn replicas_export_on_schedule_once_the_server_is_up() {
+    let mut site = Site::without_minio().await;
+    site.record(3).await;
+    site.audit("export").await.failed("cannot list the bucket");
+    let replicas = [(); 2].map(|()| tokio::spawn(site.log.clone().maintain()));
+
+    site.start_minio().await;
+    for expected in [&[1][..], &[1, 4]] {
+        eventually("an export", || async { (site.objects().await == expected).then_some(()) })
+            .await;
+        site.record(3).await;
+    }
+    site.audit("verify").await.succeeded();
+    replicas.iter().for_each(|replica| replica.abort());
+}
