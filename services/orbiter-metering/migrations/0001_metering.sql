@@ -12,6 +12,14 @@ CREATE TABLE accounts (
     storage_gb bigint CHECK (storage_gb >= 0)
 );
 
+-- Who may reserve no more. Written under the account's lock, and outlives the account.
+CREATE TABLE closures (
+    tenant_id  text NOT NULL,
+    -- Null for the whole tenant.
+    project_id text,
+    UNIQUE NULLS NOT DISTINCT (tenant_id, project_id)
+);
+
 -- Outlives the order's shares, so that a late or repeated reservation takes nothing.
 CREATE TABLE orders (
     tenant_id text    NOT NULL,

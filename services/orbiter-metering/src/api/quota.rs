@@ -1,6 +1,6 @@
 use std::collections::BTreeSet;
 
-use domain::{Error, Owner, Result, Scope, TenantId, parse, time};
+use domain::{Error, Owner, Result, Scope, TenantId, parse, parse_optional, time};
 use mesh::{Reply, UserCall};
 use proto::{
     common::v1::QuotaLimits,
@@ -11,8 +11,11 @@ use tonic::{Request, Response};
 
 use super::Api;
 use crate::{
-    model::quota::{Limits, Quota, Reservation},
-    store::{accounts, reservations},
+    model::{
+        closure::{Closing, Closure},
+        quota::{Limits, Quota, Reservation},
+    },
+    store::{accounts, closures, reservations},
 };
 
 #[tonic::async_trait]
@@ -62,6 +65,20 @@ impl QuotaService for Api {
         Ok(Response::new(api::DiscardAccountResponse {}))
     }
 
+    async fn close_account(
+        &self,
+        request: Request<api::CloseAccountRequest>,
+    ) -> Reply<api::CloseAccountResponse> {
+        let request = request.into_inner();
+        let tenant_id = parse("tenant_id", &request.tenant_id)?;
+        let project_id = parse_optional("project_id", &request.project_id)?;
+        let closing = closing(request.closing())?;
+        let Closure { closed, nodes } =
+            closures::close(&self.db, &tenant_id, project_id.as_ref(), closing).await?;
+        let nodes = nodes.try_into().unwrap_or(u32::MAX);
+        Ok(Response::new(api::CloseAccountResponse { closed, nodes }))
+    }
+
     async fn reserve(&self, request: Request<api::ReserveRequest>) -> Reply<api::ReserveResponse> {
         reservations::reserve(&self.db, &reservation(request.get_ref())?).await?;
         Ok(Response::new(api::ReserveResponse {}))
@@ -92,6 +109,17 @@ impl QuotaService for Api {
 /// For background calls, which may act for whichever tenant they name.
 fn tenant_scope(tenant_id: &str) -> Result<Scope> {
     parse("tenant_id", tenant_id).map(Scope::Tenant)
+}
+
+fn closing(asked: api::Closing) -> Result<Closing> {
+    match asked {
+        api::Closing::DryRun => Ok(Closing::DryRun),
+        api::Closing::IfEmpty => Ok(Closing::IfEmpty),
+        api::Closing::Always => Ok(Closing::Always),
+        api::Closing::Unspecified => {
+            Err(Error::invalid("closing", "must be DRY_RUN, IF_EMPTY or ALWAYS"))
+        }
+    }
 }
 
 fn reservation(request: &api::ReserveRequest) -> Result<Reservation> {

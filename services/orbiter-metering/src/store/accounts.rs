@@ -72,6 +72,11 @@ pub async fn lock(tx: &mut Tx, scope: &Scope) -> Result<bool> {
     Ok(query.bind(tenant(scope)?).fetch_optional(&mut **tx).await?.is_some())
 }
 
+/// Like [`lock`], but also holds off an account that is being opened just now.
+pub async fn lock_even_if_absent(tx: &mut Tx, scope: &Scope) -> Result<()> {
+    set_limits(tx, scope, Limits::default()).await
+}
+
 /// The whole tenant's quota, which its projects share. Without an account it is unlimited.
 pub async fn quota(db: impl PgExecutor<'_>, scope: &Scope) -> Result<Quota> {
     let query = sqlx::query(

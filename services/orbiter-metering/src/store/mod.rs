@@ -1,6 +1,7 @@
 //! The queries.
 
 pub mod accounts;
+pub mod closures;
 pub mod leases;
 pub mod rate_cards;
 pub mod reservations;

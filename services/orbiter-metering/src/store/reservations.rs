@@ -1,14 +1,14 @@
 //! Taking quota and giving it back.
 //!
 //! Two rows decide every race. Reservations queue on the tenant's account, so they cannot exceed
-//! a limit together. A reservation and its cancellation both write the order's row first, so one
-//! always sees all that the other did.
+//! a limit together or slip past a closure. A reservation and its cancellation both write the
+//! order's row first, so one always sees all that the other did.
 
 use domain::{Error, NodeId, OrderId, Scope};
 use sqlx::PgExecutor;
 use store::{Database, Postgres, Result, Transaction, postgres::Tx};
 
-use super::{accounts, tenant};
+use super::{accounts, closures, tenant};
 use crate::model::quota::Reservation;
 
 pub async fn reserve(db: &Postgres, reservation: &Reservation) -> Result<()> {
@@ -26,6 +26,11 @@ pub async fn reserve(db: &Postgres, reservation: &Reservation) -> Result<()> {
         }
     }
     // Read after the lock was granted, and so after the previous holder's commit.
+    if let Some(closed) =
+        closures::find(&mut *tx, &owner.tenant_id, Some(&owner.project_id)).await?
+    {
+        return Err(closed.refusal(owner).into());
+    }
     accounts::quota(&mut *tx, &scope).await?.admit(reservation)?;
 
     let node_ids: Vec<_> = reservation.node_ids.iter().map(NodeId::as_str).collect();

@@ -35,6 +35,17 @@ async fn cancel(api: &Api, order: &ReserveRequest) {
     api.cancel_reservation(Request::new(request)).await.unwrap();
 }
 
+/// Whether it is closed now, and how many nodes hold quota.
+async fn close(api: &Api, project_id: &str, closing: Closing) -> (bool, u32) {
+    let request = CloseAccountRequest {
+        tenant_id: TENANT.into(),
+        project_id: project_id.into(),
+        closing: closing.into(),
+    };
+    let reply = answer(api.close_account(Request::new(request)).await).unwrap();
+    (reply.closed, reply.nodes)
+}
+
 async fn set_gpus(api: &Api, call: UserCall, limit: i64) -> Result<Quota> {
     let request =
         SetQuotaRequest { tenant_id: TENANT.into(), gpus: Some(limit), ..Default::default() };
@@ -185,4 +196,59 @@ async fn negative_limits_and_other_tenants_are_refused() {
 
     let stranger = member(Role::TenantAdministrator, "globex", "");
     assert_eq!(read(&api, stranger).await.unwrap_err().code, Code::Forbidden);
+}
+
+#[tokio::test]
+async fn a_closure_refuses_new_orders_and_lets_old_ones_end() {
+    let (api, held) = (with_account(gpus(80)).await, order(2));
+    let elsewhere = || ReserveRequest { project_id: "speech".into(), ..order(1) };
+    reserve(&api, &held).await.unwrap();
+    assert_eq!(close(&api, "speech", Closing::DryRun).await, (false, 0));
+    assert_eq!(close(&api, "vision", Closing::IfEmpty).await, (false, 2));
+    reserve(&api, &order(1)).await.unwrap();
+
+    assert_eq!(close(&api, "vision", Closing::Always).await, (true, 3));
+    assert_eq!(close(&api, "vision", Closing::DryRun).await, (true, 3));
+    let refusal = reserve(&api, &order(1)).await.unwrap_err();
+    assert!(refusal.code == Code::Conflict && refusal.detail.starts_with("project vision"));
+    reserve(&api, &elsewhere()).await.unwrap();
+    assert_eq!(close(&api, "", Closing::IfEmpty).await, (false, 4));
+
+    assert_eq!(close(&api, "", Closing::Always).await, (true, 4));
+    assert_eq!(close(&api, "speech", Closing::IfEmpty).await, (true, 1));
+    let refusal = reserve(&api, &elsewhere()).await.unwrap_err();
+    assert!(refusal.code == Code::Conflict && refusal.detail.starts_with("tenant acme"));
+
+    reserve(&api, &held).await.unwrap();
+    let request =
+        ReturnQuotaRequest { node_id: held.node_ids[0].clone(), tenant_id: TENANT.into() };
+    api.return_quota(Request::new(request)).await.unwrap();
+    let standing = standing(&api, "gpus").await;
+    assert_eq!((standing.used, standing.limit), (24, Some(80)));
+}
+
+#[tokio::test]
+async fn either_an_order_or_the_closure_that_races_it_wins() {
+    let api = with_account(QuotaLimits::default()).await;
+    for round in 0..40 {
+        let order = ReserveRequest { project_id: format!("project-{round}"), ..order(1) };
+        let (reserved, closure) =
+            tokio::join!(reserve(&api, &order), close(&api, &order.project_id, Closing::IfEmpty));
+        assert_eq!(closure, if reserved.is_ok() { (false, 1) } else { (true, 0) });
+    }
+}
+
+#[tokio::test]
+async fn a_closure_needs_no_account_and_outlives_one() {
+    let api = service().await;
+    assert_eq!(close(&api, "", Closing::IfEmpty).await, (true, 0));
+    let discard = DiscardAccountRequest { tenant_id: TENANT.into() };
+    api.discard_account(Request::new(discard)).await.unwrap();
+    open(&api, QuotaLimits::default()).await;
+    let refusal = reserve(&api, &order(1)).await.unwrap_err();
+    assert_eq!(refusal.detail, "tenant acme is closed to new orders");
+
+    let vague = CloseAccountRequest { tenant_id: TENANT.into(), ..Default::default() };
+    let refusal = answer(api.close_account(Request::new(vague)).await).unwrap_err();
+    assert_eq!(refusal.code, Code::InvalidArgument);
 }
