@@ -80,6 +80,22 @@ impl Store {
         Ok(self.nodes.collection().find_one(filter).await?.is_some())
     }
 
+    /// Up to `limit` nodes that their tenant still has, or is yet to get.
+    pub async fn held_nodes(&self, scope: &Scope, limit: i64) -> Result<Vec<Record<Node>>> {
+        let mut filter = owned_within(scope, "resource.owner");
+        filter.extend(doc! { "$or": [
+            { "resource.ending": null },
+            { "resource.phase": name(NodePhase::Draining) },
+        ] });
+        Ok(self.nodes.collection().find(filter).limit(limit).await?.try_collect().await?)
+    }
+
+    pub async fn count_unended_nodes(&self, scope: &Scope) -> Result<u64> {
+        let mut filter = owned_within(scope, "resource.owner");
+        filter.insert("resource.phase", doc! { "$ne": name(NodePhase::Ended) });
+        Ok(self.nodes.collection().count_documents(filter).await?)
+    }
+
     pub async fn draining_nodes(&self) -> Result<Vec<Record<Node>>> {
         let filter = doc! { "resource.phase": name(NodePhase::Draining) };
         Ok(self.nodes.collection().find(filter).await?.try_collect().await?)

@@ -1,10 +1,12 @@
 use std::{sync::Arc, time::Duration};
 
-use domain::{Code, Error, NodeId, Result, Scope, page::Page, parse, parse_optional};
+use domain::{Code, Error, NodeId, Owner, Result, Scope, page::Page, parse, parse_optional};
+use futures::future::try_join_all;
 use mesh::{RepeatKey, Reply, UserCall, context::Origin};
 use proto::baremetal::v1::{
     self as api, AllocateRequest, AllocateResponse, GetNodeRequest, ListNodesRequest,
-    ListNodesResponse, ReleaseNodeRequest, node_service_server::NodeService,
+    ListNodesResponse, ReleaseAllNodesRequest, ReleaseAllNodesResponse, ReleaseNodeRequest,
+    node_service_server::NodeService,
 };
 use reconcile::Record;
 use store::idempotency::{self, Replay};
@@ -22,6 +24,8 @@ use crate::{
 const TWIN_PATIENCE: Duration = Duration::from_secs(3);
 /// An admission outlives a caller who gives up. Unbounded, retries would bury a slow replica.
 const MAX_ADMISSIONS: usize = 256;
+/// How many nodes one call of `ReleaseAllNodes` releases.
+const RELEASE_BATCH: i64 = 256;
 
 #[derive(Clone)]
 pub struct NodeApi {
@@ -95,6 +99,30 @@ impl NodeService for NodeApi {
             Ok((tx, Node::view(&node)))
         };
         Ok(idempotency::once(&self.store.db, call.repeat_key.as_ref(), release).await?)
+    }
+
+    async fn release_all_nodes(
+        &self,
+        request: Request<ReleaseAllNodesRequest>,
+    ) -> Reply<ReleaseAllNodesResponse> {
+        let request = request.into_inner();
+        let tenant_id = parse("tenant_id", &request.tenant_id)?;
+        let scope = match parse_optional("project_id", &request.project_id)? {
+            Some(project_id) => Scope::Project(Owner { tenant_id, project_id }),
+            None => Scope::Tenant(tenant_id),
+        };
+        let held = self.store.held_nodes(&scope, RELEASE_BATCH).await?;
+        let releases = held.iter().map(|node| async {
+            match self.store.nodes.save(node.change(Node::release_at_once)).await {
+                // It still counts as remaining, so the caller's next repeat gets it.
+                Err(store::Error::Contended) => Ok(()),
+                saved => saved,
+            }
+        });
+        try_join_all(releases).await?;
+        let remaining = self.store.count_unended_nodes(&scope).await?;
+        let remaining = remaining.try_into().unwrap_or(u32::MAX);
+        Ok(Response::new(ReleaseAllNodesResponse { remaining }))
     }
 }
 

@@ -116,6 +116,14 @@ impl Node {
         }
     }
 
+    /// Releases without a drain, and cuts short one that has begun.
+    pub fn release_at_once(&mut self) {
+        self.release(false);
+        if self.phase == NodePhase::Draining {
+            self.evict();
+        }
+    }
+
     pub fn fail(&mut self, reason: String) {
         self.ending.get_or_insert(Ending::Failed(reason));
         self.evict();
