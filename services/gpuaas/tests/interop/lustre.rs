@@ -12,7 +12,7 @@ use storage_plugin::{
         lustre::{Lustre, Verdict},
         ssh::Ssh,
     },
-    model::{IbAddress, NodemapName},
+    model::{Files, IbAddress, NodemapName},
 };
 use tempfile::TempDir;
 
@@ -74,7 +74,7 @@ async fn a_tenants_storage_is_created_mapped_and_removed() {
     assert_eq!(server.sim(&hardware).await["nodemap"], json!(null));
 
     assert_eq!(lustre.remove_nodemap(claim, nodemap).await.unwrap(), Verdict::Holds);
-    assert_eq!(lustre.remove_directory(claim, layout).await.unwrap(), Verdict::Holds);
+    assert_eq!(lustre.remove_directory(claim, layout, Files::Keep).await.unwrap(), Verdict::Holds);
     lustre.set_quota(claim, layout.project, None).await.unwrap();
     assert_eq!(server.sim("/devices/lustre").await, before);
 }

@@ -1,9 +1,15 @@
 //! The ordinary commands, on a filesystem that holds only directories.
 
+use std::time::Duration;
+
 use super::filesystem::{Directory, MOUNT};
 use super::shell::{Arguments, Failure, Outcome, Shell};
 
 const MISSING: &str = "No such file or directory";
+const TIMED_OUT: u32 = 124;
+const TIMEOUT_MISUSED: u32 = 125;
+/// Far slower than any real site, so that a small tree shows what a large one would.
+const REMOVAL_TIME: Duration = Duration::from_millis(100);
 
 /// An absolute path without `.`, `..` or spare slashes.
 pub fn resolve(path: &str) -> String {
@@ -77,8 +83,23 @@ impl Shell<'_> {
         Ok(String::new())
     }
 
-    /// Aimed at the mount point, this empties the filesystem before it fails, as the real one does.
-    pub fn rm(&mut self, words: &[&str]) -> Outcome {
+    /// Only `rm` takes any time here, so only it may be given a limit.
+    pub fn timeout(&mut self, words: &[&str]) -> Outcome {
+        let misused = |reason| Failure::new(TIMEOUT_MISUSED, format!("timeout: {reason}"));
+        let [seconds, "rm", arguments @ ..] = words else {
+            return Err(misused("unsupported command"));
+        };
+        let limit = seconds.parse().ok().and_then(|it| Duration::try_from_secs_f64(it).ok());
+        let removals = match limit.ok_or_else(|| misused("invalid time interval"))? {
+            Duration::ZERO => usize::MAX,
+            limit => limit.div_duration_f64(REMOVAL_TIME) as usize,
+        };
+        self.rm(arguments, removals)
+    }
+
+    /// Works from the leaves up, and is stopped after `removals` of them. Aimed at the mount
+    /// point, it empties the filesystem before it fails, as the real one does.
+    pub fn rm(&mut self, words: &[&str], removals: usize) -> Outcome {
         let arguments = Arguments::parse("rm", words, &["-r", "-f", "--one-file-system"], &[])?;
         let path = resolve(arguments.only_operand()?);
         let refuse = |reason| Err(cannot("rm", "remove", &path, reason));
@@ -88,8 +109,12 @@ impl Shell<'_> {
         if !arguments.has("-r") {
             return refuse("Is a directory");
         }
-        for inner in self.fs.below(&path) {
-            self.fs.directories.remove(&inner);
+        let below = self.fs.below(&path);
+        for inner in below.iter().rev().take(removals) {
+            self.fs.directories.remove(inner);
+        }
+        if below.len() >= removals {
+            return Err(Failure::new(TIMED_OUT, ""));
         }
         if path == MOUNT {
             return refuse("Device or resource busy");

@@ -8,7 +8,7 @@ use store::{Database, Transaction};
 
 use super::storable;
 use crate::{
-    model::{Directory, DirectoryPhase, Removal},
+    model::{Directory, DirectoryPhase, Files, Removal},
     store::Store,
 };
 
@@ -58,14 +58,16 @@ pub(super) async fn remove(
 ) -> Result<api::Directory> {
     let tenant_id: TenantId = parse("tenant_id", &request.tenant_id)?;
     let id: DirectoryId = parse("directory_id", &request.directory_id)?;
+    let files = if request.destroy_files { Files::Destroy } else { Files::Keep };
 
     store::retry(|| async {
         let mut tx = store.db.begin().await?;
         if let Some(known) = store.directories.get_in(&mut tx, &id).await? {
             check_owner(&known.resource, &tenant_id)?;
-            if known.resource.removal != Some(Removal::Requested) {
-                let remove = |directory: &mut Directory| directory.tear_down(Removal::Requested);
-                store.directories.update(&mut tx, &known, remove).await?;
+            let mut wanted = known.resource.clone();
+            wanted.remove(files);
+            if wanted != known.resource {
+                store.directories.update(&mut tx, &known, |directory| *directory = wanted).await?;
             }
         } else {
             let tombstone = Directory::tombstone(id.clone(), tenant_id.clone());

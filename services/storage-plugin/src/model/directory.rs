@@ -16,6 +16,7 @@ pub struct Directory {
     /// Without one, nothing of this directory was ever written to Lustre.
     pub layout: Option<Layout>,
     pub removal: Option<Removal>,
+    pub files: Files,
     /// Until it has failed or been deleted. A unique index allows each tenant one.
     live: bool,
 }
@@ -58,10 +59,27 @@ pub enum Removal {
     Failed(String),
 }
 
+/// What a teardown does about the files that it finds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Files {
+    /// Waits until someone else has removed them.
+    Keep,
+    Destroy,
+}
+
 impl Directory {
     pub fn new(directory_id: DirectoryId, tenant_id: TenantId, quota_gb: Option<u64>) -> Self {
-        let phase = DirectoryPhase::Surveying;
-        Self { directory_id, tenant_id, quota_gb, phase, layout: None, removal: None, live: true }
+        Self {
+            directory_id,
+            tenant_id,
+            quota_gb,
+            phase: DirectoryPhase::Surveying,
+            layout: None,
+            removal: None,
+            files: Files::Keep,
+            live: true,
+        }
     }
 
     /// Stands in for a directory that was removed before it was asked for.
@@ -96,8 +114,16 @@ impl Directory {
         }
     }
 
+    /// A repeat may doom the files, but cannot spare them: some may be gone already.
+    pub fn remove(&mut self, files: Files) {
+        self.tear_down(Removal::Requested);
+        if files == Files::Destroy {
+            self.files = files;
+        }
+    }
+
     /// Starts the teardown, or changes how one that has begun will end.
-    pub fn tear_down(&mut self, removal: Removal) {
+    fn tear_down(&mut self, removal: Removal) {
         let begun = self.removal.replace(removal).is_some();
         if !self.live || self.layout.is_none() {
             self.end();

@@ -4,6 +4,6 @@ mod directory;
 mod mapping;
 mod names;
 
-pub use directory::{Directory, DirectoryPhase, Layout, Removal};
+pub use directory::{Directory, DirectoryPhase, Files, Layout, Removal};
 pub use mapping::{Mapping, MappingPhase, Place, Wish};
 pub use names::{IbAddress, LustreProject, NodemapName};

@@ -89,7 +89,8 @@ impl Directories {
 
     async fn remove_directory(&self, directory: &mut Directory, step: &Step) -> Result<Outcome> {
         let (lustre, layout) = self.on_lustre(directory)?;
-        if let Verdict::NotYet(reason) = lustre.remove_directory(&step.claim, layout).await? {
+        let removed = lustre.remove_directory(&step.claim, layout, directory.files).await?;
+        if let Verdict::NotYet(reason) = removed {
             return Ok(step.poll(reason));
         }
         lustre.set_quota(&step.claim, layout.project, None).await?;

@@ -11,7 +11,7 @@ use storage_plugin::{
         lustre::{Lustre, Verdict},
         ssh::Ssh,
     },
-    model::{IbAddress, Layout, NodemapName},
+    model::{Files, IbAddress, Layout, NodemapName},
 };
 
 use crate::site::{Sim, VERSIONS};
@@ -46,7 +46,10 @@ async fn every_operation_can_be_repeated_on_each_release() {
         for _ in 0..2 {
             assert_eq!(lustre.remove_range(claim, nodemap, address).await.unwrap(), Verdict::Holds);
             assert_eq!(lustre.remove_nodemap(claim, nodemap).await.unwrap(), Verdict::Holds);
-            assert_eq!(lustre.remove_directory(claim, layout).await.unwrap(), Verdict::Holds);
+            assert_eq!(
+                lustre.remove_directory(claim, layout, Files::Keep).await.unwrap(),
+                Verdict::Holds
+            );
             lustre.set_quota(claim, layout.project, None).await.unwrap();
         }
         lustre.check_vacant(layout).await.unwrap();
@@ -88,7 +91,10 @@ async fn data_that_appears_after_the_survey_is_left_alone() {
     sim.exec("mkdir -p /lustre/acme/results").await;
     let before = sim.state().await;
     assert!(!lustre.create_directory(&claim(), &layout).await.unwrap_err().is_transient());
-    assert_eq!(lustre.remove_directory(&claim(), &layout).await.unwrap(), Verdict::Holds);
+    assert_eq!(
+        lustre.remove_directory(&claim(), &layout, Files::Keep).await.unwrap(),
+        Verdict::Holds
+    );
     assert_eq!(sim.state().await, before);
 }
 

@@ -2,6 +2,7 @@
 
 #![cfg(test)]
 
+mod destruction;
 mod directories;
 mod driver;
 mod faults;

@@ -178,9 +178,21 @@ impl Plugin {
     }
 
     pub async fn remove(&self, created: &EnsureDirectoryRequest) -> Result<Directory> {
+        self.ask_to_remove(created, false).await
+    }
+
+    pub async fn destroy(&self, created: &EnsureDirectoryRequest) -> Result<Directory> {
+        self.ask_to_remove(created, true).await
+    }
+
+    async fn ask_to_remove(
+        &self,
+        created: &EnsureDirectoryRequest,
+        destroy_files: bool,
+    ) -> Result<Directory> {
         let EnsureDirectoryRequest { tenant_id, directory_id, .. } = created.clone();
-        let request = Request::new(RemoveDirectoryRequest { tenant_id, directory_id });
-        Ok(self.api.remove_directory(request).await?.into_inner())
+        let request = RemoveDirectoryRequest { tenant_id, directory_id, destroy_files };
+        Ok(self.api.remove_directory(Request::new(request)).await?.into_inner())
     }
 
     /// Repeats the request until its answer is as `wanted`.

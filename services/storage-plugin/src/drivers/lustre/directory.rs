@@ -9,10 +9,12 @@ use super::{
     output::{Limits, Marking, Quota},
     read, succeeded, write,
 };
-use crate::model::{Layout, LustreProject};
+use crate::model::{Files, Layout, LustreProject};
 
 /// 4 EiB. Lustre counts bytes in 64 bits, and a limit that overflowed could come out as 0.
 const MAX_QUOTA_GB: u64 = 1 << 32;
+/// How `timeout` exits when it had to stop its command.
+const OUT_OF_TIME: u32 = 124;
 
 impl Limits {
     /// Lustre reads 0 as unlimited, so "none" is the least that it can enforce: the one inode of
@@ -63,13 +65,25 @@ impl Lustre {
         Ok(())
     }
 
-    /// Removes the directory once it is empty. One that holds files but never got our project id
-    /// is someone else's, and is left as it is.
-    pub async fn remove_directory(&self, claim: &Claim, layout: &Layout) -> Result<Verdict> {
+    /// Removes the directory, with its files or once it has none. One that holds files but lacks
+    /// our project id is someone else's, and is left as it is.
+    pub async fn remove_directory(
+        &self,
+        claim: &Claim,
+        layout: &Layout,
+        files: Files,
+    ) -> Result<Verdict> {
         let Some(marking) = self.marking(&layout.path).await? else { return Ok(Verdict::Holds) };
         if !self.remove_if_empty(claim, &layout.path).await? {
-            let foreign = marking.project != layout.project;
-            return Ok(Verdict::holds_if(foreign, "the directory still holds data"));
+            if marking.project != layout.project {
+                return Ok(Verdict::Holds);
+            }
+            if files == Files::Keep {
+                return Ok(Verdict::NotYet("the directory still holds data"));
+            }
+            if !self.destroy(claim, &layout.path).await? {
+                return Ok(Verdict::NotYet("the directory's files are being destroyed"));
+            }
         }
         let gone = self.marking(&layout.path).await?.is_none();
         Ok(Verdict::holds_if(gone, "Lustre still shows the directory"))
@@ -107,6 +121,20 @@ impl Lustre {
     pub(super) async fn marking(&self, path: &str) -> Result<Option<Marking>> {
         let printed = find(&self.client, &["lfs", "project", "-d", path]).await?;
         printed.as_deref().map(Marking::parse).transpose()
+    }
+
+    /// Removes as much of the tree as fits in one command's time. True if that was all of it.
+    ///
+    /// `rm` follows no symbolic link, and takes the directory itself last, so its project id is
+    /// there to prove each further round. Hanging up would not stop it; `timeout` does.
+    async fn destroy(&self, claim: &Claim, path: &str) -> Result<bool> {
+        let seconds = (self.settings.timeout / 2).as_secs_f64().to_string();
+        let words = ["timeout", &seconds, "rm", "-r", "-f", "--one-file-system", "--", path];
+        let output = claim.fence(self.client.run(&words)).await?;
+        if output.status == OUT_OF_TIME {
+            return Ok(false);
+        }
+        succeeded(&words, output).map(|_| true)
     }
 
     /// `rmdir` is the one test of emptiness that no writer can race.

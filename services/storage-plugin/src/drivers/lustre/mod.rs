@@ -121,8 +121,11 @@ fn succeeded(words: &[&str], Output { status, stdout, stderr }: Output) -> Resul
         return Ok(stdout);
     }
     // The arguments may name another tenant's nodemap; the command and its verb do not.
-    let length = if matches!(words, ["lctl" | "lfs", _, ..]) { 2 } else { 1 };
-    let name = words.iter().take(length).copied().collect::<Vec<_>>().join(" ");
+    let name = match words {
+        [program @ ("lctl" | "lfs"), verb, ..] => format!("{program} {verb}"),
+        ["timeout", _, program, ..] | [program, ..] => (*program).to_owned(),
+        [] => String::new(),
+    };
     let printed = format!("{stderr}{stdout}");
     let lower = printed.to_lowercase();
     let error = if PASSING_TROUBLE.iter().any(|trouble| lower.contains(trouble)) {
