@@ -18,6 +18,10 @@ test *filter:
 interop *filter: install
     cargo test --workspace --test interop {{ filter }}
 
+# Check the walls between tenants, print the matrix, and search for leaked secrets
+isolation:
+    cargo test --workspace --test e2e -- --nocapture --test-threads 1 walls:: secrets::
+
 # Check the nine guarantees under random faults
 torture *options:
     cargo build --release -p gpuaas -p loadtest

@@ -1,0 +1,93 @@
+//! The resources that a request can name.
+
+use std::{collections::BTreeMap, ops::Index};
+
+use serde_json::{Map, Value};
+use strum::VariantArray;
+
+use crate::harness::text;
+
+/// A request's fields.
+pub type Fields = Map<String, Value>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, VariantArray)]
+pub enum Kind {
+    Tenant,
+    Org,
+    Project,
+    Network,
+    Directory,
+    Order,
+    Node,
+    Machine,
+    DeadLetter,
+    Person,
+    /// One of the platform's people, whom no tenant may see.
+    Operator,
+    /// Of a project.
+    Membership,
+    /// A membership of the whole tenant, which no project's role may see.
+    Appointment,
+    Account,
+    Key,
+}
+
+impl Kind {
+    pub fn field(self) -> &'static str {
+        match self {
+            Self::Tenant => "tenant_id",
+            Self::Org => "org_id",
+            Self::Project => "project_id",
+            Self::Network => "network_id",
+            Self::Directory => "directory_id",
+            Self::Order => "order_id",
+            Self::Node => "node_id",
+            Self::Machine => "machine_id",
+            Self::DeadLetter => "delivery_id",
+            Self::Person | Self::Operator => "principal_id",
+            Self::Membership | Self::Appointment => "membership_id",
+            Self::Account => "account_id",
+            Self::Key => "key_id",
+        }
+    }
+}
+
+/// The id of one real resource of each kind: a project, what lies in it, and what it lies in.
+#[derive(Clone, Default)]
+pub struct Things(BTreeMap<Kind, String>);
+
+impl Things {
+    pub fn set(&mut self, kind: Kind, id: impl Into<String>) {
+        self.0.insert(kind, id.into());
+    }
+
+    /// Takes the id from a resource as the API shows it.
+    pub fn learn(&mut self, kind: Kind, resource: &Value) {
+        self.set(kind, text(&resource[kind.field()]));
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Kind, &str)> {
+        self.0.iter().map(|(&kind, id)| (kind, id.as_str()))
+    }
+
+    pub fn fields(&self, kinds: &[Kind]) -> impl Iterator<Item = (String, Value)> {
+        kinds.iter().map(|&kind| (kind.field().to_owned(), self[kind].into()))
+    }
+}
+
+impl Index<Kind> for Things {
+    type Output = str;
+
+    fn index(&self, kind: Kind) -> &str {
+        self.0.get(&kind).unwrap_or_else(|| panic!("the world has no {kind:?}"))
+    }
+}
+
+/// An id of the same form that names nothing.
+pub fn made_up(id: &str) -> String {
+    format!("{}0f0f0", &id[..id.len() - 5])
+}
+
+pub fn fields(object: Value) -> Fields {
+    serde_json::from_value(object).unwrap()
+}
