@@ -13,16 +13,18 @@ pub mod devices;
 mod evidence;
 pub mod ids;
 pub mod journal;
+mod needles;
 pub mod records;
-mod secrets;
+pub mod secrets;
 pub mod stores;
+pub mod trail;
 pub mod views;
 
 use std::fmt;
 
 use strum::IntoEnumIterator;
 
-pub use self::{evidence::Evidence, journal::Journal};
+pub use self::{evidence::Evidence, journal::Journal, needles::Needles};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::EnumIter)]
 #[strum(serialize_all = "lowercase")]

@@ -51,8 +51,17 @@ impl Stores {
         self.mongo.database("admin")
     }
 
+    /// Sees every tenant's rows. Row-level security would otherwise hide them without a word.
     pub async fn postgres(&self, service: &str) -> Result<PgConnection> {
-        Ok(PgConnection::connect(self.url(service)?).await?)
+        let mut connection = PgConnection::connect(self.url(service)?).await?;
+        let every_tenant = sqlx::query("SELECT set_config('gpuaas.tenant', '*', false)");
+        every_tenant.execute(&mut connection).await?;
+        Ok(connection)
+    }
+
+    /// Every write that MongoDB remembers, of documents that are gone too.
+    pub async fn oplog(&self) -> Result<Vec<Value>> {
+        dump_collection(&self.mongo.database("local"), "oplog.rs").await
     }
 
     pub async fn dump(&self) -> Result<Dump> {
@@ -84,8 +93,28 @@ fn is_mongo(url: &str) -> bool {
 async fn dump_mongo(database: &mongodb::Database) -> Result<Dump> {
     let mut dump = Dump::new();
     for name in database.list_collection_names().await? {
-        let documents = database.collection::<Document>(&name).find(doc! {}).await?;
-        dump.insert(name, documents.map_ok(|it| json(it.into())).try_collect().await?);
+        let documents = dump_collection(database, &name).await?;
+        dump.insert(name, documents);
+    }
+    Ok(dump)
+}
+
+async fn dump_collection(database: &mongodb::Database, name: &str) -> Result<Vec<Value>> {
+    let documents = database.collection::<Document>(name).find(doc! {}).await?;
+    Ok(documents.map_ok(|it| json(it.into())).try_collect().await?)
+}
+
+/// Every key in the edge's Redis, with its value.
+pub async fn dump_redis(site: &Site) -> Result<BTreeMap<String, String>> {
+    let url = site.settings("edge")?["redis"]["url"].take();
+    let client = redis::Client::open(url.as_str().context("the edge has no Redis")?)?;
+    let patient = redis::AsyncConnectionConfig::new().set_response_timeout(None);
+    let mut redis = client.get_multiplexed_async_connection_with_config(&patient).await?;
+    let mut dump = BTreeMap::new();
+    for key in redis::cmd("KEYS").arg("*").query_async::<Vec<String>>(&mut redis).await? {
+        // A value that is no string fails the dump, and so cannot be overlooked.
+        let value: Option<Vec<u8>> = redis::cmd("GET").arg(&key).query_async(&mut redis).await?;
+        dump.insert(key, String::from_utf8_lossy(&value.unwrap_or_default()).into_owned());
     }
     Ok(dump)
 }

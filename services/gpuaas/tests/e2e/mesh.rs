@@ -1,17 +1,9 @@
 //! What the shared layers give every service.
 
-use std::{
-    collections::BTreeSet,
-    fs,
-    sync::{Arc, Mutex},
-};
+use std::{collections::BTreeSet, fs};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use domain::Service;
-use opentelemetry_proto::tonic::collector::trace::v1::{
-    ExportTraceServiceRequest, ExportTraceServiceResponse,
-    trace_service_server::{TraceService, TraceServiceServer},
-};
 use pki::{Credentials, Key, Leaf, Roots};
 use proto::{
     agent::v1::{EnrollRequest, Inventory, agent_service_client::AgentServiceClient},
@@ -19,13 +11,13 @@ use proto::{
     metering::v1::{ReturnQuotaRequest, quota_service_client::QuotaServiceClient},
 };
 use serde_json::{Value, json};
-use tonic::{
-    Code, Request, Response, Status,
-    transport::{Channel, Server, server::TcpIncoming},
-};
+use tonic::{Code, Request, transport::Channel};
 use tonic_health::pb::{HealthCheckRequest, health_check_response, health_client::HealthClient};
 
-use crate::harness::{Site, Stack, Tenant, eventually, text};
+use crate::{
+    collector::Collector,
+    harness::{Site, Stack, Tenant, eventually, text},
+};
 
 /// A connection to `address` of `to`, with the certificate `pki/NAME.pem` if one is named.
 fn dial_at(site: &Site, address: &Value, to: Service, name: Option<&str>) -> Channel {
@@ -113,40 +105,11 @@ async fn an_enrolment_token_is_good_for_one_key_on_one_machine_in_one_lease() {
     assert!(enroll(token, mac).await.contains("not valid"));
 }
 
-/// Each span that it was sent, as its trace id and its service.
-#[derive(Clone, Default)]
-struct Collector(Arc<Mutex<Vec<(String, String)>>>);
-
-#[tonic::async_trait]
-impl TraceService for Collector {
-    async fn export(
-        &self,
-        request: Request<ExportTraceServiceRequest>,
-    ) -> Result<Response<ExportTraceServiceResponse>, Status> {
-        for batch in request.into_inner().resource_spans {
-            let attributes = batch.resource.unwrap().attributes;
-            let service = attributes.iter().find(|it| it.key == "service.name").unwrap();
-            for span in batch.scope_spans.iter().flat_map(|scope| &scope.spans) {
-                self.0.lock().unwrap().push((hex::encode(&span.trace_id), format!("{service:?}")));
-            }
-        }
-        Ok(Response::new(ExportTraceServiceResponse::default()))
-    }
-}
-
 #[tokio::test]
 async fn one_order_is_one_trace_and_one_correlation_id_with_no_secret_in_a_log() {
     const TRACE: &str = "4bf92f3577b34da6a3ce929d0e0e4736";
-    let (collector, incoming) =
-        (Collector::default(), TcpIncoming::bind(([127, 0, 0, 1], 0).into()));
-    let incoming = incoming.unwrap();
-    let endpoint = format!("http://{}", incoming.local_addr().unwrap());
-    let server = TraceServiceServer::new(collector.clone());
-    tokio::spawn(Server::builder().serve_with_incoming(server, incoming));
-    let settings = |service: &Service| {
-        format!("{service}.mesh = {{ otlp_endpoint = '{endpoint}', log = 'debug,h2=off' }}\n")
-    };
-    let stack = Stack::start(1, &Service::ALL.iter().map(settings).collect::<String>()).await;
+    let collector = Collector::start();
+    let stack = Stack::start(1, &collector.overrides()).await;
 
     let tenant = stack.onboard("traced", json!({})).await;
     let token =
@@ -160,16 +123,8 @@ async fn one_order_is_one_trace_and_one_correlation_id_with_no_secret_in_a_log()
 
     // The CA hears from the agent's own call, which no caller's trace reaches.
     let involved = Service::ALL.iter().filter(|&&service| service != Service::SiteManager);
-    for service in involved {
-        eventually(&format!("a span of {service}"), || async {
-            let spans = collector.0.lock().unwrap();
-            let named = format!("\"{service}\"");
-            spans
-                .iter()
-                .any(|(trace, source)| trace == TRACE && source.contains(&named))
-                .then_some(())
-        })
-        .await;
+    for &service in involved {
+        collector.await_span(service, TRACE).await;
     }
 
     let enrolment = file_on(&stack, &node, "agent.json").await;
