@@ -17,7 +17,7 @@ pub fn path(program: &str) -> PathBuf {
     path
 }
 
-/// A Python helper in this folder.
+/// A helper in this folder.
 pub fn script(name: &str) -> PathBuf {
     Path::new(PACKAGE).join("tests/interop").join(name)
 }
@@ -33,6 +33,13 @@ pub fn python(helper: &str) -> Command {
     let mut python = command("python");
     python.arg(script(helper));
     python
+}
+
+pub fn node(helper: &str) -> Command {
+    let mut node = command("node");
+    node.env("NODE_PATH", Path::new(PACKAGE).join("../../.ci/tools/npm/node_modules"));
+    node.arg(script(helper));
+    node
 }
 
 /// Runs a command to its end.
