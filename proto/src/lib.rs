@@ -12,7 +12,7 @@ use std::sync::LazyLock;
 
 pub use generated::{google::api::HttpBody, gpuaas::*};
 use prost_reflect::DescriptorPool;
-pub use rpc::{Access, Binding, Caller, ContractError, Rpc, is_required, is_sensitive};
+pub use rpc::{Access, Binding, Caller, ContractError, Rpc, is_audited, is_required, is_sensitive};
 
 #[allow(clippy::all, unused_qualifications, dead_code)]
 mod generated {

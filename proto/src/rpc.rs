@@ -28,6 +28,8 @@ pub enum Access {
     User(Permission),
     /// Made by a peer on its own behalf.
     Background,
+    /// An OAuth route, whose handler checks the credentials in the request itself.
+    Public,
 }
 
 /// A kind of peer that an RPC admits.
@@ -74,6 +76,7 @@ impl Rpc {
 
         let access = match rule.permission.as_str() {
             "background" => Access::Background,
+            "public" => Access::Public,
             name => Access::User(
                 name.parse().map_err(|_| broken(format!("{name:?} is not a permission")))?,
             ),
@@ -110,6 +113,15 @@ impl Rpc {
             "storage" => Some(Service::StoragePlugin),
             _ => None,
         }
+    }
+
+    /// `METHOD /template`, as allowlists and the docs write it.
+    pub fn route(&self) -> Option<String> {
+        self.http.as_ref().map(|http| format!("{} {}", http.method, http.template))
+    }
+
+    pub fn only_reads(&self) -> bool {
+        self.http.as_ref().is_some_and(|http| http.method == "GET")
     }
 
     pub fn admits(&self, peer: Option<&Identity>) -> bool {
@@ -163,6 +175,11 @@ pub fn is_sensitive(field: &FieldDescriptor) -> bool {
 /// Whether a request must set a field.
 pub fn is_required(field: &FieldDescriptor) -> bool {
     has_flag(field, "gpuaas.options.v1.required")
+}
+
+/// Whether the audit log keeps a field's text.
+pub fn is_audited(field: &FieldDescriptor) -> bool {
+    has_flag(field, "gpuaas.options.v1.audited")
 }
 
 fn has_flag(field: &FieldDescriptor, name: &str) -> bool {

@@ -75,6 +75,8 @@ pub struct Error {
     pub quota: Option<Box<QuotaBreach>>,
     /// A pause that whoever refused has asked for.
     pub retry_after: Option<Duration>,
+    /// A finer word than the code, for a program to act on.
+    pub reason: Option<Box<str>>,
     #[source]
     cause: Option<Arc<dyn StdError + Send + Sync>>,
 }
@@ -91,7 +93,8 @@ type Cause = Box<dyn StdError + Send + Sync>;
 
 impl Error {
     pub fn new(code: Code, detail: impl Into<String>) -> Self {
-        Self { code, detail: detail.into(), quota: None, retry_after: None, cause: None }
+        let detail = detail.into();
+        Self { code, detail, quota: None, retry_after: None, reason: None, cause: None }
     }
 
     /// `problem` says what is wrong with the field and what is allowed.
@@ -138,6 +141,11 @@ impl Error {
         Self { retry_after: Some(pause.min(Duration::from_hours(1))), ..self }
     }
 
+    #[must_use]
+    pub fn because(self, reason: &str) -> Self {
+        Self { reason: Some(reason.into()), ..self }
+    }
+
     /// Whether the same request may succeed later with nothing else changed.
     pub fn is_transient(&self) -> bool {
         matches!(
@@ -181,7 +189,7 @@ impl From<Error> for Status {
             _ if error.cause.is_some() => tracing::warn!(error = chain(&error), "a call failed"),
             _ => {}
         }
-        let metadata = error.quota.map_or_else(HashMap::new, |breach| {
+        let mut metadata = error.quota.map_or_else(HashMap::new, |breach| {
             HashMap::from([
                 ("resource".to_owned(), breach.resource),
                 ("limit".to_owned(), breach.limit.to_string()),
@@ -189,6 +197,7 @@ impl From<Error> for Status {
                 ("requested".to_owned(), breach.requested.to_string()),
             ])
         });
+        metadata.extend(error.reason.map(|reason| ("reason".to_owned(), reason.into())));
         let details = ErrorDetails::with_error_info(error.code.to_string(), DOMAIN, metadata);
         Self::with_error_details(error.code.grpc(), error.detail, details)
     }
@@ -201,7 +210,8 @@ impl From<Status> for Error {
             && let Ok(code) = info.reason.parse()
         {
             let quota = breach(&info.metadata).map(Box::new);
-            return Self { quota, ..Self::new(code, status.message()) };
+            let reason = info.metadata.get("reason").map(|reason| reason.as_str().into());
+            return Self { quota, reason, ..Self::new(code, status.message()) };
         }
         // No handler of ours made this status, so it comes from the transport.
         match status.code() {

@@ -48,6 +48,7 @@ macro_rules! ids {
         $(#[$doc])*
         #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
         #[serde(try_from = "String", into = "String")]
+        #[cfg_attr(feature = "sqlx", derive(sqlx::Type), sqlx(transparent))]
         pub struct $id(String);
 
         impl $id {
@@ -104,6 +105,17 @@ ids! {
     TenantId: name;
     /// The portal's own id for a project, unique within its tenant only.
     ProjectId: name;
+    /// A department of a tenant, unique within that tenant only.
+    OrgId: name;
+    /// A person or a machine. It says nothing about who that is.
+    PrincipalId: name + generate;
+    MembershipId: name + generate;
+    /// A family of refresh tokens.
+    LoginId: name + generate;
+    /// A service account's secret.
+    KeyId: name + generate;
+    /// An identity provider, as the settings name it.
+    ProviderName: name;
     /// A realm of the identity provider.
     RealmName: name;
     /// A piece of hardware, by its system id in MAAS.

@@ -1,5 +1,7 @@
 //! Whose a resource is, and whose resources a query may see.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{ProjectId, TenantId};
@@ -15,15 +17,26 @@ pub struct Owner {
 pub enum Scope {
     Platform,
     Tenant(TenantId),
+    /// What memberships of several projects, or of an organization, add up to.
+    Projects(TenantId, BTreeSet<ProjectId>),
     Project(Owner),
 }
 
 impl Scope {
     pub fn covers(&self, owner: &Owner) -> bool {
+        self.reaches_tenant(&owner.tenant_id) && self.reaches_project(&owner.project_id)
+    }
+
+    /// Whether any of the tenant lies within it.
+    pub fn reaches_tenant(&self, tenant_id: &TenantId) -> bool {
+        self.tenant_id().is_none_or(|own| own == tenant_id)
+    }
+
+    pub(crate) fn reaches_project(&self, project_id: &ProjectId) -> bool {
         match self {
-            Self::Platform => true,
-            Self::Tenant(tenant_id) => *tenant_id == owner.tenant_id,
-            Self::Project(own) => own == owner,
+            Self::Platform | Self::Tenant(_) => true,
+            Self::Projects(_, own) => own.contains(project_id),
+            Self::Project(own) => own.project_id == *project_id,
         }
     }
 
@@ -31,15 +44,18 @@ impl Scope {
     pub fn tenant_id(&self) -> Option<&TenantId> {
         match self {
             Self::Platform => None,
-            Self::Tenant(tenant_id) | Self::Project(Owner { tenant_id, .. }) => Some(tenant_id),
+            Self::Tenant(tenant_id)
+            | Self::Projects(tenant_id, _)
+            | Self::Project(Owner { tenant_id, .. }) => Some(tenant_id),
         }
     }
 
-    /// `None` means every project.
-    pub fn project_id(&self) -> Option<&ProjectId> {
+    /// For a query's filter. `None` means every project.
+    pub fn project_ids(&self) -> Option<Vec<&str>> {
         match self {
             Self::Platform | Self::Tenant(_) => None,
-            Self::Project(owner) => Some(&owner.project_id),
+            Self::Projects(_, project_ids) => Some(project_ids.iter().map(AsRef::as_ref).collect()),
+            Self::Project(owner) => Some(vec![owner.project_id.as_str()]),
         }
     }
 }

@@ -1,29 +1,58 @@
-//! What orbiter-auth vouches for, and the checks that every service makes on it.
+//! What orbiter-auth vouches for.
+
+use std::collections::{BTreeMap, BTreeSet};
 
 use chrono_tz::Tz;
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Owner, Permission, ProjectId, Reach, Result, Role, Scope, TenantId, parse};
+use crate::{
+    Error, Grant, Owner, Permission, PrincipalId, ProjectId, Reach, Result, Role, Scope, TenantId,
+};
 
 /// The claims of a passport.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Passport {
-    /// The caller, unique across realms.
-    pub principal: String,
+    pub actor: Actor,
     pub authority: Authority,
+    pub restrictions: Restrictions,
     /// Present when the request names a tenant that exists and that the caller may see.
     pub named: Option<TenantFacts>,
+    pub epochs: Epochs,
     /// Unix seconds.
     pub exp: i64,
 }
 
-/// The roles that a caller holds, and where.
+/// The epoch that each tenant concerned was in, under an empty key for the platform. Whatever
+/// changes a caller's access begins a new one, and so makes the passports from before it stale.
+pub type Epochs = BTreeMap<String, i64>;
+
+/// The caller, as the audit log records it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Actor {
+    pub id: PrincipalId,
+    /// Personal, so it stays out of logs.
+    pub name: String,
+    pub emergency: bool,
+}
+
+/// The roles that a caller holds, and where.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Authority {
-    pub roles: Vec<Role>,
     /// `None` for callers from the platform's realm.
     pub tenant_id: Option<TenantId>,
-    pub project_id: Option<ProjectId>,
+    /// A project role here has no project to act in, and grants nothing.
+    pub roles: BTreeSet<Role>,
+    pub projects: BTreeMap<ProjectId, BTreeSet<Role>>,
+}
+
+/// What a caller may not do, whatever its roles.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Restrictions {
+    /// A service account's allowlist, each as `METHOD /template`.
+    pub routes: Option<BTreeSet<String>>,
+    pub needs_mfa: BTreeSet<Permission>,
+    /// The caller's tenant is suspended or being deleted.
+    pub frozen: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -32,98 +61,58 @@ pub struct TenantFacts {
     /// Whether the tenant may order.
     pub active: bool,
     pub timezone: Tz,
-    /// The project that the request names, if that exists too.
+    /// The project that the request names, if that exists too, or once did.
     pub project_id: Option<ProjectId>,
+    pub project_deleted: bool,
 }
 
 impl Authority {
-    /// The widest scope in which some role grants the permission.
-    fn scope_of(&self, permission: Permission) -> Option<Scope> {
-        let granting = self.roles.iter().filter(|role| role.grants(permission));
-        let usable = granting.filter_map(|role| Some((role.reach(), self.scope(role.reach())?)));
-        usable.max_by_key(|(reach, _)| *reach).map(|(_, scope)| scope)
+    /// Everywhere that some role grants the permission.
+    pub(crate) fn scope_of(&self, permission: Permission) -> Option<Scope> {
+        let granted = |roles: &BTreeSet<Role>, reach| {
+            roles.iter().any(|role| role.reach() == reach && role.grants(permission))
+        };
+        let Some(tenant_id) = self.tenant_id.clone() else {
+            return granted(&self.roles, Reach::Platform).then_some(Scope::Platform);
+        };
+        if granted(&self.roles, Reach::Tenant) {
+            return Some(Scope::Tenant(tenant_id));
+        }
+        let projects = self.projects.iter().filter(|(_, roles)| granted(roles, Reach::Project));
+        let mut project_ids: BTreeSet<_> = projects.map(|(id, _)| id.clone()).collect();
+        if project_ids.len() > 1 {
+            return Some(Scope::Projects(tenant_id, project_ids));
+        }
+        Some(Scope::Project(Owner { tenant_id, project_id: project_ids.pop_first()? }))
     }
 
-    fn scope(&self, reach: Reach) -> Option<Scope> {
-        match (reach, self.tenant_id.clone(), self.project_id.clone()) {
-            (Reach::Platform, None, _) => Some(Scope::Platform),
-            (Reach::Tenant, Some(tenant_id), _) => Some(Scope::Tenant(tenant_id)),
-            (Reach::Project, Some(tenant_id), Some(project_id)) => {
-                Some(Scope::Project(Owner { tenant_id, project_id }))
-            }
-            _ => None,
-        }
+    fn refusal(&self, permission: Permission) -> Error {
+        let homeless = |role: &Role| role.reach() == Reach::Project && role.grants(permission);
+        Error::forbidden(if self.roles.iter().any(homeless) {
+            format!("{permission} under a project role needs a token with a project_id")
+        } else {
+            format!("none of the caller's roles grants {permission}")
+        })
     }
 }
 
 impl Passport {
-    pub fn grant(self, permission: Permission) -> Result<Grant> {
-        let scope = self.authority.scope_of(permission).ok_or_else(|| {
-            let lacks_project = self.authority.project_id.is_none()
-                && self
-                    .authority
-                    .roles
-                    .iter()
-                    .any(|role| role.reach() == Reach::Project && role.grants(permission));
-            Error::forbidden(if lacks_project {
-                format!("{permission} under a project role needs a token with a project_id")
-            } else {
-                format!("none of the caller's roles grants {permission}")
-            })
-        })?;
-        Ok(Grant { principal: self.principal, scope, named: self.named })
-    }
-}
-
-/// A passport that has passed one RPC's permission check.
-#[derive(Clone, Debug)]
-pub struct Grant {
-    pub principal: String,
-    /// Where the permission holds. A lookup by id within it finds nothing of anyone else's.
-    pub scope: Scope,
-    named: Option<TenantFacts>,
-}
-
-impl Grant {
-    /// The tenant that a request names: forbidden outside the scope, whether it exists or not.
-    pub fn tenant(&self, tenant_id: &str) -> Result<&TenantFacts> {
-        let tenant_id: TenantId = parse("tenant_id", tenant_id)?;
-        if self.scope.tenant_id().is_some_and(|own| *own != tenant_id) {
-            return Err(Error::forbidden(format!(
-                "tenant {tenant_id} is outside the caller's scope"
-            )));
-        }
-        let facts = self.named.as_ref().filter(|facts| facts.tenant_id == tenant_id);
-        facts.ok_or_else(|| Error::not_found("tenant", tenant_id))
+    /// One without restrictions that has already expired, for calling a handler within the process.
+    pub fn unsigned(authority: Authority, named: Option<TenantFacts>) -> Self {
+        let actor = Actor { id: PrincipalId::generate(), name: String::new(), emergency: false };
+        let (restrictions, epochs) = Default::default();
+        Self { actor, authority, restrictions, named, epochs, exp: 0 }
     }
 
-    /// The project that a request names, checked like its tenant.
-    pub fn project(&self, tenant_id: &str, project_id: &str) -> Result<Owner> {
-        let project_id: ProjectId = parse("project_id", project_id)?;
-        let tenant = self.tenant(tenant_id)?;
-        if self.scope.project_id().is_some_and(|own| *own != project_id) {
-            let detail = format!("project {project_id} is outside the caller's scope");
+    pub fn grant(&self, permission: Permission) -> Result<Grant> {
+        let Self { actor, authority, restrictions, named, .. } = self;
+        let scope = authority.scope_of(permission).ok_or_else(|| authority.refusal(permission))?;
+        if restrictions.needs_mfa.contains(&permission) {
+            let detail = format!("{permission} needs a recent login with a second factor (MFA)");
             return Err(Error::forbidden(detail));
         }
-        if tenant.project_id.as_ref() != Some(&project_id) {
-            return Err(Error::not_found("project", project_id));
-        }
-        Ok(Owner { tenant_id: tenant.tenant_id.clone(), project_id })
-    }
-
-    /// The scope, narrowed by a request's filters. An empty one leaves it as it is.
-    pub fn within(&self, tenant_id: &str, project_id: &str) -> Result<Scope> {
-        match (tenant_id, project_id) {
-            ("", "") => Ok(self.scope.clone()),
-            ("", _) => Err(Error::invalid("tenant_id", "is required with project_id")),
-            (_, "") => {
-                let tenant = self.tenant(tenant_id)?;
-                Ok(match &self.scope {
-                    Scope::Platform => Scope::Tenant(tenant.tenant_id.clone()),
-                    narrower => narrower.clone(),
-                })
-            }
-            _ => self.project(tenant_id, project_id).map(Scope::Project),
-        }
+        let owner = authority.scope_of(Permission::OwnersManage).is_some()
+            && !restrictions.needs_mfa.contains(&Permission::OwnersManage);
+        Ok(Grant { principal: actor.id.clone(), scope, owner, named: named.clone() })
     }
 }

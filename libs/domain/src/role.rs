@@ -1,47 +1,19 @@
-//! The portal's roles, and what each may do.
+//! The portal's roles. [`Permission`] has the table of what each may do.
 
-use serde::{Deserialize, Serialize};
-
-/// An action, by the name that an RPC's rule gives it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString)]
-pub enum Permission {
-    #[strum(serialize = "catalog.read")]
-    CatalogRead,
-    #[strum(serialize = "deliveries.manage")]
-    DeliveriesManage,
-    #[strum(serialize = "fleet.manage")]
-    FleetManage,
-    #[strum(serialize = "fleet.read")]
-    FleetRead,
-    #[strum(serialize = "networks.read")]
-    NetworksRead,
-    #[strum(serialize = "nodes.order")]
-    NodesOrder,
-    #[strum(serialize = "nodes.read")]
-    NodesRead,
-    #[strum(serialize = "nodes.release")]
-    NodesRelease,
-    #[strum(serialize = "projects.create")]
-    ProjectsCreate,
-    #[strum(serialize = "quota.read")]
-    QuotaRead,
-    #[strum(serialize = "quota.set")]
-    QuotaSet,
-    #[strum(serialize = "rates.manage")]
-    RatesManage,
-    #[strum(serialize = "storage.read")]
-    StorageRead,
-    #[strum(serialize = "tenants.create")]
-    TenantsCreate,
-    #[strum(serialize = "tenants.read")]
-    TenantsRead,
-    #[strum(serialize = "usage.read")]
-    UsageRead,
-}
+use crate::Permission;
 
 /// A role, by the name that tokens give it.
 #[derive(
-    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::EnumString,
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    strum::Display,
+    strum::EnumString,
+    strum::VariantArray,
 )]
 pub enum Role {
     #[strum(serialize = "Platform Super Admin")]
@@ -73,6 +45,8 @@ pub enum Reach {
 }
 
 impl Role {
+    pub const ALL: &[Self] = <Self as strum::VariantArray>::VARIANTS;
+
     pub fn reach(self) -> Reach {
         use Role::*;
         match self {
@@ -84,21 +58,21 @@ impl Role {
         }
     }
 
-    /// The role map.
     pub fn grants(self, permission: Permission) -> bool {
-        use {Permission::*, Role::*};
-        let tenant_admin = matches!(self, TenantSuperAdministrator | TenantAdministrator);
-        self == PlatformSuperAdmin
-            || match permission {
-                CatalogRead | QuotaRead | TenantsRead => true,
-                NetworksRead | NodesRead | StorageRead => self != TenantBillingAdmin,
-                UsageRead => !matches!(self, CellVmAdmin | CellContainerAdmin),
-                NodesOrder | NodesRelease => {
-                    tenant_admin || matches!(self, CellAdministrator | CellVmAdmin)
-                }
-                ProjectsCreate => tenant_admin,
-                DeliveriesManage | FleetManage | FleetRead | QuotaSet | RatesManage
-                | TenantsCreate => false,
-            }
+        let [super_admin, admin, billing, viewer, cell_admin, compute, kubernetes, cell_viewer] =
+            permission.holders();
+        match self {
+            Self::PlatformSuperAdmin => true,
+            Self::TenantSuperAdministrator => super_admin,
+            Self::TenantAdministrator => admin,
+            Self::TenantBillingAdmin => billing,
+            Self::TenantViewer => viewer,
+            Self::CellAdministrator => cell_admin,
+            Self::CellVmAdmin => compute,
+            Self::CellContainerAdmin => kubernetes,
+            Self::CellViewer => cell_viewer,
+        }
     }
 }
+
+crate::by_name!(Role, "a role");

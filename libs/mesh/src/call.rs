@@ -43,7 +43,7 @@ impl UserCall {
         };
         let header = |name: &str| headers::get(metadata.as_ref(), name);
 
-        let principal = grant.principal.as_bytes();
+        let principal = grant.principal.as_str().as_bytes();
         let path = header(headers::REQUEST_PATH).unwrap_or(&rpc.path).as_bytes();
         let fingerprint = || digest(&[&message.encode_to_vec()]);
         let own_correlation_id = header(headers::CORRELATION_ID)

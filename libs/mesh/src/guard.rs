@@ -3,20 +3,33 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use axum::{
+    body::{Body, to_bytes},
     extract::{Request, State},
     middleware::Next,
     response::Response,
 };
-use domain::{Code, Error, Grant, Identity, Result};
+use domain::{Code, Error, Grant, Identity, Passport, Permission, Result};
 use http::HeaderMap;
 use proto::{Access, Rpc};
 use tokio::{sync::Semaphore, time::Instant};
 use tonic::Status;
 
-use crate::{Peer, client::MAX_CALL_TIME, context::Origin, headers, passport::Verifier};
+use crate::{
+    Peer,
+    audit::{Call, Trail},
+    client::MAX_CALL_TIME,
+    context::Origin,
+    headers,
+    passport::Verifier,
+};
 
 /// Past this many calls at once, a listener sheds load instead of queueing it.
 const MAX_CALLS: usize = 4096;
+
+/// gRPC's own limit on a message, and its frame.
+const MAX_REQUEST_BYTES: usize = (4 << 20) + 5;
+/// Why a change is refused while its caller's tenant is suspended or being deleted.
+pub(crate) const FROZEN: &str = "tenant_frozen";
 
 /// Served to any service beside the contract.
 const STANDARD_SERVICES: [&str; 2] = ["/grpc.health.", "/grpc.reflection."];
@@ -30,17 +43,19 @@ pub(crate) struct Admitted {
 
 pub(crate) struct Guard {
     rpcs: HashMap<String, Arc<Rpc>>,
-    passports: Arc<Verifier>,
+    passports: Verifier,
+    trail: Trail,
     calls: Semaphore,
 }
 
 impl Guard {
-    pub(crate) fn new(passports: Arc<Verifier>) -> anyhow::Result<Self> {
+    pub(crate) fn new(passports: Verifier, trail: Trail) -> anyhow::Result<Self> {
         let rpcs = Rpc::all()?.into_iter().map(|rpc| (rpc.path.clone(), Arc::new(rpc))).collect();
-        Ok(Self { rpcs, passports, calls: Semaphore::new(MAX_CALLS) })
+        Ok(Self { rpcs, passports, trail, calls: Semaphore::new(MAX_CALLS) })
     }
 
     /// Lets a call through only if its rule admits the peer and, for a user's call, the passport.
+    /// Changes and refusals go to the audit log from here, so that no handler can forget them.
     pub(crate) async fn authorize(
         State(guard): State<Arc<Self>>,
         request: Request,
@@ -49,36 +64,76 @@ impl Guard {
         let Ok(_permit) = guard.calls.try_acquire() else {
             return refusal(Error::unavailable("the service is overloaded; try again"));
         };
-        let (mut parts, body) = request.into_parts();
-        match guard.admit(&mut parts).await {
-            Ok(()) => next.run(Request::from_parts(parts, body)).await,
-            Err(error) => refusal(error),
+        let Some(rpc) = guard.rpcs.get(request.uri().path()) else {
+            let standard = STANDARD_SERVICES.iter().any(|it| request.uri().path().starts_with(it));
+            return match identity(request.extensions()) {
+                Some(Identity::Service(_)) if standard => next.run(request).await,
+                peer => refusal(unwelcome(peer)),
+            };
+        };
+        let (head, body) = request.into_parts();
+        let mut call = Call::new(&guard.trail, rpc, &head);
+        let admitted = async {
+            let request = guard.admit(rpc, &mut call, head, body).await?;
+            Ok((request, call.begin().await?))
+        };
+        match admitted.await {
+            Ok((request, begun)) => call.end(begun, next.run(request).await).await,
+            Err(error) => {
+                call.refused(None, &error);
+                refusal(error)
+            }
         }
     }
 
-    async fn admit(&self, request: &mut http::request::Parts) -> Result<()> {
-        let path = request.uri.path();
-        let peer = request.extensions.get::<Peer>().and_then(|peer| peer.identity.as_ref());
-        let refused = || match peer {
-            Some(peer) => Error::forbidden(format!("{peer} may not make this call")),
-            None => Error::new(Code::Unauthenticated, "this call needs a mesh certificate"),
-        };
-
-        let Some(rpc) = self.rpcs.get(path) else {
-            let standard = STANDARD_SERVICES.iter().any(|prefix| path.starts_with(prefix));
-            let from_service = matches!(peer, Some(Identity::Service(_)));
-            return if standard && from_service { Ok(()) } else { Err(refused()) };
-        };
+    async fn admit(
+        &self,
+        rpc: &Arc<Rpc>,
+        call: &mut Call<'_>,
+        mut head: http::request::Parts,
+        mut body: Body,
+    ) -> Result<Request> {
+        let peer = identity(&head.extensions);
         if !rpc.admits(peer) {
-            return Err(refused());
+            return Err(unwelcome(peer));
         }
         if let Access::User(permission) = rpc.access {
-            let passport = headers::get(&request.headers, headers::PASSPORT)
+            let passport = headers::get(&head.headers, headers::PASSPORT)
                 .ok_or_else(|| Error::new(Code::Unauthenticated, "this call needs a passport"))?;
-            let grant = self.passports.verify(passport).await?.grant(permission)?;
-            request.extensions.insert(Admitted { grant, rpc: Arc::clone(rpc) });
+            let passport = call.passport.insert(self.passports.verify(passport).await?);
+            let grant = grant(passport, rpc, permission);
+            call.frame = (to_bytes(body, MAX_REQUEST_BYTES).await).map_err(|_| {
+                Error::new(Code::TooLarge, "the request is too large, or broke off")
+            })?;
+            body = call.frame.clone().into();
+            head.extensions.insert(Admitted { grant: grant?, rpc: Arc::clone(rpc) });
         }
-        Ok(())
+        Ok(Request::from_parts(head, body))
+    }
+}
+
+fn grant(passport: &Passport, rpc: &Rpc, permission: Permission) -> Result<Grant> {
+    let grant = passport.grant(permission)?;
+    if let Some(allowed) = &passport.restrictions.routes
+        && (permission.is_sensitive() || rpc.route().is_none_or(|route| !allowed.contains(&route)))
+    {
+        return Err(Error::forbidden("this route is not on the service account's allowlist"));
+    }
+    if passport.restrictions.frozen && !rpc.only_reads() && !permission.only_revokes() {
+        let detail = "the caller's tenant is suspended or being deleted, and can change nothing";
+        return Err(Error::conflict(detail).because(FROZEN));
+    }
+    Ok(grant)
+}
+
+fn identity(extensions: &http::Extensions) -> Option<&Identity> {
+    extensions.get::<Peer>()?.identity.as_ref()
+}
+
+fn unwelcome(peer: Option<&Identity>) -> Error {
+    match peer {
+        Some(peer) => Error::forbidden(format!("{peer} may not make this call")),
+        None => Error::new(Code::Unauthenticated, "this call needs a mesh certificate"),
     }
 }
 

@@ -4,10 +4,12 @@
 //! [`Mesh::run`].
 
 mod admin;
+pub mod audit;
 mod call;
 mod client;
 pub mod config;
 pub mod context;
+pub mod events;
 mod guard;
 pub mod headers;
 mod listener;
@@ -16,6 +18,7 @@ pub mod passport;
 mod renewal;
 pub mod replicas;
 pub mod retry;
+pub mod revocations;
 mod runtime;
 mod telemetry;
 

@@ -16,6 +16,8 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tower::ServiceExt;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// The passport of someone who is a member of many projects lists them all.
+const MAX_HEADER_BYTES: u32 = 256 << 10;
 
 /// The other end of a connection. Every request has one in its extensions.
 #[derive(Clone, Debug)]
@@ -84,6 +86,7 @@ async fn connection(
     http.http2()
         .timer(TokioTimer::new())
         .max_concurrent_streams(1024)
+        .max_header_list_size(MAX_HEADER_BYTES)
         .keep_alive_interval(Duration::from_secs(60));
     let served = http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(service));
     tokio::pin!(served);

@@ -115,6 +115,12 @@ impl Http {
         self.client.request(method, format!("{}{path}", self.base))
     }
 
+    /// For an address that the device itself gave. It must not lead anywhere else.
+    pub fn get_own(&self, url: &Url) -> Option<RequestBuilder> {
+        let own = Url::parse(&self.base).is_ok_and(|base| base.origin() == url.origin());
+        own.then(|| self.client.get(url.clone()))
+    }
+
     /// Fails if no answer came, in which case the device may have acted all the same, or if the
     /// answer was to come back later.
     pub async fn send(&self, request: RequestBuilder) -> Result<Reply> {

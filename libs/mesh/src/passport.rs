@@ -2,7 +2,6 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use arc_swap::ArcSwap;
 use aws_lc_rs::signature::{Ed25519KeyPair, KeyPair};
 use domain::{Code, Error, Passport, Result};
 use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, Header, Validation};
@@ -11,13 +10,16 @@ use proto::auth::v1::{
 };
 use tokio::{sync::Mutex, time::Instant};
 
-use crate::Channel;
+use crate::{
+    Channel,
+    revocations::{Revocations, stale},
+};
 
 /// The longest that a passport may live.
 pub const LIFETIME: Duration = Duration::from_secs(60);
 
 /// An unknown key id makes us ask orbiter-auth at most this often.
-const REFETCH_INTERVAL: Duration = Duration::from_secs(1);
+const REFETCH_INTERVAL: Duration = Duration::from_millis(100);
 
 /// How many verified passports a service remembers.
 const REMEMBERED: usize = 4096;
@@ -54,62 +56,66 @@ impl Signer {
 /// Every service's half.
 pub(crate) struct Verifier {
     auth: PassportServiceClient<Channel>,
+    revocations: Revocations,
     validation: Validation,
-    keys: ArcSwap<HashMap<String, DecodingKey>>,
     fetched_at: Mutex<Option<Instant>>,
     /// The edge sends one passport many times, and its signature need only be checked once.
-    verified: parking_lot::Mutex<HashMap<String, Passport>>,
+    verified: parking_lot::Mutex<HashMap<String, Arc<Passport>>>,
 }
 
 impl Verifier {
-    pub(crate) fn new(auth: Channel) -> Self {
+    pub(crate) fn new(auth: Channel, revocations: Revocations) -> Self {
         let mut validation = Validation::new(Algorithm::EdDSA);
         validation.leeway = 5;
         Self {
             auth: PassportServiceClient::new(auth),
+            revocations,
             validation,
-            keys: ArcSwap::default(),
             fetched_at: Mutex::default(),
             verified: parking_lot::Mutex::default(),
         }
     }
 
-    pub(crate) async fn verify(&self, passport: &str) -> Result<Passport> {
+    pub(crate) async fn verify(&self, passport: &str) -> Result<Arc<Passport>> {
         let now = domain::time::now().timestamp();
-        if let Some(known) = self.verified.lock().get(passport).filter(|known| now < known.exp) {
-            return Ok(known.clone());
-        }
-        let claims = self.check(passport).await?;
-        let mut verified = self.verified.lock();
+        let known = self.verified.lock().get(passport).filter(|known| now < known.exp).cloned();
+        let claims = match known {
+            Some(known) => known,
+            None => self.remember(passport, self.check(passport).await?),
+        };
+        if self.revocations.is_stale(&claims.epochs) { Err(stale()) } else { Ok(claims) }
+    }
+
+    fn remember(&self, passport: &str, claims: Passport) -> Arc<Passport> {
+        let (mut verified, claims) = (self.verified.lock(), Arc::new(claims));
         if verified.len() >= REMEMBERED {
             verified.clear();
         }
-        verified.insert(passport.to_owned(), claims.clone());
-        Ok(claims)
+        verified.insert(passport.to_owned(), Arc::clone(&claims));
+        claims
     }
 
     async fn check(&self, passport: &str) -> Result<Passport> {
         let invalid = || Error::new(Code::Unauthenticated, "the passport is not valid");
         let header = jsonwebtoken::decode_header(passport).map_err(|_| invalid())?;
         let key_id = header.kid.ok_or_else(invalid)?;
-        if !self.keys.load().contains_key(&key_id) {
+        if self.revocations.key(&key_id).is_none() {
             self.fetch_keys().await?;
         }
-        let keys = self.keys.load();
-        let key = keys.get(&key_id).ok_or_else(invalid)?;
-        let verified = jsonwebtoken::decode(passport, key, &self.validation);
+        let key = self.revocations.key(&key_id).ok_or_else(stale)?;
+        let key = DecodingKey::from_ed_der(&key.public_key);
+        let verified = jsonwebtoken::decode(passport, &key, &self.validation);
         verified.map(|token| token.claims).map_err(|_| invalid())
     }
 
+    /// For a passport that arrives before the news of its key.
     async fn fetch_keys(&self) -> Result<()> {
         let mut fetched_at = self.fetched_at.lock().await;
         if fetched_at.is_some_and(|at| at.elapsed() < REFETCH_INTERVAL) {
             return Ok(());
         }
         let listed = self.auth.clone().list_passport_keys(ListPassportKeysRequest {}).await?;
-        let keys = listed.into_inner().keys.into_iter();
-        let keys = keys.map(|key| (key.key_id, DecodingKey::from_ed_der(&key.public_key)));
-        self.keys.store(Arc::new(keys.collect()));
+        self.revocations.replace_keys(listed.into_inner().keys);
         *fetched_at = Some(Instant::now());
         Ok(())
     }

@@ -11,7 +11,7 @@ use rustls::ServerConfig;
 use tokio::{
     net::TcpListener,
     signal::unix::{SignalKind, signal},
-    task::JoinSet,
+    task::{JoinHandle, JoinSet},
 };
 use tokio_util::sync::CancellationToken;
 use tonic::{server::NamedService, service::Routes};
@@ -19,6 +19,7 @@ use tonic_health::{ServingStatus, server::HealthReporter};
 
 use crate::{
     Channel, Config, admin,
+    audit::Trail,
     client::Propagate,
     config::{default_port, loopback},
     guard::{self, Guard},
@@ -26,6 +27,7 @@ use crate::{
     passport::Verifier,
     renewal::Renewal,
     replicas::{Dialer, Dns, Pace, Replicas},
+    revocations::Revocations,
     telemetry::Telemetry,
 };
 
@@ -33,6 +35,8 @@ use crate::{
 const NOTICE: Duration = Duration::from_millis(250);
 /// How long work in flight may take to finish at shutdown.
 const GRACE: Duration = Duration::from_secs(10);
+/// How long the last audit entries may take after that.
+const LAST_WORDS: Duration = Duration::from_secs(2);
 
 /// Supervises a service's listeners and background tasks together: when one fails, all stop, so
 /// that a broken process never looks healthy.
@@ -45,6 +49,10 @@ pub struct Mesh {
     tasks: JoinSet<anyhow::Result<()>>,
     telemetry: Telemetry,
     metrics: PrometheusHandle,
+    revocations: Revocations,
+    trail: Trail,
+    /// Writes the trail. It outlasts the listeners, whose last calls it has to record.
+    scribe: (JoinHandle<()>, CancellationToken),
     /// One for each gRPC listener.
     health: Vec<HealthReporter>,
 }
@@ -76,6 +84,8 @@ impl Mesh {
         let telemetry = Telemetry::install(service, &config)?;
         let (roots, credentials, key) =
             load_identity(service, &config).context("bad setting `mesh.pki_dir`")?;
+        let (trail, noted) = Trail::new(service);
+        let finished = CancellationToken::new();
         let mut mesh = Self {
             service,
             config,
@@ -85,6 +95,9 @@ impl Mesh {
             tasks: JoinSet::new(),
             telemetry,
             metrics: admin::install_metrics()?,
+            revocations: Revocations::new(),
+            scribe: (tokio::spawn(trail.clone().write(noted, finished.clone())), finished),
+            trail,
             health: Vec::new(),
         };
         let renewal = Renewal {
@@ -94,7 +107,18 @@ impl Mesh {
             site_manager: mesh.channel(Service::SiteManager)?,
         };
         mesh.spawn("certificate renewal", renewal.run());
+        let following = mesh.revocations.clone().follow(mesh.channel(Service::OrbiterAuth)?);
+        mesh.spawn("following revocations", async { match following.await {} });
         Ok(mesh)
+    }
+
+    pub fn revocations(&self) -> &Revocations {
+        &self.revocations
+    }
+
+    /// It needs a sink before the service may run.
+    pub fn trail(&self) -> &Trail {
+        &self.trail
     }
 
     /// The internal CA's roots.
@@ -184,8 +208,10 @@ impl Mesh {
         };
         let (current, older) = (reflection().build_v1()?, reflection().build_v1alpha()?);
 
-        let passports = Arc::new(Verifier::new(self.channel(Service::OrbiterAuth)?));
-        let guard = Arc::new(Guard::new(passports)?);
+        ensure!(self.trail.has_sink(), "the service must not serve without an audit trail");
+        let passports =
+            Verifier::new(self.channel(Service::OrbiterAuth)?, self.revocations.clone());
+        let guard = Arc::new(Guard::new(passports, self.trail.clone())?);
         let router = (grpc.routes.add_service(health).add_service(current).add_service(older))
             .into_axum_router()
             .layer(from_fn_with_state(Arc::clone(&guard), Guard::authorize))
@@ -225,6 +251,11 @@ impl Mesh {
         let drained = async { while self.tasks.join_next().await.is_some() {} };
         if tokio::time::timeout(GRACE, drained).await.is_err() {
             tracing::warn!("stopped with work still in flight");
+        }
+        let (scribe, finished) = self.scribe;
+        finished.cancel();
+        if tokio::time::timeout(LAST_WORDS, scribe).await.is_err() {
+            tracing::warn!("stopped with audit entries unwritten");
         }
         self.telemetry.flush().await;
         outcome

@@ -2,6 +2,7 @@
 //!
 //! The logic is written once, over [`Database`]; [`Mongo`] and [`Postgres`] supply the queries.
 
+pub mod audit;
 mod batch;
 mod database;
 mod error;

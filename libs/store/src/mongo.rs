@@ -121,8 +121,8 @@ pub fn owned_within(scope: &Scope, owner: &str) -> Document {
     if let Some(tenant_id) = scope.tenant_id() {
         filter.insert(format!("{owner}.tenant_id"), tenant_id.as_str());
     }
-    if let Some(project_id) = scope.project_id() {
-        filter.insert(format!("{owner}.project_id"), project_id.as_str());
+    if let Some(project_ids) = scope.project_ids() {
+        filter.insert(format!("{owner}.project_id"), doc! { "$in": project_ids });
     }
     filter
 }

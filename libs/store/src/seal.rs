@@ -22,7 +22,7 @@ pub struct Sealer {
 }
 
 impl Sealer {
-    pub(crate) fn new(config: &Config) -> anyhow::Result<Self> {
+    pub fn new(config: &Config) -> anyhow::Result<Self> {
         let key = |setting: &str, text: &SecretString| {
             let bytes = STANDARD.decode(text.expose_secret().trim()).ok();
             bytes.and_then(|bytes| RandomizedNonceKey::new(&AES_256_GCM, &bytes).ok()).with_context(

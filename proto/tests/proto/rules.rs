@@ -33,7 +33,8 @@ fn calls_only_go_down() {
             let allowed = match caller {
                 Caller::Service(caller) => below(caller).contains(&rpc.server().unwrap()),
                 Caller::AnyService => {
-                    ["Deliver", "ListPassportKeys", "RenewCertificate"].contains(&name)
+                    ["Deliver", "ListPassportKeys", "RenewCertificate", "WatchRevocations"]
+                        .contains(&name)
                 }
                 Caller::Node => name == "Attach",
                 Caller::Anonymous => name == "Enroll",
@@ -49,6 +50,8 @@ fn the_edge_needs_a_passport_for_all_but_getting_one() {
     for rpc in Rpc::all().unwrap().iter().filter(|rpc| rpc.callers.contains(&edge)) {
         let exchange = rpc.descriptor.name() == "ExchangeToken";
         assert_eq!(rpc.access == Access::Background, exchange, "{}", rpc.path);
+        let oauth = rpc.route().is_some_and(|route| route.contains(" /realms/"));
+        assert_eq!(rpc.access == Access::Public, oauth, "{}", rpc.path);
     }
 }
 

@@ -37,6 +37,7 @@ pub fn serve(config: Config) -> mesh::Serving {
 async fn run(config: Config) -> anyhow::Result<()> {
     let mut mesh = Mesh::start(Service::AlertRelay, config.mesh.clone())?;
     let relay = Relay::connect(&config, mesh.roots(), mesh.credentials()).await?;
+    ::store::audit::start(&mut mesh, relay.lanes.db())?;
     mesh.spawn("the gauges", gauges::run(relay.lanes.db().clone()));
     mesh.spawn_graceful("delivery", relay.clone().run(config.reconcile, mesh.shutdown()));
     let grpc = Grpc::default()

@@ -48,6 +48,7 @@ async fn run(config: Config) -> anyhow::Result<()> {
     let maas = Maas::new(&config.maas)?;
     let peers = Peers::new(&mesh)?;
     let store = Store::open(&config.database).await?;
+    ::store::audit::start(&mut mesh, &store.db)?;
     let agents = Arc::new(Agents::open(&store).await?);
     let cloud_init = CloudInit {
         agent_endpoint: config.agents.endpoint.unwrap_or_else(|| config.agents.listen.to_string()),

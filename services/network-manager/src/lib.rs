@@ -31,6 +31,7 @@ pub fn serve(config: Config) -> mesh::Serving {
 async fn run(config: Config) -> anyhow::Result<()> {
     let mut mesh = Mesh::start(Service::NetworkManager, config.mesh.clone())?;
     let (api, loops) = open(&config).await?;
+    ::store::audit::start(&mut mesh, loops.store.networks.db())?;
     mesh.spawn_graceful("the control loops", loops.run(mesh.shutdown()));
     mesh.run(Grpc::default().with(NetworkServiceServer::new(api))).await
 }

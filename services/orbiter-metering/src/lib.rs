@@ -29,8 +29,9 @@ pub fn serve(config: Config) -> mesh::Serving {
 }
 
 async fn run(config: Config) -> anyhow::Result<()> {
-    let mesh = Mesh::start(Service::OrbiterMetering, config.mesh)?;
+    let mut mesh = Mesh::start(Service::OrbiterMetering, config.mesh)?;
     let api = Api::connect(&config.database).await?;
+    ::store::audit::start(&mut mesh, &api.db)?;
     let grpc = Grpc::default()
         .with(QuotaServiceServer::new(api.clone()))
         .with(UsageServiceServer::new(api.clone()))

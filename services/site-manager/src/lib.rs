@@ -24,6 +24,7 @@ async fn run(config: Config) -> anyhow::Result<()> {
     let authority = load(&mesh, "issuer", Authority::from_pem)?;
     let server = load(&mesh, "api", Credentials::from_pem)?;
     let inventory = Inventory::open(&config.database).await?;
+    ::store::audit::start(&mut mesh, &inventory.db)?;
 
     // A site has no certificate before it has joined.
     let tls = pki::tls::server_config(&server, mesh.roots(), ClientCertificate::Optional)?;

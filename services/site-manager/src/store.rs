@@ -7,7 +7,7 @@ use store::{Postgres, Result};
 
 #[derive(Clone)]
 pub struct Inventory {
-    db: Postgres,
+    pub(crate) db: Postgres,
 }
 
 impl Inventory {

@@ -33,6 +33,7 @@ async fn run(config: Config) -> anyhow::Result<()> {
     let lustre = config.lustre.as_ref().map(Lustre::new).transpose()?;
     let mut mesh = Mesh::start(Service::StoragePlugin, config.mesh)?;
     let store = Store::open(&config.database).await?;
+    ::store::audit::start(&mut mesh, store.directories.db())?;
 
     let context = Arc::new(Context { store: store.clone(), lustre });
     let (directories, mappings) = (Directories(Arc::clone(&context)), Mappings(context));

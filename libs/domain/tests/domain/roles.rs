@@ -24,16 +24,36 @@ const GRANTS: &str = "
     storage.read        x   x x . x   x x x x
     nodes.order         x   x x . .   x x . .
     nodes.release       x   x x . .   x x . .
-    projects.create     x   x x . .   . . . .
     deliveries.manage   x   . . . .   . . . .
     fleet.manage        x   . . . .   . . . .
     fleet.read          x   . . . .   . . . .
     quota.set           x   . . . .   . . . .
     rates.manage        x   . . . .   . . . .
-    tenants.create      x   . . . .   . . . .";
+    tenants.create      x   . . . .   . . . .
+    tenants.manage      x   . . . .   . . . .
+    principals.erase    x   . . . .   . . . .
+    keys.rotate         x   . . . .   . . . .
+    clusters.read       x   x x . x   x x x x
+    kubernetes.manage   x   x x . .   x x x .
+    slurm.manage        x   x x . .   x x . .
+    workloads.deploy    x   x x . .   x . x .
+    networks.manage     x   x x . .   x . . .
+    storage.manage      x   x x . .   x . . .
+    members.read        x   x x . x   x . . x
+    accounts.read       x   x x . x   x . . x
+    members.manage      x   x x . .   x . . .
+    accounts.manage     x   x x . .   x . . .
+    accounts.revoke     x   x x . .   x . . .
+    principals.read     x   x x . x   . . . .
+    hierarchy.manage    x   x x . .   . . . .
+    principals.manage   x   x x . .   . . . .
+    principals.revoke   x   x x . .   . . . .
+    audit.read          x   x x . .   . . . .
+    owners.manage       x   x . . .   . . . .";
 
 #[test]
 fn each_role_grants_what_the_table_says() {
+    assert_eq!(GRANTS.trim().lines().count(), Permission::ALL.len());
     for row in GRANTS.trim().lines() {
         let mut cells = row.split_whitespace();
         let permission: Permission = cells.next().unwrap().parse().unwrap();

@@ -1,3 +1,5 @@
+use std::collections::BTreeSet;
+
 use domain::{
     Authority, Code, Grant, Passport,
     Permission::{self, NodesOrder, NodesRead, TenantsCreate},
@@ -14,15 +16,18 @@ fn grant(roles: &[Role], home: &str, named: &str, permission: Permission) -> Res
         (tenant_id.parse().ok(), project_id.parse().ok())
     };
     let (tenant_id, project_id) = ids(home);
-    let authority = Authority { roles: roles.to_vec(), tenant_id, project_id };
+    let roles: BTreeSet<_> = roles.iter().copied().collect();
+    let projects = project_id.into_iter().map(|id| (id, roles.clone())).collect();
+    let authority = Authority { tenant_id, roles, projects };
     let (tenant_id, project_id) = ids(named);
     let named = tenant_id.map(|tenant_id| TenantFacts {
         tenant_id,
         active: true,
         timezone: Tz::UTC,
         project_id,
+        project_deleted: false,
     });
-    Passport { principal: "realm/asha".into(), authority, named, exp: 0 }.grant(permission)
+    Passport::unsigned(authority, named).grant(permission)
 }
 
 fn split(path: &str) -> (&str, &str) {
@@ -33,6 +38,7 @@ fn describe(outcome: Result<Scope>) -> String {
     match outcome {
         Ok(Scope::Platform) => "everything".into(),
         Ok(Scope::Tenant(tenant_id)) => tenant_id.into(),
+        Ok(scope @ Scope::Projects(..)) => scope.project_ids().unwrap().join("+"),
         Ok(Scope::Project(owner)) => format!("{}/{}", owner.tenant_id, owner.project_id),
         Err(error) => error.code.http_status().to_string(),
     }
@@ -95,4 +101,14 @@ fn a_request_is_narrowed_to_what_it_names_or_refused() {
 fn a_project_role_without_a_project_is_told_so() {
     let error = grant(&[CellVmAdmin], "acme", "", NodesOrder).unwrap_err();
     assert!(error.code == Code::Forbidden && error.detail.contains("project_id"), "{error}");
+}
+
+#[test]
+fn a_role_in_one_project_is_never_lent_to_another() {
+    let projects = [("a", CellVmAdmin), ("b", Role::CellViewer), ("c", CellVmAdmin)];
+    let projects = projects.map(|(id, role)| (id.parse().unwrap(), [role].into())).into();
+    let authority = Authority { tenant_id: "acme".parse().ok(), projects, ..Default::default() };
+    let passport = Passport::unsigned(authority, None);
+    let scope = |permission| describe(passport.grant(permission).map(|grant| grant.scope));
+    assert_eq!([scope(NodesRead), scope(NodesOrder)], ["a+b+c", "a+c"]);
 }

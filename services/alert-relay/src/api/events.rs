@@ -1,7 +1,8 @@
 use std::collections::BTreeMap;
 
+use domain::Service;
 use futures::future::try_join_all;
-use mesh::Reply;
+use mesh::{Reply, events::from_producers};
 use proto::events::v1::{
     DeliverRequest, DeliverResponse, Event, event_service_server::EventService,
 };
@@ -18,7 +19,8 @@ use crate::{
 #[tonic::async_trait]
 impl EventService for Relay {
     async fn deliver(&self, request: Request<DeliverRequest>) -> Reply<DeliverResponse> {
-        let batch: Vec<_> = request.get_ref().events.iter().filter_map(read).collect();
+        let batch: Vec<_> =
+            from_producers(&request, Service::ALL)?.iter().filter_map(read).collect();
         // A nudge, unlike an update, does not discard an attempt under way. It comes after the
         // commit, which is safe because the producer repeats the batch until it has our answer.
         let lane_ids = store::retry(|| self.take_in(&batch)).await?;

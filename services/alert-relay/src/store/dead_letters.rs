@@ -1,6 +1,6 @@
 //! A dead letter is a delivery that is still owed in a dead lane.
 
-use domain::{DeliveryId, ProjectId, Scope, TenantId, page::Page, time::Time};
+use domain::{DeliveryId, Scope, TenantId, page::Page, time::Time};
 use reconcile::Record;
 use sqlx::{FromRow, PgExecutor};
 use store::{Result, postgres::Tx};
@@ -31,12 +31,13 @@ pub struct DeadLane {
 pub async fn list(db: impl PgExecutor<'_>, scope: &Scope, page: &Page) -> Result<Vec<DeadLetter>> {
     let query = sqlx::query_as(
         "SELECT * FROM owed
-         WHERE dead AND ($1::text IS NULL OR tenant_id = $1) AND ($2::text IS NULL OR project_id = $2)
+         WHERE dead AND ($1::text IS NULL OR tenant_id = $1)
+           AND ($2::text[] IS NULL OR project_id = ANY($2))
            AND delivery_id > $3
          ORDER BY delivery_id LIMIT $4",
     )
     .bind(scope.tenant_id().map(TenantId::as_str))
-    .bind(scope.project_id().map(ProjectId::as_str))
+    .bind(scope.project_ids())
     .bind(&page.after)
     .bind(page.fetch_limit());
     Ok(query.fetch_all(db).await?)
@@ -54,12 +55,13 @@ pub async fn lock_lanes(
          FROM lanes
          WHERE dead AND id IN (
              SELECT lane_id FROM owed
-             WHERE ($1::text IS NULL OR tenant_id = $1) AND ($2::text IS NULL OR project_id = $2)
+             WHERE ($1::text IS NULL OR tenant_id = $1)
+           AND ($2::text[] IS NULL OR project_id = ANY($2))
                AND ($3::text IS NULL OR delivery_id = $3))
          ORDER BY id FOR NO KEY UPDATE",
     )
     .bind(scope.tenant_id().map(TenantId::as_str))
-    .bind(scope.project_id().map(ProjectId::as_str))
+    .bind(scope.project_ids())
     .bind(holding.map(DeliveryId::as_str));
     Ok(query.fetch_all(&mut **tx).await?)
 }
@@ -68,11 +70,12 @@ pub async fn lock_lanes(
 pub async fn is_known(db: impl PgExecutor<'_>, scope: &Scope, id: &DeliveryId) -> Result<bool> {
     let query = sqlx::query(
         "SELECT FROM deliveries JOIN events USING (event_id)
-         WHERE ($1::text IS NULL OR tenant_id = $1) AND ($2::text IS NULL OR project_id = $2)
+         WHERE ($1::text IS NULL OR tenant_id = $1)
+           AND ($2::text[] IS NULL OR project_id = ANY($2))
            AND delivery_id = $3",
     )
     .bind(scope.tenant_id().map(TenantId::as_str))
-    .bind(scope.project_id().map(ProjectId::as_str))
+    .bind(scope.project_ids())
     .bind(id.as_str());
     Ok(query.fetch_optional(db).await?.is_some())
 }

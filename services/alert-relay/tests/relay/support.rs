@@ -119,16 +119,11 @@ pub async fn deliver(relay: &Relay, events: &[&Event]) {
 /// A platform operator, whose request may name the tenant "acme".
 pub fn operator() -> UserCall {
     let tenant_id = "acme".parse().unwrap();
-    let passport = Passport {
-        principal: "operator".into(),
-        authority: Authority {
-            roles: vec![Role::PlatformSuperAdmin],
-            tenant_id: None,
-            project_id: None,
-        },
-        named: Some(TenantFacts { tenant_id, active: true, timezone: Tz::UTC, project_id: None }),
-        exp: 0,
-    };
+    let authority = Authority { roles: [Role::PlatformSuperAdmin].into(), ..Default::default() };
+    let (timezone, project_id) = (Tz::UTC, None);
+    let named =
+        TenantFacts { tenant_id, active: true, timezone, project_id, project_deleted: false };
+    let passport = Passport::unsigned(authority, Some(named));
     UserCall { grant: passport.grant(Permission::DeliveriesManage).unwrap(), repeat_key: None }
 }
 

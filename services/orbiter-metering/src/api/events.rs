@@ -1,4 +1,5 @@
-use mesh::Reply;
+use domain::Service;
+use mesh::{Reply, events::from_producers};
 use proto::events::v1::{
     DeliverRequest, DeliverResponse, Event, event_service_server::EventService,
 };
@@ -10,7 +11,8 @@ use crate::{model::lease::Lease, store::leases};
 #[tonic::async_trait]
 impl EventService for Api {
     async fn deliver(&self, request: Request<DeliverRequest>) -> Reply<DeliverResponse> {
-        let batch: Vec<_> = request.get_ref().events.iter().filter_map(read).collect();
+        let events = from_producers(&request, &[Service::BaremetalManager])?;
+        let batch: Vec<_> = events.iter().filter_map(read).collect();
         leases::record(self.db.pool(), &batch).await?;
         Ok(Response::new(DeliverResponse {}))
     }

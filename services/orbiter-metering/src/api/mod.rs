@@ -12,7 +12,7 @@ use crate::store::MIGRATIONS;
 /// Implements every gRPC service of orbiter-metering.
 #[derive(Clone)]
 pub struct Api {
-    db: Postgres,
+    pub(crate) db: Postgres,
 }
 
 impl Api {

@@ -1,6 +1,6 @@
 //! Lease records, and sums over them.
 
-use domain::{NodeId, Owner, ProjectId, Scope, time::Time};
+use domain::{NodeId, Owner, Scope, time::Time};
 use sqlx::{PgExecutor, Row, postgres::PgRow};
 use store::{Result, postgres::column};
 
@@ -55,11 +55,11 @@ pub async fn usage(
          FROM leases, LATERAL (
              SELECT least(coalesce(billed_until, $5), $4) - greatest(active_at, $3) AS held) AS h,
              LATERAL (SELECT round(extract(epoch FROM held)::numeric * 1000) AS millis) AS m
-         WHERE tenant_id = $1 AND project_id = coalesce($2, project_id) AND millis > 0
+         WHERE tenant_id = $1 AND ($2::text[] IS NULL OR project_id = ANY($2)) AND millis > 0
          GROUP BY ROLLUP (project_id) HAVING count(*) > 0 ORDER BY project_id",
     )
     .bind(tenant(scope)?)
-    .bind(scope.project_id().map(ProjectId::as_str))
+    .bind(scope.project_ids())
     .bind(window.from)
     .bind(window.to)
     .bind(now);
@@ -89,12 +89,12 @@ pub async fn batch(
 ) -> Result<Vec<Lease>> {
     let query = sqlx::query(
         "SELECT * FROM leases
-         WHERE tenant_id = $1 AND project_id = coalesce($2, project_id)
+         WHERE tenant_id = $1 AND ($2::text[] IS NULL OR project_id = ANY($2))
            AND (billed_until IS NULL OR billed_until > $3) AND active_at < $4 AND node_id > $5
          ORDER BY node_id LIMIT $6",
     )
     .bind(tenant(scope)?)
-    .bind(scope.project_id().map(ProjectId::as_str))
+    .bind(scope.project_ids())
     .bind(window.from)
     .bind(window.to)
     .bind(after.map_or("", NodeId::as_str))

@@ -52,19 +52,20 @@ pub fn answer<M>(reply: Result<Response<M>, Status>) -> Result<M> {
 
 /// A platform operator, whose request names [`TENANT`] and its project "vision".
 pub fn operator(timezone: Tz) -> UserCall {
-    let roles = vec![Role::PlatformSuperAdmin];
-    caller(Authority { roles, tenant_id: None, project_id: None }, timezone)
+    let roles = [Role::PlatformSuperAdmin].into();
+    caller(Authority { roles, ..Default::default() }, timezone)
 }
 
 pub fn member(role: Role, tenant_id: &str, project_id: &str) -> UserCall {
-    let (tenant_id, project_id) = (tenant_id.parse().ok(), project_id.parse().ok());
-    caller(Authority { roles: vec![role], tenant_id, project_id }, Tz::UTC)
+    let projects = project_id.parse().into_iter().map(|id| (id, [role].into())).collect();
+    caller(Authority { tenant_id: tenant_id.parse().ok(), roles: [role].into(), projects }, Tz::UTC)
 }
 
 fn caller(authority: Authority, timezone: Tz) -> UserCall {
     let (tenant_id, project_id) = (TENANT.parse().unwrap(), "vision".parse().ok());
-    let named = Some(TenantFacts { tenant_id, active: true, timezone, project_id });
-    let passport = Passport { principal: "someone".into(), authority, named, exp: 0 };
+    let named =
+        Some(TenantFacts { tenant_id, active: true, timezone, project_id, project_deleted: false });
+    let passport = Passport::unsigned(authority, named);
     UserCall { grant: passport.grant(Permission::UsageRead).unwrap(), repeat_key: None }
 }
 
