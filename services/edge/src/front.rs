@@ -8,16 +8,18 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use bytes::Bytes;
-use domain::{Code, CorrelationId, Error, quoted};
+use domain::{Code, CorrelationId, Error, TenantId, quoted};
 use http::{
     HeaderValue, StatusCode,
     header::{CACHE_CONTROL, CONTENT_TYPE, STRICT_TRANSPORT_SECURITY, X_CONTENT_TYPE_OPTIONS},
 };
 use mesh::{
     Peer,
+    audit::Trail,
     context::Origin,
     headers::{self, CORRELATION_ID, TRACEPARENT},
 };
+use proto::auth::v1::{AuditEntry, AuditKind};
 use serde_json::json;
 use tokio::{
     sync::Semaphore,
@@ -25,7 +27,7 @@ use tokio::{
 };
 
 use crate::{
-    Lookup, Routes, Target, VERSION,
+    Lookup, Route, Routes, Target, VERSION,
     gateway::{Exchange, Gateway},
     listener::Admission,
     openapi,
@@ -38,18 +40,20 @@ const DEADLINE: Duration = Duration::from_secs(30);
 const MAX_CALLS: usize = 2048;
 /// What metrics call every request without a route, so that callers cannot invent labels.
 const UNMATCHED: &str = "unmatched";
+const MAX_LOGGED_SEGMENTS: usize = 12;
 
 pub(crate) struct Front {
     routes: Routes,
     gateway: Gateway,
+    trail: Trail,
     openapi: Bytes,
     calls: Semaphore,
 }
 
 impl Front {
-    pub(crate) fn new(routes: Routes, gateway: Gateway) -> Self {
+    pub(crate) fn new(routes: Routes, gateway: Gateway, trail: Trail) -> Self {
         let openapi = openapi::describe(&routes).to_string().into();
-        Self { routes, gateway, openapi, calls: Semaphore::new(MAX_CALLS) }
+        Self { routes, gateway, trail, openapi, calls: Semaphore::new(MAX_CALLS) }
     }
 
     pub(crate) fn router(self: Arc<Self>, admission: Admission) -> Router {
@@ -71,7 +75,7 @@ impl Front {
         };
         let deadline = started + DEADLINE;
         let served = async {
-            let mut exchange = Exchange { head: &head, body, principal: None };
+            let mut exchange = Exchange { head: &head, body, principal: None, forwarded: false };
             let answer = timeout_at(deadline, self.answer(admission, &lookup, &mut exchange))
                 .await
                 .unwrap_or_else(|_| Err(Error::unavailable("no answer came in time").into()));
@@ -80,6 +84,9 @@ impl Front {
                 Err(problem) => (problem.response(&correlation_id), Some(problem.error)),
             };
 
+            if let Some(error) = error.as_ref().filter(|_| !exchange.forwarded) {
+                self.record_refusal(&exchange, &lookup, error);
+            }
             let (status, seconds) = (response.status(), started.elapsed().as_secs_f64());
             log(&exchange, route, status, seconds, error.as_ref());
             let labels = [("method", method), ("route", route), ("status", status.as_str())];
@@ -90,6 +97,27 @@ impl Front {
             with_common_headers(response, &correlation_id)
         };
         origin.run(&format!("{method} {route}"), Some(deadline), served).await
+    }
+
+    /// Of a caller without the right certificate, or without any token.
+    fn record_refusal(&self, exchange: &Exchange<'_>, lookup: &Lookup<'_>, error: &Error) {
+        if error.code != Code::Unauthenticated {
+            return;
+        }
+        let action = match lookup {
+            Lookup::Found(Route { target: Target::Call(call), .. }, _) => {
+                call.rpc.descriptor.name()
+            }
+            _ => "Connect",
+        };
+        let peer = exchange.head.extensions.get::<Peer>().and_then(|peer| peer.identity.as_ref());
+        self.trail.note(&AuditEntry {
+            source_address: exchange.source_address(),
+            peer: peer.map(ToString::to_string).unwrap_or_default(),
+            result: error.code.to_string(),
+            reason: error.detail.clone(),
+            ..self.trail.entry(AuditKind::Denial, action)
+        });
     }
 
     async fn answer(
@@ -132,11 +160,10 @@ fn log(
     error: Option<&Error>,
 ) {
     let head = exchange.head;
-    let path = head.uri.path();
     tracing::info!(
         method = %head.method,
         route,
-        path = &path[..path.floor_char_boundary(256)],
+        path = loggable(head.uri.path()),
         status = status.as_u16(),
         seconds,
         peer = head.extensions.get::<Peer>().map(|peer| tracing::field::display(peer.address)),
@@ -145,6 +172,13 @@ fn log(
         error = error.filter(|_| status.is_server_error()).map(|error| domain::chain(error)),
         "served a request",
     );
+}
+
+/// A caller may paste a secret where its id belongs. None of ours passes for an id.
+fn loggable(path: &str) -> String {
+    let is_id = |segment: &str| segment.is_empty() || segment.parse::<TenantId>().is_ok();
+    let segments = path.split('/').take(MAX_LOGGED_SEGMENTS);
+    segments.map(|it| if is_id(it) { it } else { "*" }).collect::<Vec<_>>().join("/")
 }
 
 fn with_common_headers(mut response: Response, correlation_id: &CorrelationId) -> Response {

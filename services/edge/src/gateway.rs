@@ -1,29 +1,45 @@
 //! From a REST request to its RPC: token, rate limit, then the call.
 
-use std::{borrow::Cow, sync::Arc};
+use std::{borrow::Cow, sync::Arc, time::Duration};
 
 use axum::{body::Body, response::Response};
 use bytes::Bytes;
 use domain::{CorrelationId, Error, Service};
+use futures::{FutureExt, future::pending};
 use http::{Method, request::Parts};
 use mesh::{
-    Mesh,
-    headers::{CORRELATION_ID, CORRELATION_IS_OWN, IDEMPOTENCY_KEY, PASSPORT, REQUEST_PATH},
+    Mesh, Peer,
+    headers::{
+        AUTHORIZATION, CORRELATION_ID, CORRELATION_IS_OWN, IDEMPOTENCY_KEY, PASSPORT, REQUEST_PATH,
+        SOURCE_ADDRESS,
+    },
+    revocations::is_stale_refusal,
 };
 use prost::Message;
 use prost_reflect::DynamicMessage;
+use proto::Access;
 use tonic::Request;
 
 use crate::{
-    Call, Limiter, headers,
-    passports::{Named, Passports},
+    Call, Limiter, headers, oauth,
+    passports::{Application, Named, Passports},
     problem::Problem,
     upload,
     upstream::Upstream,
 };
 
+/// The pauses before each new passport, when a service has heard of a revocation before us.
+const RENEWALS: [Duration; 4] = [
+    Duration::ZERO,
+    Duration::from_millis(20),
+    Duration::from_millis(120),
+    Duration::from_millis(250),
+];
+
+type Path<'a> = [(&'a str, Cow<'a, str>)];
+
 pub(crate) struct Gateway {
-    passports: Passports,
+    passports: Arc<Passports>,
     limiter: Arc<Limiter>,
     upstream: Upstream,
 }
@@ -34,38 +50,97 @@ pub(crate) struct Exchange<'a> {
     pub(crate) body: Body,
     /// Known once the token has been accepted.
     pub(crate) principal: Option<String>,
+    /// From here on, the service that refuses the caller is the one to record it.
+    pub(crate) forwarded: bool,
+}
+
+impl Exchange<'_> {
+    pub(crate) fn source_address(&self) -> String {
+        let peer = self.head.extensions.get::<Peer>();
+        peer.map(|peer| peer.address.ip().to_canonical().to_string()).unwrap_or_default()
+    }
 }
 
 impl Gateway {
     pub(crate) fn new(mesh: &Mesh, limiter: Arc<Limiter>) -> anyhow::Result<Self> {
-        let passports = Passports::new(mesh.channel(Service::OrbiterAuth)?);
-        Ok(Self { passports, limiter, upstream: Upstream::new(mesh)? })
+        let passports =
+            Passports::new(mesh.channel(Service::OrbiterAuth)?, mesh.revocations().clone());
+        Ok(Self { passports: passports.into(), limiter, upstream: Upstream::new(mesh)? })
     }
 
     pub(crate) async fn forward(
         &self,
         call: &Call,
-        path: &[(&str, Cow<'_, str>)],
+        path: &Path<'_>,
         exchange: &mut Exchange<'_>,
     ) -> Result<Response, Problem> {
-        let token = headers::bearer_token(&exchange.head.headers)?;
+        if call.rpc.access == Access::Public {
+            self.forward_public(call, path, exchange).await.map_err(Problem::for_oauth)
+        } else {
+            self.forward_for_user(call, path, exchange).await
+        }
+    }
+
+    async fn forward_for_user(
+        &self,
+        call: &Call,
+        path: &Path<'_>,
+        exchange: &mut Exchange<'_>,
+    ) -> Result<Response, Problem> {
+        let token = headers::bearer_token(&exchange.head.headers)?.to_owned();
         // The passport depends on what the request names, so that is read first. Its faults are
         // held back, since a caller with a bad token should learn only that.
         let message = read_message(call, path, exchange).await;
         let named = message.as_ref().map(Named::in_request).unwrap_or_default();
-        let caller = self.passports.get(token, named).await?;
+        let application =
+            Arc::new(Application { token, named, source_address: exchange.source_address() });
+        exchange.forwarded = true;
+        let mut caller = self.passports.get(&application).await?;
         exchange.principal = Some(caller.principal.clone());
 
         let tenant_id = Some(caller.tenant_id.as_str()).filter(|id| !id.is_empty());
         self.limiter.admit(&caller.principal, tenant_id)?;
-        let request = grpc_request(&message?, &caller.passport, exchange.head)?;
-        Ok(self.upstream.call(call, request).await?)
+        let (message, mut renewals) = (message?, RENEWALS.into_iter());
+        loop {
+            let request = user_request(&message, &caller.passport, exchange)?;
+            let (passports, applied) = (Arc::clone(&self.passports), Arc::clone(&application));
+            let withdrawal = async move { passports.withdrawal(&applied, caller).await };
+            match self.upstream.call(call, request, withdrawal.boxed()).await {
+                // The guard refused it, so no handler has run.
+                Err(error) if is_stale_refusal(&error) => {
+                    let busy =
+                        || Error::unavailable("the tenant's access keeps changing; try again");
+                    let pause = renewals.next().ok_or_else(busy)?;
+                    tokio::time::sleep(pause).await;
+                    caller = self.passports.renew(&application).await?;
+                }
+                answer => return Ok(answer?),
+            }
+        }
+    }
+
+    async fn forward_public(
+        &self,
+        call: &Call,
+        path: &Path<'_>,
+        exchange: &mut Exchange<'_>,
+    ) -> Result<Response, Problem> {
+        self.limiter.admit(&exchange.source_address(), None)?;
+        let body = upload::read(&mut exchange.body).await?;
+        let message = oauth::read(&call.rpc.descriptor.input(), path, &body)?;
+        let mut request = request(&message, exchange)?;
+        let authorization = mesh::headers::get(&exchange.head.headers, AUTHORIZATION);
+        if let Some(authorization) = authorization.filter(|it| it.len() <= oauth::MAX_BASIC_BYTES) {
+            add(&mut request, AUTHORIZATION, authorization)?;
+        }
+        exchange.forwarded = true;
+        Ok(self.upstream.call(call, request, pending().boxed()).await?)
     }
 }
 
 async fn read_message(
     call: &Call,
-    path: &[(&str, Cow<'_, str>)],
+    path: &Path<'_>,
     exchange: &mut Exchange<'_>,
 ) -> Result<DynamicMessage, Problem> {
     let body = if call.has_body { Some(upload::read(&mut exchange.body).await?) } else { None };
@@ -75,27 +150,34 @@ async fn read_message(
     Ok(request.read(&call.rpc.descriptor.input())?)
 }
 
-/// No header of the caller's is passed on as it came. The channel adds the correlation id and trace.
-fn grpc_request(
+/// No header of the caller's is passed on unasked. The channel adds the correlation id and trace.
+fn request(message: &DynamicMessage, exchange: &Exchange<'_>) -> domain::Result<Request<Bytes>> {
+    let mut request = Request::new(message.encode_to_vec().into());
+    add(&mut request, SOURCE_ADDRESS, &exchange.source_address())?;
+    Ok(request)
+}
+
+fn user_request(
     message: &DynamicMessage,
     passport: &str,
-    head: &Parts,
+    exchange: &Exchange<'_>,
 ) -> domain::Result<Request<Bytes>> {
-    let mut request = Request::new(message.encode_to_vec().into());
-    let mut add = |name: &'static str, value: &str| -> domain::Result<()> {
-        request.metadata_mut().insert(name, value.parse().map_err(Error::internal)?);
-        Ok(())
-    };
-    add(PASSPORT, passport)?;
+    let (head, mut request) = (exchange.head, request(message, exchange)?);
+    add(&mut request, PASSPORT, passport)?;
     if head.method == Method::POST {
-        add(REQUEST_PATH, head.uri.path())?;
+        add(&mut request, REQUEST_PATH, head.uri.path())?;
         if let Some(key) = headers::idempotency_key(&head.headers)? {
-            add(IDEMPOTENCY_KEY, &key)?;
+            add(&mut request, IDEMPOTENCY_KEY, &key)?;
         }
     }
     let correlation_id = mesh::headers::get(&head.headers, CORRELATION_ID);
     if correlation_id.is_some_and(|id| id.parse::<CorrelationId>().is_ok()) {
-        add(CORRELATION_IS_OWN, "true")?;
+        add(&mut request, CORRELATION_IS_OWN, "true")?;
     }
     Ok(request)
+}
+
+fn add(request: &mut Request<Bytes>, name: &'static str, value: &str) -> domain::Result<()> {
+    request.metadata_mut().insert(name, value.parse().map_err(Error::internal)?);
+    Ok(())
 }

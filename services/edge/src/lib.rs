@@ -9,6 +9,7 @@ mod gateway;
 mod headers;
 mod limiter;
 mod listener;
+mod oauth;
 mod openapi;
 mod passports;
 mod problem;
@@ -21,9 +22,10 @@ use std::sync::Arc;
 use anyhow::Context;
 use domain::Service;
 use mesh::{Grpc, Mesh};
+use proto::events::v1::{DeliverRequest, event_service_client::EventServiceClient};
 
 pub use config::{Api, Config, RateLimit, Redis};
-pub use limiter::{Limited, Limiter};
+pub use limiter::{Limited, Limiter, purge};
 pub use openapi::openapi;
 pub use routes::{Call, Lookup, Route, Routes, Target};
 
@@ -42,8 +44,9 @@ async fn run(config: Config) -> anyhow::Result<()> {
     let routes = Routes::from_contract().context("the contract cannot be served")?;
 
     let mut mesh = Mesh::start(Service::Edge, config.mesh)?;
+    send_audit_entries(&mesh)?;
     let gateway = Gateway::new(&mesh, Arc::clone(&limiter))?;
-    let front = Arc::new(Front::new(routes, gateway));
+    let front = Arc::new(Front::new(routes, gateway, mesh.trail().clone()));
     if let Some(redis) = redis {
         mesh.spawn("sharing rate limits", async move { match limiter.share(redis).await {} });
     }
@@ -52,4 +55,14 @@ async fn run(config: Config) -> anyhow::Result<()> {
         mesh.listen_https(listener.key, listener.address, listener.tls, router).await?;
     }
     mesh.run(Grpc::default()).await
+}
+
+/// The edge has no database, and changes nothing: its entries wait in memory for orbiter-auth.
+fn send_audit_entries(mesh: &Mesh) -> anyhow::Result<()> {
+    let keeper = EventServiceClient::new(mesh.channel(Service::OrbiterAuth)?);
+    mesh.trail().write_to(Box::new(move |events| {
+        let mut keeper = keeper.clone();
+        Box::pin(async move { Ok(keeper.deliver(DeliverRequest { events }).await.map(drop)?) })
+    }));
+    Ok(())
 }

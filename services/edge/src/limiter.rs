@@ -14,6 +14,7 @@ use std::{
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+pub use self::sharing::purge;
 use crate::RateLimit;
 
 #[derive(Debug)]

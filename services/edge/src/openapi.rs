@@ -13,7 +13,7 @@ use self::{
     components::reference,
     schema::{Direction, Schemas},
 };
-use crate::{Call, Route, Routes, Target, VERSION};
+use crate::{Call, Route, Routes, Target, VERSION, oauth};
 
 /// The document that `/openapi.json` serves.
 pub fn openapi() -> anyhow::Result<Value> {
@@ -75,7 +75,7 @@ fn operation(route: &Route, call: &Call, schemas: &mut Schemas) -> Value {
         parameters.extend(other_fields.iter().map(|field| parameter(field, "query", schemas)));
     }
     parameters.push(reference("parameters", "X-Correlation-ID"));
-    if route.method == Method::POST {
+    if takes_idempotency_key(route, call) {
         parameters.push(reference("parameters", "Idempotency-Key"));
     }
 
@@ -91,13 +91,24 @@ fn operation(route: &Route, call: &Call, schemas: &mut Schemas) -> Value {
         operation["description"] = description.trim_start().into();
         operation["x-permission"] = permission.to_string().into();
     }
+    let mut media_type = "application/json";
+    if call.rpc.access == Access::Public {
+        operation["security"] = json!([{"portal_certificate": []}, {}]);
+        operation["description"] =
+            "Needs no token. A refusal also has OAuth's `error` and `error_description`.".into();
+        media_type = oauth::FORM;
+    }
     if call.has_body {
         operation["requestBody"] = json!({
             "required": other_fields.iter().any(proto::is_required),
-            "content": {"application/json": {"schema": schemas.body(&input, &other_fields)}},
+            "content": {media_type: {"schema": schemas.body(&input, &other_fields)}},
         });
     }
     operation
+}
+
+fn takes_idempotency_key(route: &Route, call: &Call) -> bool {
+    route.method == Method::POST && call.rpc.access != Access::Public
 }
 
 fn parameter(field: &FieldDescriptor, place: &str, schemas: &mut Schemas) -> Value {
@@ -123,7 +134,7 @@ fn responses(route: &Route, call: &Call, schemas: &mut Schemas) -> Value {
         "headers": {"X-Correlation-ID": reference("headers", "X-Correlation-ID")},
         "content": content,
     });
-    if route.method == Method::POST {
+    if takes_idempotency_key(route, call) {
         success["headers"]["Idempotent-Replayed"] = reference("headers", "Idempotent-Replayed");
     }
 

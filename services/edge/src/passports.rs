@@ -3,8 +3,8 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use aws_lc_rs::digest::{SHA256, digest};
-use domain::{ProjectId, Result, TenantId};
-use mesh::Channel;
+use domain::{Error, ProjectId, Result, TenantId};
+use mesh::{Channel, revocations::Revocations};
 use parking_lot::Mutex;
 use prost_reflect::DynamicMessage;
 use proto::auth::v1::{
@@ -14,10 +14,21 @@ use tokio::time::Instant;
 
 const CAPACITY: usize = 20_000;
 
+type Key = (Vec<u8>, Named);
+
 pub(crate) struct Passports {
     auth: PassportServiceClient<Channel>,
+    revocations: Revocations,
     /// By the token's digest, so that no token stays in memory.
-    cache: Mutex<HashMap<(Vec<u8>, Named), Cached>>,
+    cache: Mutex<HashMap<Key, Cached>>,
+}
+
+/// All that a passport is asked for with.
+#[derive(Clone)]
+pub(crate) struct Application {
+    pub(crate) token: String,
+    pub(crate) named: Named,
+    pub(crate) source_address: String,
 }
 
 struct Cached {
@@ -41,27 +52,44 @@ impl Named {
     }
 }
 
+impl Application {
+    fn key(&self) -> Key {
+        (digest(&SHA256, self.token.as_bytes()).as_ref().to_vec(), self.named.clone())
+    }
+}
+
 impl Passports {
-    pub(crate) fn new(auth: Channel) -> Self {
-        Self { auth: PassportServiceClient::new(auth), cache: Mutex::default() }
+    pub(crate) fn new(auth: Channel, revocations: Revocations) -> Self {
+        Self { auth: PassportServiceClient::new(auth), revocations, cache: Mutex::default() }
     }
 
     pub(crate) async fn get(
         &self,
-        token: &str,
-        named: Named,
+        application: &Application,
+    ) -> Result<Arc<ExchangeTokenResponse>> {
+        let cached = (self.cache.lock().get(&application.key()))
+            .filter(|cached| Instant::now() < cached.until)
+            .map(|cached| Arc::clone(&cached.exchanged));
+        match cached.filter(|cached| !self.revocations.is_stale(&cached.epochs)) {
+            Some(cached) => Ok(cached),
+            None => self.renew(application).await,
+        }
+    }
+
+    /// Gets a new passport, whatever is cached.
+    pub(crate) async fn renew(
+        &self,
+        application: &Application,
     ) -> Result<Arc<ExchangeTokenResponse>> {
         // Taken before the call, so that a slow answer cannot stretch a passport's life.
-        let now = Instant::now();
-        let key = (digest(&SHA256, token.as_bytes()).as_ref().to_vec(), named.clone());
-        if let Some(cached) = self.cache.lock().get(&key).filter(|cached| now < cached.until) {
-            return Ok(Arc::clone(&cached.exchanged));
-        }
-
+        let (now, key) = (Instant::now(), application.key());
+        self.cache.lock().remove(&key);
+        let Application { token, named, source_address } = application.clone();
         let request = ExchangeTokenRequest {
-            token: token.to_owned(),
+            token,
             tenant_id: named.tenant_id.map(String::from).unwrap_or_default(),
             project_id: named.project_id.map(String::from).unwrap_or_default(),
+            source_address,
         };
         let exchanged = Arc::new(self.auth.clone().exchange_token(request).await?.into_inner());
         let reuse = Duration::from_secs(exchanged.reuse_seconds.into());
@@ -72,7 +100,25 @@ impl Passports {
         Ok(exchanged)
     }
 
-    fn keep(&self, key: (Vec<u8>, Named), entry: Cached) {
+    /// Waits until the holder may no longer do all that `held` allowed. Whatever stays open for a
+    /// caller ends then.
+    pub(crate) async fn withdrawal(
+        &self,
+        application: &Application,
+        mut held: Arc<ExchangeTokenResponse>,
+    ) -> Error {
+        loop {
+            self.revocations.staleness(&held.epochs).await;
+            // Most likely it is someone else of the same tenant whose access has changed.
+            match self.get(application).await {
+                Ok(renewed) if renewed.standing == held.standing => held = renewed,
+                Ok(_) => return Error::forbidden("the caller's roles have changed"),
+                Err(error) => return error,
+            }
+        }
+    }
+
+    fn keep(&self, key: Key, entry: Cached) {
         let mut cache = self.cache.lock();
         if cache.len() >= CAPACITY {
             // Making room for many at once keeps this sweep rare.

@@ -10,7 +10,7 @@ use http::{
 };
 use serde_json::json;
 
-use crate::Limited;
+use crate::{Limited, oauth};
 
 pub(crate) const MEDIA_TYPE: &str = "application/problem+json";
 
@@ -19,6 +19,7 @@ pub(crate) const MEDIA_TYPE: &str = "application/problem+json";
 pub(crate) struct Problem {
     pub(crate) error: Error,
     particular: Option<Particular>,
+    oauth: bool,
 }
 
 #[derive(Debug)]
@@ -32,16 +33,22 @@ impl Problem {
     pub(crate) fn wrong_method(allowed: &[&str]) -> Self {
         let allowed = allowed.join(", ");
         let error = Error::invalid("method", format_args!("this path allows only {allowed}"));
-        Self { error, particular: Some(Particular::WrongMethod { allowed }) }
+        Self { error, particular: Some(Particular::WrongMethod { allowed }), oauth: false }
     }
 
     pub(crate) fn slow_body(limit: Duration) -> Self {
         let error = Error::invalid("body", format_args!("did not arrive within {limit:?}"));
-        Self { error, particular: Some(Particular::SlowBody) }
+        Self { error, particular: Some(Particular::SlowBody), oauth: false }
+    }
+
+    /// Makes it an OAuth error response as well.
+    pub(crate) fn for_oauth(self) -> Self {
+        Self { oauth: true, ..self }
     }
 
     pub(crate) fn response(&self, correlation_id: &CorrelationId) -> Response {
-        let (code, status) = (self.error.code, self.status());
+        let oauth = self.oauth.then(|| oauth::refusal(&self.error, self.status()));
+        let (code, status) = (self.error.code, oauth.map_or(self.status(), |(_, status)| status));
         let words = code.to_string().to_ascii_lowercase();
         let mut document = json!({
             "type": format!("urn:gpuaas:problem:{}", words.replace('_', "-")),
@@ -58,11 +65,18 @@ impl Problem {
             document["requested"] = breach.requested.into();
         }
 
+        let (mut media_type, mut challenge) = (MEDIA_TYPE, "Bearer realm=\"gpuaas\"");
+        if let Some((word, _)) = oauth {
+            document["error"] = word.into();
+            document["error_description"] = document["detail"].clone();
+            (media_type, challenge) = ("application/json", "Basic realm=\"gpuaas\"");
+        }
+
         let mut response =
-            (status, [(CONTENT_TYPE, MEDIA_TYPE)], document.to_string()).into_response();
+            (status, [(CONTENT_TYPE, media_type)], document.to_string()).into_response();
         let headers = response.headers_mut();
-        if code == Code::Unauthenticated {
-            headers.insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer realm=\"gpuaas\""));
+        if status == StatusCode::UNAUTHORIZED {
+            headers.insert(WWW_AUTHENTICATE, HeaderValue::from_static(challenge));
         }
         if let Some(wait) = self.retry_after() {
             headers.insert(RETRY_AFTER, wait.as_secs().into());
@@ -95,13 +109,13 @@ impl Problem {
 
 impl From<Error> for Problem {
     fn from(error: Error) -> Self {
-        Self { error, particular: None }
+        Self { error, particular: None, oauth: false }
     }
 }
 
 impl From<Limited> for Problem {
     fn from(limited: Limited) -> Self {
         let error = Error::new(Code::RateLimited, limited.detail);
-        Self { error, particular: Some(Particular::RetryAfter(limited.retry_after)) }
+        Self { error, particular: Some(Particular::RetryAfter(limited.retry_after)), oauth: false }
     }
 }

@@ -9,7 +9,7 @@ use axum::{
 };
 use bytes::{Buf, BufMut, Bytes};
 use domain::{Error, Result, Service};
-use futures::{StreamExt, stream};
+use futures::{StreamExt, future::BoxFuture, stream};
 use http::{HeaderValue, header::CONTENT_TYPE};
 use mesh::{Channel, Mesh, headers::IDEMPOTENT_REPLAYED};
 use prost::Message;
@@ -27,6 +27,9 @@ const MAX_REPLY_SIZE: usize = 16 << 20;
 /// How long a streamed file may stall.
 const CHUNK_TIMEOUT: Duration = Duration::from_secs(30);
 
+/// Resolves when a caller loses the access that it had.
+type Withdrawal = BoxFuture<'static, Error>;
+
 pub(crate) struct Upstream(HashMap<Service, Channel>);
 
 impl Upstream {
@@ -36,7 +39,13 @@ impl Upstream {
         channels.collect::<anyhow::Result<_>>().map(Self)
     }
 
-    pub(crate) async fn call(&self, call: &Call, request: Request<Bytes>) -> Result<Response> {
+    /// A reply that is still streaming when `withdrawal` comes is broken off.
+    pub(crate) async fn call(
+        &self,
+        call: &Call,
+        request: Request<Bytes>,
+        withdrawal: Withdrawal,
+    ) -> Result<Response> {
         let channel = self.0.get(&call.server).ok_or_else(|| Error::internal("no channel"))?;
         let mut grpc = Grpc::new(channel.clone()).max_decoding_message_size(MAX_REPLY_SIZE);
         grpc.ready().await.map_err(|error| Status::from_error(error.into()))?;
@@ -46,7 +55,7 @@ impl Upstream {
             // On the wire, a single reply is a stream of one.
             let (metadata, chunks, _) =
                 grpc.server_streaming(request, path, Encoded).await?.into_parts();
-            (metadata, file(chunks).await?)
+            (metadata, file(chunks, withdrawal).await?)
         } else {
             let (metadata, reply, _) = grpc.unary(request, path, Encoded).await?.into_parts();
             let reply = DynamicMessage::decode(call.rpc.descriptor.output(), reply);
@@ -62,15 +71,20 @@ impl Upstream {
 
 /// Waits for the first chunk, which names the media type; a failure until then is still a problem
 /// document. A later one breaks the transfer off, so that part of a file never passes for all of it.
-async fn file(mut chunks: Streaming<Bytes>) -> Result<Response> {
+async fn file(mut chunks: Streaming<Bytes>, withdrawal: Withdrawal) -> Result<Response> {
     let first = next_chunk(&mut chunks).await?.unwrap_or_default();
     let content_type = (first.content_type.parse().ok())
         .filter(|value: &HeaderValue| !value.is_empty())
         .unwrap_or(HeaderValue::from_static("application/octet-stream"));
 
     let span = tracing::Span::current();
-    let rest = stream::try_unfold(chunks, |mut chunks| async {
-        Ok(next_chunk(&mut chunks).await?.map(|chunk| (chunk.data, chunks)))
+    let rest = stream::try_unfold((chunks, withdrawal), |(mut chunks, mut withdrawal)| async {
+        let chunk = tokio::select! {
+            biased;
+            error = &mut withdrawal => Err(error),
+            chunk = next_chunk(&mut chunks) => chunk,
+        };
+        Ok(chunk?.map(|chunk| (chunk.data, (chunks, withdrawal))))
     });
     let data = stream::iter([Ok(first.data)]).chain(rest).inspect(move |chunk: &Result<_>| {
         if let Err(error) = chunk {

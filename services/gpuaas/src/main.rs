@@ -1,5 +1,7 @@
 //! The one binary: every service, the CA's first certificates, dev mode and the demo.
 
+mod access;
+mod audit;
 #[cfg(feature = "dev")]
 mod demo;
 #[cfg(feature = "dev")]
@@ -23,8 +25,17 @@ enum Command {
     /// Manage the internal certificate authority.
     #[command(subcommand)]
     Pki(Pki),
+    /// Verify or export the audit log.
+    #[command(subcommand)]
+    Audit(audit::Command),
     /// Print the OpenAPI document of the REST API.
     Openapi,
+    /// Print what each role may do, as Markdown.
+    Permissions,
+    /// Make the secret of an account for when the identity provider is down.
+    EmergencyAccount(access::EmergencyAccount),
+    /// Delete all of one tenant's keys in Redis.
+    PurgeCache(access::PurgeCache),
     /// Run everything on loopback, with real stores and a simulated data centre.
     #[cfg(feature = "dev")]
     Dev(dev::Options),
@@ -68,7 +79,11 @@ async fn run(command: Command) -> anyhow::Result<()> {
             println!("No service needs ca.key: keep it offline.");
             Ok(())
         }
+        Command::Audit(command) => audit::run(command).await,
         Command::Openapi => Ok(writeln!(std::io::stdout(), "{:#}", edge::openapi()?)?),
+        Command::Permissions => Ok(write!(std::io::stdout(), "{}", access::permissions()?)?),
+        Command::EmergencyAccount(account) => account.run(),
+        Command::PurgeCache(purge) => purge.run().await,
         #[cfg(feature = "dev")]
         Command::Dev(options) => dev::run(options).await,
         #[cfg(feature = "dev")]

@@ -2,11 +2,14 @@
 
 use std::{convert::Infallible, mem, time::Duration};
 
+use anyhow::Context;
+use domain::TenantId;
 use mesh::retry::Policy;
 use redis::{AsyncConnectionConfig, Client, RedisResult, aio::MultiplexedConnection};
 use tokio::time::sleep;
 
 use super::Limiter;
+use crate::Redis;
 
 /// The least time between two exchanges, which bounds the load on Redis.
 const INTERVAL: Duration = Duration::from_millis(50);
@@ -83,5 +86,26 @@ impl Limiter {
             .map(|(owner, count)| (owner.clone(), mem::take(&mut count.unshared)))
             .collect();
         (window.number, unshared)
+    }
+}
+
+/// Deletes all that Redis holds of one tenant, and says how many keys that were. Each key starts
+/// with its owner, and no id holds a colon or a wildcard.
+pub async fn purge(redis: &Redis, tenant_id: &TenantId) -> anyhow::Result<usize> {
+    let client = redis.client()?.context("the setting `redis.url` is missing")?;
+    let mut connection =
+        client.get_multiplexed_async_connection().await.context("cannot reach Redis")?;
+    let (mut cursor, mut deleted) = (0_u64, 0);
+    loop {
+        let mut scan = redis::cmd("SCAN");
+        scan.arg(cursor).arg("MATCH").arg(format!("tenant:{tenant_id}:*")).arg("COUNT").arg(1000);
+        let (next, keys): (u64, Vec<String>) = scan.query_async(&mut connection).await?;
+        if !keys.is_empty() {
+            deleted += redis::cmd("UNLINK").arg(keys).query_async::<usize>(&mut connection).await?;
+        }
+        if next == 0 {
+            return Ok(deleted);
+        }
+        cursor = next;
     }
 }

@@ -2,7 +2,11 @@
 
 use std::{
     collections::BTreeMap,
-    sync::atomic::{AtomicU64, Ordering},
+    sync::{
+        LazyLock,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
 };
 
 use domain::{Code, Error, QuotaBreach};
@@ -13,11 +17,22 @@ use proto::{
     baremetal::v1::{node_service_server::*, *},
     metering::v1::{ExportCsvRequest, GetUsageRequest, Usage, usage_service_server::*},
 };
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
+};
 use tonic::{Request, Response, Status, service::Routes};
 
 type Reply<T> = Result<Response<T>, Status>;
 
 struct Backend;
+
+/// Here each token is a tenant of its own, so that tests do not disturb each other.
+static EPOCHS: LazyLock<watch::Sender<BTreeMap<String, i64>>> = LazyLock::new(Default::default);
+
+pub fn begin_epoch(token: &str) {
+    EPOCHS.send_modify(|epochs| *epochs.entry(token.into()).or_default() += 1);
+}
 
 pub fn router() -> axum::Router {
     Routes::new(PassportServiceServer::new(Backend))
@@ -36,20 +51,38 @@ fn echo<T>(request: &Request<T>) -> Node {
 
 #[tonic::async_trait]
 impl PassportService for Backend {
+    type WatchRevocationsStream = BoxStream<'static, Result<WatchRevocationsResponse, Status>>;
+
+    async fn watch_revocations(
+        &self,
+        _: Request<WatchRevocationsRequest>,
+    ) -> Reply<Self::WatchRevocationsStream> {
+        let news = stream::unfold(EPOCHS.subscribe(), async |mut epochs| {
+            let _ = timeout(Duration::from_millis(200), epochs.changed()).await;
+            let revocations =
+                Revocations { epochs: epochs.borrow_and_update().clone(), keys: Vec::new() };
+            Some((Ok(WatchRevocationsResponse { revocations: Some(revocations) }), epochs))
+        });
+        Ok(Response::new(news.boxed()))
+    }
+
     /// Each passport is different, and spells out what the request named.
     async fn exchange_token(
         &self,
         request: Request<ExchangeTokenRequest>,
     ) -> Reply<ExchangeTokenResponse> {
         static SERIAL: AtomicU64 = AtomicU64::new(0);
-        let ExchangeTokenRequest { token, tenant_id, project_id } = request.into_inner();
-        if token == "expired" {
+        let ExchangeTokenRequest { token, tenant_id, project_id, .. } = request.into_inner();
+        let epoch = EPOCHS.borrow().get(&token).copied().unwrap_or(0);
+        if token == "expired" || (token.starts_with("dismissed") && epoch > 0) {
             return Err(Error::new(Code::Unauthenticated, "the token has expired").into());
         }
         let serial = SERIAL.fetch_add(1, Ordering::Relaxed);
         Ok(Response::new(ExchangeTokenResponse {
             passport: format!("{tenant_id}/{project_id}/{serial}"),
             reuse_seconds: if token == "changing" { 0 } else { 60 },
+            epochs: [(token.clone(), epoch)].into(),
+            standing: if token == "demoted" { epoch.to_string() } else { String::new() },
             principal: token,
             tenant_id: String::new(),
         }))
@@ -79,6 +112,13 @@ impl NodeService for Backend {
     }
 
     async fn get_node(&self, request: Request<GetNodeRequest>) -> Reply<Node> {
+        // Knows of a revocation before the edge does: only a passport newer than this one will do.
+        if let Some(stale) = request.get_ref().node_id.strip_prefix("after-") {
+            let passport = request.metadata().get("x-passport").unwrap().to_str().unwrap();
+            if passport.trim_start_matches('/').parse::<u64>().unwrap() <= stale.parse().unwrap() {
+                return Err(mesh::revocations::stale().into());
+            }
+        }
         Ok(Response::new(Node { node_id: request.get_ref().node_id.clone(), ..echo(&request) }))
     }
 
@@ -90,6 +130,13 @@ impl NodeService for Backend {
 
     async fn release_node(&self, request: Request<ReleaseNodeRequest>) -> Reply<Node> {
         Ok(Response::new(echo(&request)))
+    }
+
+    async fn release_all_nodes(
+        &self,
+        _: Request<ReleaseAllNodesRequest>,
+    ) -> Reply<ReleaseAllNodesResponse> {
+        Err(Status::permission_denied("not for the edge"))
     }
 }
 
@@ -105,6 +152,13 @@ impl UsageService for Backend {
         let chunk = |kind: &str, data: &str| {
             Ok(HttpBody { content_type: kind.into(), data: data.as_bytes().into() })
         };
+        if request.get_ref().period == "endless" {
+            let rows = stream::repeat(()).then(move |()| async move {
+                sleep(Duration::from_millis(10)).await;
+                chunk("text/csv", "row\n")
+            });
+            return Ok(Response::new(rows.boxed()));
+        }
         let last = match request.get_ref().period.as_str() {
             "broken" => Err(Error::unavailable("the database went away").into()),
             period => chunk("", period),

@@ -4,6 +4,7 @@ mod api;
 mod backend;
 mod limiter;
 mod openapi;
+mod revocation;
 mod routes;
 mod settings;
 mod stack;

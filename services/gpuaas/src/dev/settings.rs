@@ -107,7 +107,20 @@ impl<'a> Settings<'a> {
         let credentials = &self.credentials;
         Ok(match replica.service {
             Service::Edge => json!({ "api": { "listen": outside } }),
-            Service::OrbiterAuth => json!({ "identity": { "base_url": http("idp") } }),
+            Service::OrbiterAuth => json!({
+                "identity": { "base_url": http("idp") },
+                "tokens": { "base_url": self.plan.api_url() },
+                "keycloak": {
+                    "url": http("idp") + "/auth",
+                    "client_id": credentials.keycloak_client_id,
+                    "client_secret": credentials.keycloak_client_secret,
+                    "link": {
+                        "protocol": "oidc",
+                        "client_id": "gpuaas-broker",
+                        "client_secret": "sim-link-secret",
+                    },
+                },
+            }),
             Service::BaremetalManager => json!({
                 "maas": { "url": http("maas") + "/MAAS", "api_key": credentials.maas_api_key },
                 "agents": { "listen": outside },

@@ -1,89 +1,67 @@
 use std::sync::Arc;
 
-use domain::{Owner, Passport, Result, Scope, TenantFacts, time};
-use mesh::{
-    Reply,
-    passport::{LIFETIME, Signer},
-};
+use domain::{Error, TenantFacts, time};
+use futures::{StreamExt, stream::BoxStream};
+use mesh::{Reply, audit::Trail};
 use proto::auth::v1::{
     ExchangeTokenRequest, ExchangeTokenResponse, ListPassportKeysRequest, ListPassportKeysResponse,
-    passport_service_server::PassportService,
+    WatchRevocationsRequest, WatchRevocationsResponse, passport_service_server::PassportService,
 };
-use tonic::{Request, Response};
+use tokio_util::sync::CancellationToken;
+use tonic::{Request, Response, Status};
 
-use crate::{model::Phase, store::Store, token::Verifier};
+use crate::{
+    access::{Access, Named},
+    feed::Feed,
+    model::Digest,
+    refusal::Attempt,
+    signing::{Purpose, SigningKeys},
+    store::Store,
+};
 
 /// A passport that the edge reuses must still be valid when it reaches a service.
 const REUSE_MARGIN_SECONDS: i64 = 5;
 
-pub struct PassportApi {
-    verifier: Arc<Verifier>,
-    store: Store,
-    signer: Signer,
-}
-
-impl PassportApi {
-    /// Every replica signs with the same key, which the first one makes.
-    pub async fn new(verifier: Arc<Verifier>, store: Store) -> Result<Self> {
-        let signer = Signer::new(&store::signing_key(store.db(), "passport").await?)?;
-        Ok(Self { verifier, store, signer })
-    }
-
-    /// What is known of the tenant and project that a request names. Saying that an id is
-    /// malformed is left to the service that the request is for.
-    async fn facts(
-        &self,
-        scope: &Scope,
-        request: &ExchangeTokenRequest,
-    ) -> Result<Option<TenantFacts>> {
-        let Ok(tenant_id) = request.tenant_id.parse() else { return Ok(None) };
-        let Some(tenant) = self.store.tenant(scope, &tenant_id).await? else { return Ok(None) };
-        let project = match request.project_id.parse() {
-            Ok(project_id) => {
-                let owner = Owner { tenant_id: tenant_id.clone(), project_id };
-                self.store.project(scope, &owner).await?
-            }
-            Err(_) => None,
-        };
-        Ok(Some(TenantFacts {
-            tenant_id,
-            active: tenant.resource.phase == Phase::Active,
-            timezone: tenant.resource.spec.timezone,
-            project_id: project.map(|project| project.project_id),
-        }))
-    }
+pub(crate) struct PassportApi {
+    pub(crate) access: Arc<Access>,
+    pub(crate) store: Store,
+    pub(crate) feed: Feed,
+    pub(crate) trail: Trail,
+    pub(crate) shutdown: CancellationToken,
 }
 
 #[tonic::async_trait]
 impl PassportService for PassportApi {
+    type WatchRevocationsStream = BoxStream<'static, Result<WatchRevocationsResponse, Status>>;
+
     async fn exchange_token(
         &self,
         request: Request<ExchangeTokenRequest>,
     ) -> Reply<ExchangeTokenResponse> {
         let request = request.into_inner();
-        let caller = self.verifier.verify(&request.token).await?;
-        let mut named = None;
-        if let Some(scope) = caller.scope() {
-            if let Some(project) = &caller.project {
-                self.store.adopt_project(&scope, project).await?;
-            }
-            named = self.facts(&scope, &request).await?;
-        }
-
-        let now = time::now().timestamp();
-        let exp = caller.expires_at.min(now + LIFETIME.as_secs().cast_signed());
-        let reuse_seconds = if is_settled(&request, named.as_ref()) {
-            u32::try_from(exp - now - REUSE_MARGIN_SECONDS).unwrap_or(0)
-        } else {
-            0
+        // Saying that an id is malformed is left to the service that the request is for.
+        let named = Named {
+            tenant_id: request.tenant_id.parse().ok(),
+            project_id: request.project_id.parse().ok(),
         };
-        let passport =
-            Passport { principal: caller.principal, authority: caller.authority, named, exp };
+        let mut attempt = Attempt::from(&request.source_address);
+        let issued = self.access.passport(&request.token, &named, &mut attempt).await;
+        let (passport, signed) = issued.map_err(|error| {
+            attempt.conceal(&self.trail, "Authenticate", error, "invalid_token")
+        })?;
+
+        let seconds_left = passport.exp - time::now().timestamp() - REUSE_MARGIN_SECONDS;
+        let reusable = is_settled(&request, passport.named.as_ref());
+        let restrictions = &passport.restrictions;
+        let allowed = (&passport.authority, &restrictions.routes, &restrictions.needs_mfa);
         Ok(Response::new(ExchangeTokenResponse {
-            passport: self.signer.sign(&passport)?,
-            reuse_seconds,
-            principal: passport.principal,
+            passport: signed,
+            reuse_seconds: u32::try_from(seconds_left).ok().filter(|_| reusable).unwrap_or(0),
+            standing: Digest::of(&serde_json::to_string(&allowed).map_err(Error::internal)?)
+                .to_hex(),
+            principal: passport.actor.id.into(),
             tenant_id: passport.authority.tenant_id.map(String::from).unwrap_or_default(),
+            epochs: passport.epochs,
         }))
     }
 
@@ -91,7 +69,18 @@ impl PassportService for PassportApi {
         &self,
         _: Request<ListPassportKeysRequest>,
     ) -> Reply<ListPassportKeysResponse> {
-        Ok(Response::new(ListPassportKeysResponse { keys: vec![self.signer.public_key().clone()] }))
+        let published = SigningKeys::published(self.store.db().pool(), Purpose::Passports).await;
+        // Passports that are still valid can then be checked while the database is away.
+        let keys =
+            published.or_else(|error| self.feed.latest().map(|it| it.keys.clone()).ok_or(error))?;
+        Ok(Response::new(ListPassportKeysResponse { keys }))
+    }
+
+    async fn watch_revocations(
+        &self,
+        _: Request<WatchRevocationsRequest>,
+    ) -> Reply<Self::WatchRevocationsStream> {
+        Ok(Response::new(self.feed.follow(self.shutdown.clone()).map(Ok).boxed()))
     }
 }
 

@@ -1,46 +1,37 @@
-use domain::{Error, Owner, page::Page, parse};
+use domain::{Error, Result, page::Page};
 use mesh::{Reply, UserCall};
 use proto::auth::v1::{
-    CreateProjectRequest, CreateTenantRequest, GetTenantRequest, ListProjectsRequest,
-    ListProjectsResponse, ListTenantsRequest, ListTenantsResponse, Project, Tenant,
+    self as api, CreateTenantRequest, DeleteTenantRequest, GetTenantRequest, ListTenantsRequest,
+    ListTenantsResponse, ResumeTenantRequest, SuspendTenantRequest, UpdateTenantRequest,
     tenant_service_server::TenantService,
 };
-use store::idempotency::once;
 use tonic::{Request, Response};
 
 use crate::{
-    model::{Rules, Spec, project_name, view},
-    store::Store,
+    model::{Rules, Spec, Tenant, text, view},
+    reconcile::Leases,
+    store::{Store, Walled},
 };
 
-pub struct TenantApi {
-    store: Store,
-    rules: Rules,
-}
-
-impl TenantApi {
-    pub fn new(store: Store, rules: Rules) -> Self {
-        Self { store, rules }
-    }
+pub(crate) struct TenantApi {
+    pub(crate) store: Store,
+    pub(crate) rules: Rules,
+    pub(crate) leases: Leases,
 }
 
 #[tonic::async_trait]
 impl TenantService for TenantApi {
-    async fn create_tenant(&self, request: Request<CreateTenantRequest>) -> Reply<Tenant> {
+    async fn create_tenant(&self, request: Request<CreateTenantRequest>) -> Reply<api::Tenant> {
         // Only the platform's role has this permission, so there is no owner to check.
         let (call, request) = UserCall::split(request)?;
-        let spec = &Spec::parse(&request, &self.rules)?;
-        let onboard = |mut tx| async move {
-            let tenant = self.store.onboard(&mut tx, spec).await?;
-            Ok((tx, view(&tenant)))
-        };
-        Ok(once(self.store.db(), call.repeat_key.as_ref(), onboard).await?)
+        let spec = Spec::parse(&request, &self.rules)?;
+        Ok(self.store.onboard(&spec, call.repeat_key.as_ref()).await?)
     }
 
-    async fn get_tenant(&self, request: Request<GetTenantRequest>) -> Reply<Tenant> {
+    async fn get_tenant(&self, request: Request<GetTenantRequest>) -> Reply<api::Tenant> {
         let (UserCall { grant, .. }, request) = UserCall::split(request)?;
         let id = &grant.tenant(&request.tenant_id)?.tenant_id;
-        let tenant = self.store.tenant(&grant.scope, id).await?;
+        let tenant = self.store.within(&grant.scope).await?.tenant(id).await?;
         Ok(Response::new(view(&tenant.ok_or_else(|| Error::not_found("tenant", id))?)))
     }
 
@@ -50,38 +41,58 @@ impl TenantService for TenantApi {
     ) -> Reply<ListTenantsResponse> {
         let (UserCall { grant, .. }, request) = UserCall::split(request)?;
         let page = Page::parse(request.page_size, &request.page_token)?;
-        let tenants = self.store.list_tenants(&grant.scope, &page).await?;
+        let tenants = self.store.within(&grant.scope).await?.tenants(&page).await?;
         let (tenants, next_page_token) = page.finish(tenants, |tenant| tenant.id().to_owned());
         let items = tenants.iter().map(view).collect();
         Ok(Response::new(ListTenantsResponse { items, next_page_token }))
     }
 
-    async fn create_project(&self, request: Request<CreateProjectRequest>) -> Reply<Project> {
-        let (UserCall { grant, repeat_key }, request) = UserCall::split(request)?;
-        let owner = &Owner {
-            tenant_id: grant.tenant(&request.tenant_id)?.tenant_id.clone(),
-            project_id: parse("project_id", &request.project_id)?,
+    async fn update_tenant(&self, request: Request<UpdateTenantRequest>) -> Reply<api::Tenant> {
+        let (call, request) = UserCall::split(request)?;
+        let update = |tenant: &mut Tenant| {
+            if tenant.deletion.is_some() {
+                return Err(tenant.wrong_state("changed"));
+            }
+            tenant.profile = tenant.profile.updated(&request)?;
+            Ok(())
         };
-        let name = &project_name("name", &request.name, &owner.project_id)?;
-        let scope = &grant.scope;
-        let create = |mut tx| async move {
-            let project = self.store.create_project(&mut tx, scope, owner, name).await?;
-            Ok((tx, Project::from(project)))
-        };
-        Ok(once(self.store.db(), repeat_key.as_ref(), create).await?)
+        self.change(&call, &request.tenant_id, update).await
     }
 
-    async fn list_projects(
+    async fn suspend_tenant(&self, request: Request<SuspendTenantRequest>) -> Reply<api::Tenant> {
+        let (call, request) = UserCall::split(request)?;
+        let reason = text::optional("reason", &request.reason)?;
+        self.change(&call, &request.tenant_id, |it| it.set_suspension(Some(reason.clone()))).await
+    }
+
+    async fn resume_tenant(&self, request: Request<ResumeTenantRequest>) -> Reply<api::Tenant> {
+        let (call, request) = UserCall::split(request)?;
+        self.change(&call, &request.tenant_id, |tenant| tenant.set_suspension(None)).await
+    }
+
+    async fn delete_tenant(&self, request: Request<DeleteTenantRequest>) -> Reply<api::Tenant> {
+        let (call, request) = UserCall::split(request)?;
+        if !request.cascade {
+            self.leases.ensure_none(&call.grant.in_tenant(&request.tenant_id)?, "tenant").await?;
+        }
+        self.change(&call, &request.tenant_id, |tenant| tenant.delete(request.cascade)).await
+    }
+}
+
+impl TenantApi {
+    async fn change(
         &self,
-        request: Request<ListProjectsRequest>,
-    ) -> Reply<ListProjectsResponse> {
-        let (UserCall { grant, .. }, request) = UserCall::split(request)?;
-        let tenant_id = &grant.tenant(&request.tenant_id)?.tenant_id;
-        let page = Page::parse(request.page_size, &request.page_token)?;
-        let projects = self.store.list_projects(&grant.scope, tenant_id, &page).await?;
-        let (projects, next_page_token) =
-            page.finish(projects, |project| project.project_id.to_string());
-        let items = projects.into_iter().map(Project::from).collect();
-        Ok(Response::new(ListProjectsResponse { items, next_page_token }))
+        call: &UserCall,
+        tenant_id: &str,
+        change: impl Fn(&mut Tenant) -> Result<()> + Sync,
+    ) -> Reply<api::Tenant> {
+        let update = |mut db: Walled| async {
+            let tenant = db.update_tenant(&change).await?;
+            Ok((db, view(&tenant)))
+        };
+        Ok(self
+            .store
+            .change(&call.grant.in_tenant(tenant_id)?, call.repeat_key.as_ref(), update)
+            .await?)
     }
 }

@@ -1,4 +1,4 @@
 //! The outside systems that the service talks to.
 
-pub mod keycloak;
 pub mod keycloak_admin;
+pub mod oidc;

@@ -9,12 +9,13 @@ use domain::{
     time::{Tz, parse_zone},
 };
 use proto::{
-    auth::v1::{CreateTenantRequest, NewProject},
+    auth::v1::{CreateTenantRequest, NewProject, UpdateTenantRequest},
     common::v1::QuotaLimits,
 };
 use serde::{Deserialize, Serialize};
 
-const MAX_NAME_CHARS: usize = 200;
+use super::text::{name, optional, or};
+
 /// More can be added one by one afterwards.
 const MAX_PROJECTS: usize = 1000;
 const MAX_QUOTA: i64 = 1_000_000_000;
@@ -32,7 +33,8 @@ pub struct Rules {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Spec {
     pub tenant_id: TenantId,
-    pub name: String,
+    /// As it was at first. [`Tenant`](super::Tenant) holds the present one.
+    pub profile: Profile,
     pub realm_name: RealmName,
     pub timezone: Tz,
     pub currency: Currency,
@@ -40,6 +42,15 @@ pub struct Spec {
     pub projects: BTreeMap<ProjectId, String>,
     /// The first limits. orbiter-metering holds the present ones.
     pub quota: Quota,
+}
+
+/// What can be changed later. An id that the portal did not give is empty.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Profile {
+    pub name: String,
+    pub party_id: String,
+    pub billing_account_id: String,
+    pub subscriber_id: String,
 }
 
 /// `None` is unlimited.
@@ -56,7 +67,12 @@ impl Spec {
     pub fn parse(request: &CreateTenantRequest, rules: &Rules) -> Result<Self> {
         let spec = Self {
             tenant_id: parse("tenant_id", &request.tenant_id)?,
-            name: name("name", &request.name)?,
+            profile: Profile {
+                name: name("name", &request.name)?,
+                party_id: optional("party_id", &request.party_id)?,
+                billing_account_id: optional("billing_account_id", &request.billing_account_id)?,
+                subscriber_id: optional("subscriber_id", &request.subscriber_id)?,
+            },
             realm_name: parse("realm_name", or(&request.realm_name, &request.tenant_id))?,
             timezone: parse_zone("timezone", or(&request.timezone, "UTC"))?,
             currency: parse("currency", or(&request.currency, rules.default_currency.code()))?,
@@ -73,9 +89,13 @@ impl Spec {
 
     /// The first field in which another request for the same tenant differs.
     pub fn difference(&self, other: &Self) -> Option<&'static str> {
-        let Self { tenant_id: _, name, realm_name, timezone, currency, projects, quota } = self;
+        let Self { tenant_id: _, profile, realm_name, timezone, currency, projects, quota } = self;
+        let Profile { name, party_id, billing_account_id, subscriber_id } = profile;
         let fields = [
-            ("name", *name == other.name),
+            ("name", *name == other.profile.name),
+            ("party_id", *party_id == other.profile.party_id),
+            ("billing_account_id", *billing_account_id == other.profile.billing_account_id),
+            ("subscriber_id", *subscriber_id == other.profile.subscriber_id),
             ("realm_name", *realm_name == other.realm_name),
             ("timezone", *timezone == other.timezone),
             ("currency", *currency == other.currency),
@@ -83,6 +103,25 @@ impl Spec {
             ("quota", *quota == other.quota),
         ];
         fields.into_iter().find_map(|(field, same)| (!same).then_some(field))
+    }
+}
+
+impl Profile {
+    pub fn updated(&self, request: &UpdateTenantRequest) -> Result<Self> {
+        let field = |field, given: &Option<String>, old: &str| {
+            optional(field, given.as_deref().unwrap_or(old))
+        };
+        let UpdateTenantRequest { party_id, billing_account_id, subscriber_id, .. } = request;
+        Ok(Self {
+            name: name("name", request.name.as_ref().unwrap_or(&self.name))?,
+            party_id: field("party_id", party_id, &self.party_id)?,
+            billing_account_id: field(
+                "billing_account_id",
+                billing_account_id,
+                &self.billing_account_id,
+            )?,
+            subscriber_id: field("subscriber_id", subscriber_id, &self.subscriber_id)?,
+        })
     }
 }
 
@@ -119,31 +158,11 @@ fn projects(requested: &[NewProject]) -> Result<BTreeMap<ProjectId, String>> {
     for (index, project) in requested.iter().enumerate() {
         let id_field = format!("projects[{index}].project_id");
         let id: ProjectId = parse(&id_field, &project.project_id)?;
-        let name = project_name(&format!("projects[{index}].name"), &project.name, &id)?;
+        let name = name(&format!("projects[{index}].name"), or(&project.name, id.as_str()))?;
         if projects.contains_key(&id) {
             return Err(Error::invalid(&id_field, format!("{id} is listed twice")));
         }
         projects.insert(id, name);
     }
     Ok(projects)
-}
-
-/// A project without a name goes by its id.
-pub(crate) fn project_name(field: &str, text: &str, id: &ProjectId) -> Result<String> {
-    name(field, or(text, id.as_str()))
-}
-
-fn name(field: &str, text: &str) -> Result<String> {
-    if text.trim().is_empty()
-        || text.chars().count() > MAX_NAME_CHARS
-        || text.contains(char::is_control)
-    {
-        let allowed = format!("must be 1 to {MAX_NAME_CHARS} printable characters, not all blank");
-        return Err(Error::invalid(field, allowed));
-    }
-    Ok(text.to_owned())
-}
-
-fn or<'a>(given: &'a str, default: &'a str) -> &'a str {
-    if given.is_empty() { default } else { given }
 }

@@ -7,10 +7,22 @@ use proto::{
 };
 use reconcile::Outcome;
 
-use super::{Onboarding, advance, explain, wait};
+use super::{
+    explain,
+    tenant::{Lifecycle, Step, advance},
+    wait,
+};
 use crate::model::{Layer, Phase, Tenant};
 
-impl Onboarding {
+impl Lifecycle {
+    pub(super) async fn create_realm(&self, tenant: &mut Tenant, step: &Step) -> Result<Outcome> {
+        if let Some(keycloak) = &self.keycloak {
+            let spec = &tenant.spec;
+            keycloak.ensure_realm(&spec.realm_name, &spec.tenant_id, &step.claim).await?;
+        }
+        Ok(advance(tenant, Phase::CreatingNetwork))
+    }
+
     pub(super) async fn create_network(&self, tenant: &mut Tenant) -> Result<Outcome> {
         let request = EnsureNetworkRequest {
             tenant_id: tenant.spec.tenant_id.to_string(),

@@ -1,100 +1,105 @@
 use std::collections::BTreeMap;
 
-use domain::{Error, Owner, ProjectId, Scope, TenantId, page::Page, time};
-use sqlx::PgExecutor;
-use store::{Result, postgres::Tx};
+use domain::{Error, OrgId, ProjectId, TenantId, page::Page};
+use sqlx::types::Json;
+use store::Result;
 
-use super::Store;
-use crate::model::Project;
+use super::Walled;
+use crate::model::{Project, ProjectState, default_org};
 
-impl Store {
-    /// Adds a project. The same request again returns it.
+impl Walled {
+    /// The same request again returns the project.
     pub async fn create_project(
-        &self,
-        tx: &mut Tx,
-        scope: &Scope,
-        owner: &Owner,
+        &mut self,
+        id: &ProjectId,
         name: &str,
+        org_id: Option<&OrgId>,
     ) -> Result<Project> {
-        let Owner { tenant_id, project_id } = owner;
-        if !covers(scope, owner) {
-            return Err(Error::not_found("tenant", tenant_id).into());
+        self.ensure_tenant_stays().await?;
+        if let Some(org_id) = org_id {
+            self.organization(org_id).await?;
         }
-        let project = BTreeMap::from([(project_id.clone(), name.to_owned())]);
-        insert_missing(&mut **tx, tenant_id, &project).await?;
-        let obstacle = match find(&mut **tx, owner).await? {
-            Some(project) if project.name == name => return Ok(project),
-            Some(_) => "already exists, and differs in name",
-            None => "was deleted, and its id cannot be used again",
+        self.insert_projects(&BTreeMap::from([(id.clone(), name.to_owned())]), org_id).await?;
+        let project = self.project(id).await?;
+        let obstacle = if project.state != ProjectState::Active {
+            "was deleted, and its id cannot be used again"
+        } else if project.name != name {
+            "already exists, and differs in name"
+        } else if org_id.is_some_and(|org_id| *org_id != project.org_id) {
+            "already exists, and differs in org_id"
+        } else {
+            return Ok(project);
         };
-        Err(Error::conflict(format!("project {project_id} {obstacle}")).into())
+        Err(Error::conflict(format!("project {id} {obstacle}")).into())
     }
 
-    /// Creates the project that a token names, unless it exists, was deleted or has no tenant.
-    pub async fn adopt_project(&self, scope: &Scope, owner: &Owner) -> Result<()> {
-        if !covers(scope, owner) {
-            return Ok(());
-        }
-        let project = BTreeMap::from([(owner.project_id.clone(), owner.project_id.to_string())]);
-        insert_missing(self.db().pool(), &owner.tenant_id, &project).await
+    /// Takes each project's name. Skips the ids that are taken.
+    pub(crate) async fn insert_projects(
+        &mut self,
+        projects: &BTreeMap<ProjectId, String>,
+        org_id: Option<&OrgId>,
+    ) -> Result<()> {
+        let statement = self.statement(
+            "INSERT INTO projects (tenant_id, project_id, name, org_id, placed)
+             SELECT $1, key, value, coalesce($4, $5), $4 IS NOT NULL FROM jsonb_each_text($3)
+             ON CONFLICT DO NOTHING",
+        );
+        let statement = statement.bind(Json(projects)).bind(org_id).bind(default_org());
+        statement.execute(&mut *self.tx).await?;
+        Ok(())
     }
 
-    pub async fn project(&self, scope: &Scope, owner: &Owner) -> Result<Option<Project>> {
-        if covers(scope, owner) { find(self.db().pool(), owner).await } else { Ok(None) }
+    /// In any state.
+    pub async fn project(&mut self, id: &ProjectId) -> Result<Project> {
+        let tenant_id = self.tenant_id()?;
+        let found = self.find_project(&tenant_id, id).await?;
+        Ok(found.ok_or_else(|| Error::not_found("project", id))?)
     }
 
-    pub async fn list_projects(
-        &self,
-        scope: &Scope,
+    pub(crate) async fn find_project(
+        &mut self,
         tenant_id: &TenantId,
-        page: &Page,
-    ) -> Result<Vec<Project>> {
-        let query = sqlx::query_as(
-            "SELECT * FROM projects
-             WHERE tenant_id = $1 AND deleted_at IS NULL
-               AND tenant_id = coalesce($2, tenant_id) AND project_id = coalesce($3, project_id)
-               AND project_id > $4
-             ORDER BY project_id LIMIT $5",
-        )
-        .bind(tenant_id.as_str())
-        .bind(scope.tenant_id().map(TenantId::as_str))
-        .bind(scope.project_id().map(ProjectId::as_str))
-        .bind(&page.after)
-        .bind(page.fetch_limit());
-        Ok(query.fetch_all(self.db().pool()).await?)
+        id: &ProjectId,
+    ) -> Result<Option<Project>> {
+        let query = self.select(
+            "SELECT * FROM projects WHERE tenant_id = $3 AND project_id = $4
+             AND tenant_id = coalesce($1, tenant_id) AND ($2 IS NULL OR project_id = ANY($2))",
+        );
+        Ok(query.bind(tenant_id).bind(id).fetch_optional(&mut *self.tx).await?)
     }
-}
 
-/// Skips the ids that are taken, and all of them if there is no such tenant.
-pub(super) async fn insert_missing(
-    db: impl PgExecutor<'_>,
-    tenant_id: &TenantId,
-    projects: &BTreeMap<ProjectId, String>,
-) -> Result<()> {
-    sqlx::query(
-        "INSERT INTO projects (tenant_id, project_id, name, created_at)
-         SELECT tenants.id, project.key, project.value, $3
-         FROM tenants, jsonb_each_text($2) AS project WHERE tenants.id = $1
-         ON CONFLICT DO NOTHING",
-    )
-    .bind(tenant_id.as_str())
-    .bind(sqlx::types::Json(projects))
-    .bind(time::now())
-    .execute(db)
-    .await?;
-    Ok(())
-}
+    pub(super) async fn ensure_project_stays(&mut self, id: &ProjectId) -> Result<Project> {
+        self.ensure_tenant_stays().await?;
+        let project = Some(self.project(id).await?).filter(|it| it.state == ProjectState::Active);
+        Ok(project.ok_or_else(|| Error::not_found("project", id))?)
+    }
 
-async fn find(db: impl PgExecutor<'_>, owner: &Owner) -> Result<Option<Project>> {
-    let query = sqlx::query_as(
-        "SELECT * FROM projects WHERE tenant_id = $1 AND project_id = $2 AND deleted_at IS NULL",
-    )
-    .bind(owner.tenant_id.as_str())
-    .bind(owner.project_id.as_str());
-    Ok(query.fetch_optional(db).await?)
-}
+    pub async fn projects(&mut self, org_id: Option<&OrgId>, page: &Page) -> Result<Vec<Project>> {
+        let query = self.select(
+            "SELECT * FROM projects WHERE tenant_id = $1 AND ($2 IS NULL OR project_id = ANY($2))
+             AND state <> 'DELETED' AND org_id = coalesce($3, org_id)
+             AND project_id > $4 ORDER BY project_id LIMIT $5",
+        );
+        let query = query.bind(org_id).bind(&page.after).bind(page.fetch_limit());
+        Ok(query.fetch_all(&mut *self.tx).await?)
+    }
 
-fn covers(scope: &Scope, owner: &Owner) -> bool {
-    scope.tenant_id().is_none_or(|own| *own == owner.tenant_id)
-        && scope.project_id().is_none_or(|own| *own == owner.project_id)
+    /// `None` leaves a field as it is.
+    pub async fn update_project(
+        &mut self,
+        id: &ProjectId,
+        name: Option<&str>,
+        org_id: Option<&OrgId>,
+    ) -> Result<Project> {
+        self.ensure_project_stays(id).await?;
+        if let Some(org_id) = org_id {
+            self.organization(org_id).await?;
+        }
+        let query = self.select(
+            "UPDATE projects SET name = coalesce($4, name), org_id = coalesce($5, org_id),
+                                 placed = placed OR $5 IS NOT NULL
+             WHERE tenant_id = $1 AND project_id = $3 RETURNING *",
+        );
+        Ok(query.bind(id).bind(name).bind(org_id).fetch_one(&mut *self.tx).await?)
+    }
 }

@@ -1,16 +1,17 @@
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use domain::{Code, Owner, Result, Scope, money::Currency, page::Page};
+use domain::{Code, Owner, Passport, Result, Scope, money::Currency, page::Page};
 use orbiter_auth::{
-    config::Identity,
+    Attempt, Config,
+    access::{Access, Named},
+    federation::{Federation, Person},
     model::{Phase, Rules, Spec, Tenant},
     store::Store,
-    token::Verifier,
 };
 use proto::auth::v1::{CreateTenantRequest, NewProject};
 use reconcile::Record;
 use serde_json::{Value, json};
-use store::{Database, Sealer, Transaction, idempotency::once};
+use store::{Database, Sealer, Transaction};
 
 use crate::provider::{FIRST, Provider, with};
 
@@ -18,21 +19,37 @@ use crate::provider::{FIRST, Provider, with};
 pub struct Site {
     pub provider: Provider,
     pub store: Store,
-    pub verifier: Arc<Verifier>,
+    pub federation: Arc<Federation>,
+    access: Access,
 }
 
 impl Site {
     pub async fn start() -> Self {
+        Self::with_identity(json!({})).await
+    }
+
+    /// `identity` goes on top of that section of the settings.
+    pub async fn with_identity(identity: Value) -> Self {
         let (provider, store) = (Provider::start().await, two_tenants().await);
-        let identity = Identity {
-            base_url: format!("{}/", provider.base_url),
-            ca_file: None,
-            platform_realm: "platform".parse().unwrap(),
-            audience: "gpuaas".into(),
-            key_refresh: Duration::from_millis(50),
-        };
-        let verifier = Arc::new(Verifier::new(&identity, store.clone()).unwrap());
-        Self { provider, store, verifier }
+        let usual = json!({"base_url": format!("{}/", provider.base_url), "key_refresh": "50ms"});
+        let database = json!({"url": "unused", "sealing_key": "unused"});
+        let settings = json!({"database": database, "identity": with(usual, identity)});
+        let config: Config = serde_json::from_value(settings).unwrap();
+        let federation = Arc::new(Federation::new(&config.identity, store.clone()).unwrap());
+        let access = Access::new(&config, Arc::clone(&federation), store.clone());
+        Self { provider, store, federation, access }
+    }
+
+    pub async fn verify(&self, token: &str) -> Result<Person> {
+        self.federation.verify(token, &mut Attempt::default()).await
+    }
+
+    /// For a request that names `tenant/project`, `tenant` or nothing.
+    pub async fn passport(&self, token: &str, named: &str) -> Result<Passport> {
+        let (tenant_id, project_id) = named.split_once('/').unwrap_or((named, ""));
+        let named =
+            Named { tenant_id: tenant_id.parse().ok(), project_id: project_id.parse().ok() };
+        Ok(self.access.passport(token, &named, &mut Attempt::default()).await?.0)
     }
 
     /// The claims of an administrator of `acme`.
@@ -51,7 +68,7 @@ impl Site {
     }
 
     pub async fn assert_refused(&self, token: &str, cause: &str) {
-        let error = self.verifier.verify(token).await.expect_err(cause);
+        let error = self.verify(token).await.expect_err(cause);
         assert_eq!(error.code, Code::Unauthenticated, "{error}");
         assert!(error.detail.contains(cause), "{error:?} does not say {cause:?}");
         let quoted = token.split('.').any(|part| part.len() > 8 && error.detail.contains(part));
@@ -91,9 +108,8 @@ pub fn rules() -> Rules {
 
 pub async fn onboard(store: &Store, request: &CreateTenantRequest) -> Result<Record<Tenant>> {
     let spec = &Spec::parse(request, &rules())?;
-    let work = |mut tx| async move { store.onboard(&mut tx, spec).await.map(|_| (tx, ())) };
-    once(store.db(), None, work).await?;
-    Ok(store.tenant(&Scope::Platform, &spec.tenant_id).await?.unwrap())
+    store.onboard(spec, None).await?;
+    Ok(store.tenants().get(&spec.tenant_id).await?.unwrap())
 }
 
 /// Stands in for the control loop.
@@ -105,9 +121,9 @@ pub async fn move_to(store: &Store, tenant_id: &str, phase: Phase) -> Record<Ten
     after.unwrap()
 }
 
-pub async fn project_ids(store: &Store, scope: &Scope, tenant_id: &str) -> Vec<String> {
+pub async fn project_ids(store: &Store, scope: &Scope) -> Vec<String> {
     let page = Page::parse(0, "").unwrap();
-    let projects = store.list_projects(scope, &tenant_id.parse().unwrap(), &page).await.unwrap();
+    let projects = store.within(scope).await.unwrap().projects(None, &page).await.unwrap();
     projects.into_iter().map(|project| project.project_id.into()).collect()
 }
 

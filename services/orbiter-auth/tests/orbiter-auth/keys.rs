@@ -16,17 +16,17 @@ use crate::{
 async fn many_callers_cost_one_fetch_per_realm() {
     let site = Site::start().await;
     let token = site.token(json!({}));
-    try_join_all((0..32).map(|_| site.verifier.verify(&token))).await.unwrap();
-    site.verifier.verify(&site.platform_token(json!({}))).await.unwrap();
+    try_join_all((0..32).map(|_| site.verify(&token))).await.unwrap();
+    site.verify(&site.platform_token(json!({}))).await.unwrap();
     assert_eq!(site.provider.fetches(), ["acme-realm", "platform"]);
 }
 
 #[tokio::test]
 async fn a_new_key_works_at_its_first_use() {
     let site = Site::start().await;
-    site.verifier.verify(&site.token(json!({}))).await.unwrap();
+    site.verify(&site.token(json!({}))).await.unwrap();
     site.provider.publish(vec![SECOND.jwk(), FIRST.jwk()]);
-    site.verifier.verify(&SECOND.sign(&site.claims(json!({})))).await.unwrap();
+    site.verify(&SECOND.sign(&site.claims(json!({})))).await.unwrap();
     assert_eq!(site.provider.fetches().len(), 2);
 }
 
@@ -39,18 +39,18 @@ async fn a_flood_of_unknown_key_ids_is_no_flood_of_fetches() {
     let started = std::time::Instant::now();
     join_all(tokens.iter().map(|token| site.assert_refused(token, "unknown key"))).await;
     assert!(site.provider.fetches().len() as u64 <= 1 + started.elapsed().as_secs());
-    site.verifier.verify(&FIRST.sign(&claims)).await.unwrap();
+    site.verify(&FIRST.sign(&claims)).await.unwrap();
 }
 
 #[tokio::test]
 async fn a_withdrawn_key_stops_working() {
     let site = Site::start().await;
-    tokio::spawn(Arc::clone(&site.verifier).keep_keys_fresh());
+    tokio::spawn(Arc::clone(&site.federation).keep_keys_fresh());
     let token = site.token(json!({}));
-    site.verifier.verify(&token).await.unwrap();
+    site.verify(&token).await.unwrap();
 
     site.provider.publish(vec![SECOND.jwk()]);
-    let refusal = eventually("a refusal", || async { site.verifier.verify(&token).await.err() });
+    let refusal = eventually("a refusal", || async { site.verify(&token).await.err() });
     assert_eq!(refusal.await.code, Code::Unauthenticated);
 }
 
@@ -58,13 +58,13 @@ async fn a_withdrawn_key_stops_working() {
 async fn cached_keys_outlast_an_outage() {
     let site = Site::start().await;
     let token = site.token(json!({}));
-    site.verifier.verify(&token).await.unwrap();
+    site.verify(&token).await.unwrap();
 
     site.provider.answer_with(StatusCode::SERVICE_UNAVAILABLE);
-    tokio::spawn(Arc::clone(&site.verifier).keep_keys_fresh());
+    tokio::spawn(Arc::clone(&site.federation).keep_keys_fresh());
     eventually("failed refreshes", || async { (site.provider.fetches().len() > 2).then_some(()) })
         .await;
-    site.verifier.verify(&token).await.unwrap();
+    site.verify(&token).await.unwrap();
 }
 
 #[tokio::test]
@@ -74,10 +74,10 @@ async fn an_outage_without_a_cached_key_is_not_the_callers_fault() {
     site.provider.answer_with(StatusCode::BAD_GATEWAY);
     // The second answer comes from the cooldown, and must not turn into a refusal.
     for _ in 0..2 {
-        assert_eq!(site.verifier.verify(&token).await.unwrap_err().code, Code::Unavailable);
+        assert_eq!(site.verify(&token).await.unwrap_err().code, Code::Unavailable);
     }
     site.provider.publish(vec![FIRST.jwk()]);
-    eventually("recovery", || async { site.verifier.verify(&token).await.ok() }).await;
+    eventually("recovery", || async { site.verify(&token).await.ok() }).await;
 }
 
 #[tokio::test]
@@ -85,7 +85,7 @@ async fn a_provider_that_asks_for_a_pause_gets_it_from_every_realm() {
     let site = Site::start().await;
     site.provider.answer_with(StatusCode::TOO_MANY_REQUESTS);
     for token in [site.token(json!({})), site.platform_token(json!({}))] {
-        assert_eq!(site.verifier.verify(&token).await.unwrap_err().code, Code::Unavailable);
+        assert_eq!(site.verify(&token).await.unwrap_err().code, Code::Unavailable);
     }
     assert_eq!(site.provider.fetches(), ["acme-realm"]);
 }
@@ -102,6 +102,6 @@ async fn entries_that_are_not_rsa_signing_keys_are_skipped() {
     let site = Site::start().await;
     let encrypting = with(SECOND.jwk(), json!({"use": "enc", "alg": "RSA-OAEP"}));
     site.provider.publish(vec![json!({"kty": "novel"}), json!(7), encrypting, FIRST.jwk()]);
-    site.verifier.verify(&site.token(json!({}))).await.unwrap();
+    site.verify(&site.token(json!({}))).await.unwrap();
     site.assert_refused(&SECOND.sign(&site.claims(json!({}))), "unknown key").await;
 }

@@ -2,8 +2,8 @@
 
 #![allow(clippy::expect_used, clippy::unwrap_used)]
 
+mod audit;
 mod fixture;
-mod handlers;
 mod keys;
 mod passports;
 mod projects;
@@ -12,3 +12,4 @@ mod realms;
 mod settings;
 mod tenants;
 mod tokens;
+mod walls;

@@ -1,75 +1,37 @@
-use std::sync::Arc;
+use domain::{Code, Permission, TenantFacts, time, time::Tz};
+use orbiter_auth::model::Phase;
+use serde_json::{Value, json};
 
-use domain::{Passport, Scope, TenantFacts, time, time::Tz};
-use jsonwebtoken::{Algorithm, DecodingKey, Validation};
-use orbiter_auth::{api::PassportApi, model::Phase};
-use proto::auth::v1::{
-    ExchangeTokenRequest, ListPassportKeysRequest, passport_service_server::PassportService,
-};
-use serde_json::json;
-use tonic::Request;
-
-use crate::fixture::{Site, move_to, project_ids};
-
-/// The passport and its `reuse_seconds`. One replica signs it, and another's key must verify it.
-async fn exchange(site: &Site, token: &str, tenant_id: &str, project_id: &str) -> (Passport, u32) {
-    let replica = || PassportApi::new(Arc::clone(&site.verifier), site.store.clone());
-    let request = Request::new(ExchangeTokenRequest {
-        token: token.into(),
-        tenant_id: tenant_id.into(),
-        project_id: project_id.into(),
-    });
-    let reply = replica().await.unwrap().exchange_token(request).await.unwrap().into_inner();
-
-    let request = Request::new(ListPassportKeysRequest {});
-    let listed = replica().await.unwrap().list_passport_keys(request).await.unwrap().into_inner();
-    let key = DecodingKey::from_ed_der(&listed.keys[0].public_key);
-    let verified = jsonwebtoken::decode(&reply.passport, &key, &Validation::new(Algorithm::EdDSA));
-    let passport: Passport = verified.unwrap().claims;
-    assert_eq!(reply.principal, passport.principal);
-    assert_eq!(reply.tenant_id.parse().ok(), passport.authority.tenant_id);
-    (passport, reply.reuse_seconds)
-}
+use crate::fixture::{Site, move_to, project_ids, tenant_scope};
 
 #[tokio::test]
 async fn a_passport_lasts_a_minute_at_most_and_never_outlives_its_token() {
     let site = Site::start().await;
-    let (passport, reuse) = exchange(&site, &site.token(json!({})), "", "").await;
+    let passport = site.passport(&site.token(json!({})), "").await.unwrap();
     assert!(passport.exp <= time::now().timestamp() + 60);
-    assert_eq!(reuse, 55);
 
-    for (lifetime, most_reuse) in [(30, 25), (5, 0)] {
-        let exp = time::now().timestamp() + lifetime;
-        let (passport, reuse) = exchange(&site, &site.token(json!({"exp": exp})), "", "").await;
-        assert_eq!(passport.exp, exp);
-        assert!(reuse <= most_reuse, "{reuse} of {lifetime} seconds");
-    }
+    let exp = time::now().timestamp() + 30;
+    assert_eq!(site.passport(&site.token(json!({"exp": exp})), "").await.unwrap().exp, exp);
 }
 
 #[tokio::test]
-async fn a_passport_is_reused_only_once_all_that_it_names_is_ready() {
+async fn a_passport_says_how_much_of_what_the_request_names_is_there() {
     let site = Site::start().await;
     let token = site.token(json!({}));
+    let facts = async |named| site.passport(&token, named).await.unwrap().named.unwrap();
     let pending = TenantFacts {
         tenant_id: "acme".parse().unwrap(),
         active: false,
         timezone: Tz::Asia__Kolkata,
         project_id: "research".parse().ok(),
+        project_deleted: false,
     };
-    let (passport, reuse) = exchange(&site, &token, "acme", "research").await;
-    assert_eq!((passport.named, reuse), (Some(pending.clone()), 0));
+    assert_eq!(facts("acme/research").await, pending);
 
     move_to(&site.store, "acme", Phase::Active).await;
-    let ready = TenantFacts { active: true, ..pending };
-    let no_project = TenantFacts { project_id: None, ..ready.clone() };
-    for (project_id, facts, reusable) in [
-        ("research", &ready, true),
-        ("", &no_project, true),
-        ("missing", &no_project, false),
-        ("not an id", &no_project, false),
-    ] {
-        let (passport, reuse) = exchange(&site, &token, "acme", project_id).await;
-        assert_eq!((passport.named.as_ref(), reuse > 0), (Some(facts), reusable), "{project_id}");
+    let no_project = TenantFacts { active: true, project_id: None, ..pending };
+    for named in ["acme", "acme/missing", "acme/not an id"] {
+        assert_eq!(facts(named).await, no_project, "{named}");
     }
 }
 
@@ -78,20 +40,17 @@ async fn a_passport_says_nothing_of_tenants_outside_the_callers_scope() {
     let site = Site::start().await;
     let (tenant, operator) = (site.token(json!({})), site.platform_token(json!({})));
     let bystander = site.platform_token(json!({"roles": []}));
-    for (token, tenant_id) in
-        [(&tenant, "globex"), (&bystander, "globex"), (&operator, "nobody"), (&operator, "\0")]
-    {
-        let (passport, reuse) = exchange(&site, token, tenant_id, "research").await;
-        assert_eq!((passport.named, reuse), (None, 0), "{tenant_id}");
+    for (token, named) in [(&tenant, "globex"), (&bystander, "globex"), (&operator, "nobody")] {
+        assert_eq!(site.passport(token, named).await.unwrap().named, None, "{named}");
     }
-    assert!(exchange(&site, &operator, "globex", "").await.0.named.is_some());
+    assert!(site.passport(&operator, "globex").await.unwrap().named.is_some());
 }
 
 #[tokio::test]
 async fn a_tokens_project_is_created_on_first_use() {
     let site = Site::start().await;
     let token = site.token(json!({"project_id": "by-tenant"}));
-    let (passport, _) = exchange(&site, &token, "acme", "by-tenant").await;
+    let passport = site.passport(&token, "acme/by-tenant").await.unwrap();
     assert_eq!(passport.named.unwrap().project_id, "by-tenant".parse().ok());
 
     for claims in [
@@ -99,8 +58,64 @@ async fn a_tokens_project_is_created_on_first_use() {
         json!({"domain_id": "acme", "project_id": "by-bystander", "roles": []}),
         json!({"domain_id": "nobody", "project_id": "without-tenant"}),
     ] {
-        exchange(&site, &site.platform_token(claims), "acme", "only-in-the-request").await;
+        site.passport(&site.platform_token(claims), "acme/only-in-the-request").await.unwrap();
     }
-    let created = project_ids(&site.store, &Scope::Platform, "acme").await;
+    let created = project_ids(&site.store, &tenant_scope("acme")).await;
     assert_eq!(created, ["by-operator", "by-tenant", "research"]);
+}
+
+#[tokio::test]
+async fn the_first_token_with_an_organization_places_its_project_for_good() {
+    let site = Site::start().await;
+    let admitted = async |org_id: &str, project_id: &str| {
+        let token = site.token(json!({"org_id": org_id, "project_id": project_id}));
+        site.passport(&token, "").await.map(drop).map_err(|error| error.code)
+    };
+    for project_id in ["research", "fresh"] {
+        assert_eq!(admitted("science", project_id).await, Ok(()));
+        assert_eq!(admitted("", project_id).await, Ok(()));
+        for other in ["sales", "default"] {
+            assert_eq!(admitted(other, project_id).await, Err(Code::Forbidden));
+        }
+    }
+    let mut db = site.store.within(&tenant_scope("acme")).await.unwrap();
+    assert!(db.organization(&"sales".parse().unwrap()).await.is_err(), "a refusal left it behind");
+}
+
+#[tokio::test]
+async fn a_second_factor_is_asked_for_by_realm_role_and_action() {
+    let site = Site::with_identity(json!({
+        "second_factor": {"acr": ["gold"], "amr": ["otp"], "max_age": "1h"},
+        "require_mfa": [
+            {"realms": ["platform"]},
+            {"roles": ["Tenant Super Administrator"]},
+            {"realms": ["acme-realm"], "actions": ["sensitive", "nodes.release"]},
+        ],
+    }))
+    .await;
+    let may = async |token: String| {
+        let passport = site.passport(&token, "").await.unwrap();
+        let actions = [Permission::NodesOrder, Permission::NodesRelease, Permission::MembersManage];
+        actions.map(|action| passport.grant(action).is_ok())
+    };
+    let now = time::now().timestamp();
+    let logins: [(Value, bool); 7] = [
+        (json!({"iat": now}), false),
+        (json!({"iat": now, "acr": "1", "amr": ["pwd"]}), false),
+        (json!({"iat": now, "acr": "gold"}), true),
+        (json!({"iat": now, "amr": ["pwd", "otp"]}), true),
+        (json!({"iat": now, "amr": "otp"}), false),
+        (json!({"iat": now, "acr": "gold", "auth_time": now - 3700}), false),
+        (json!({"acr": "gold"}), false),
+    ];
+    for (login, mfa) in logins {
+        assert_eq!(may(site.platform_token(login.clone())).await, [mfa; 3], "{login}");
+        assert_eq!(may(site.token(login.clone())).await, [true, mfa, mfa], "{login}");
+        let mut owner = login.clone();
+        owner["roles"] = json!(["Tenant Super Administrator", "Tenant Administrator"]);
+        assert_eq!(may(site.token(owner)).await, [mfa; 3], "{login}");
+    }
+    let elsewhere = json!({"domain_id": "globex", "roles": ["Tenant Administrator"]});
+    let elsewhere = crate::provider::FIRST.sign(&site.provider.claims("globex-realm", elsewhere));
+    assert_eq!(may(elsewhere).await, [true; 3]);
 }

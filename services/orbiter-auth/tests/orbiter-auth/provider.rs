@@ -1,4 +1,6 @@
 //! An identity provider that publishes one key set for every realm, and notes who asks.
+//!
+//! The realm `impostor` gives another's name in discovery, and `roaming` a closed port for its keys.
 
 use std::sync::{Arc, LazyLock};
 
@@ -38,6 +40,12 @@ impl Key {
         jsonwebtoken::encode(&header, claims, &self.private).unwrap()
     }
 
+    pub fn sign_typed(&self, typ: &str, claims: &Value) -> String {
+        let mut header = Header::new(Algorithm::RS256);
+        (header.kid, header.typ) = (Some(self.id.into()), Some(typ.into()));
+        jsonwebtoken::encode(&header, claims, &self.private).unwrap()
+    }
+
     pub fn jwk(&self) -> Value {
         let jwk = Jwk::from_encoding_key(&self.private, Algorithm::RS256).unwrap();
         with(json!(jwk), json!({"kid": self.id, "use": "sig"}))
@@ -66,11 +74,19 @@ impl Provider {
     pub async fn start() -> Self {
         let state = Published { keys: Ok(vec![FIRST.jwk()]), fetches: Vec::new() };
         let state = Arc::new(Mutex::new(state));
-        let router = Router::new()
-            .route("/auth/realms/{realm}/protocol/openid-connect/certs", get(certs))
-            .with_state(Arc::clone(&state));
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let base_url = format!("http://{}/auth", listener.local_addr().unwrap());
+        let base = base_url.clone();
+        let discovery = move |Path(realm): Path<String>| async move {
+            let issuer =
+                format!("{base}/realms/{}", if realm == "impostor" { "platform" } else { &realm });
+            let host = if realm == "roaming" { "http://127.0.0.1:1/auth" } else { &base };
+            Json(json!({"issuer": issuer, "jwks_uri": format!("{host}/keys/{realm}")}))
+        };
+        let router = Router::new()
+            .route("/auth/realms/{realm}/.well-known/openid-configuration", get(discovery))
+            .route("/auth/keys/{realm}", get(certs))
+            .with_state(Arc::clone(&state));
         tokio::spawn(axum::serve(listener, router).into_future());
         Self { base_url, state }
     }

@@ -1,7 +1,7 @@
-use orbiter_auth::{Config, drivers::keycloak::Keycloak};
+use orbiter_auth::{Config, federation::Federation};
 use serde_json::{Value, json};
 
-use crate::provider::with;
+use crate::{fixture::empty_store, provider::with};
 
 fn config(identity: Value, deadline: &str) -> Config {
     let settings = json!({
@@ -10,6 +10,10 @@ fn config(identity: Value, deadline: &str) -> Config {
         "onboarding": {"deadline": deadline},
     });
     serde_json::from_value(settings).unwrap()
+}
+
+fn provider(settings: Value) -> Config {
+    config(json!({"providers": [with(json!({"name": "other"}), settings)]}), "15m")
 }
 
 #[test]
@@ -22,6 +26,24 @@ fn a_bad_setting_is_named() {
         ("identity.audience", config(json!({"audience": ""}), "15m")),
         ("identity.audience", config(json!({"audience": "account"}), "15m")),
         ("identity.key_refresh", config(json!({"key_refresh": "0s"}), "15m")),
+        ("identity.second_factor.acr", config(json!({"second_factor": {"acr": ["1"]}}), "15m")),
+        ("identity.providers[0]", provider(json!({"issuer": "https://127.0.0.1/other"}))),
+        (
+            "identity.providers[0].name",
+            provider(json!({"name": "portal", "base_url": "http://[::1]"})),
+        ),
+        (
+            "identity.providers[0].base_url",
+            provider(json!({"base_url": "https://127.0.0.1/auth/"})),
+        ),
+        ("identity.providers[0].base_url", provider(json!({"base_url": "https://127.0.0.1:8443"}))),
+        (
+            "identity.emergency.accounts[0].secret_sha256",
+            config(
+                json!({"emergency": {"accounts": [{"name": "a", "secret_sha256": "gpe_1"}]}}),
+                "15m",
+            ),
+        ),
         ("onboarding.deadline", config(json!({}), "0s")),
     ] {
         let error = config.validate().unwrap_err().to_string();
@@ -29,11 +51,12 @@ fn a_bad_setting_is_named() {
     }
 }
 
-#[test]
-fn a_ca_file_must_hold_a_certificate() {
+#[tokio::test]
+async fn a_ca_file_must_hold_a_certificate() {
+    let store = empty_store().await;
     for ca_file in ["missing.pem", "Cargo.toml"] {
         let identity = config(json!({ "ca_file": ca_file }), "15m").identity;
-        let error = Keycloak::new(&identity).err().unwrap();
+        let error = Federation::new(&identity, store.clone()).err().unwrap();
         assert_eq!(error.to_string(), "bad setting `identity.ca_file`");
     }
 }

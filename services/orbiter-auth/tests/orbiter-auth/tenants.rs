@@ -51,7 +51,7 @@ async fn a_bad_request_names_its_field_and_leaves_nothing() {
         assert!(error.detail.starts_with(&format!("{field}: ")), "{error} is not about {field}");
     }
     let page = Page::parse(0, "").unwrap();
-    assert_eq!(store.list_tenants(&Scope::Platform, &page).await.unwrap(), []);
+    assert_eq!(store.within(&Scope::Platform).await.unwrap().tenants(&page).await.unwrap(), []);
 }
 
 #[tokio::test]
@@ -78,7 +78,8 @@ async fn a_repeat_that_means_the_same_returns_the_tenant() {
 #[tokio::test]
 async fn a_repeat_that_differs_is_a_conflict() {
     let store = two_tenants().await;
-    let cases: [(&str, Change); 6] = [
+    let cases: [(&str, Change); 7] = [
+        ("party_id", |r| r.party_id = "P-1".into()),
         ("name", |r| r.name = "Another".into()),
         ("realm_name", |r| r.realm_name.clear()),
         ("timezone", |r| r.timezone.clear()),
@@ -132,7 +133,7 @@ async fn a_failed_onboarding_restarts_with_fresh_ids_only_once_it_is_torn_down()
 
     let failed = move_to(&store, "acme", Phase::Failed).await.resource;
     let restarted = onboard(&store, &request("acme")).await.unwrap().resource;
-    assert_eq!(restarted.phase, Phase::CreatingNetwork);
+    assert_eq!(restarted.phase, Phase::CreatingRealm);
     assert_ne!(restarted.network_id, failed.network_id);
     assert_ne!(restarted.directory_id, failed.directory_id);
 }
@@ -164,7 +165,7 @@ async fn tenants_are_read_within_a_scope_and_page_by_page() {
     let store = two_tenants().await;
     let list = async |scope: Scope, token: &str| {
         let page = Page::parse(1, token).unwrap();
-        let tenants = store.list_tenants(&scope, &page).await.unwrap();
+        let tenants = store.within(&scope).await.unwrap().tenants(&page).await.unwrap();
         page.finish(tenants.iter().map(|tenant| tenant.id().to_owned()).collect(), String::clone)
     };
     let only_globex = (vec!["globex".to_owned()], String::new());
@@ -174,6 +175,10 @@ async fn tenants_are_read_within_a_scope_and_page_by_page() {
     assert_eq!(list(tenant_scope("globex"), "").await, only_globex);
 
     let acme = "acme".parse().unwrap();
-    assert!(store.tenant(&tenant_scope("acme"), &acme).await.unwrap().is_some());
-    assert!(store.tenant(&tenant_scope("globex"), &acme).await.unwrap().is_none());
+    assert!(
+        store.within(&tenant_scope("acme")).await.unwrap().tenant(&acme).await.unwrap().is_some()
+    );
+    assert!(
+        store.within(&tenant_scope("globex")).await.unwrap().tenant(&acme).await.unwrap().is_none()
+    );
 }

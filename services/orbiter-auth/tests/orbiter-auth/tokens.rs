@@ -1,11 +1,12 @@
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
-use domain::{Authority, Role, time};
+use domain::{Code, Role, time};
 use jsonwebtoken::{Algorithm, EncodingKey, Header};
+use proto::auth::v1::CreateTenantRequest;
 use serde_json::{Value, json};
 
 use crate::{
-    fixture::Site,
-    provider::{FIRST, SECOND},
+    fixture::{Site, onboard, request},
+    provider::{FIRST, Provider, SECOND},
 };
 
 fn encode(part: &Value) -> String {
@@ -17,14 +18,10 @@ async fn a_tenants_token_speaks_for_its_tenant_with_the_roles_we_know() {
     let site = Site::start().await;
     let roles = ["offline_access", "Cell Viewer", "Platform Super Admin", "Cell Viewer"];
     let token = site.token(json!({"roles": roles, "project_id": "research", "aud": "gpuaas"}));
-    let caller = site.verifier.verify(&token).await.unwrap();
-    assert_eq!(caller.principal, "acme-realm/asha");
-    let expected = Authority {
-        roles: vec![Role::CellViewer],
-        tenant_id: "acme".parse().ok(),
-        project_id: "research".parse().ok(),
-    };
-    assert_eq!(caller.authority, expected);
+    let person = site.verify(&token).await.unwrap();
+    assert_eq!((&*person.subject, person.realm.tenant_id), ("asha", "acme".parse().ok()));
+    assert_eq!(person.assertion.roles, [Role::CellViewer].into());
+    assert_eq!(person.assertion.project_id, "research".parse().ok());
 }
 
 #[tokio::test]
@@ -33,17 +30,82 @@ async fn only_the_platforms_role_counts_in_the_platforms_realm() {
     let roles = ["Tenant Administrator", "Platform Super Admin"];
     let token =
         site.platform_token(json!({"roles": roles, "domain_id": "acme", "project_id": "p"}));
-    let expected =
-        Authority { roles: vec![Role::PlatformSuperAdmin], tenant_id: None, project_id: None };
-    assert_eq!(site.verifier.verify(&token).await.unwrap().authority, expected);
+    let authority = site.passport(&token, "").await.unwrap().authority;
+    assert_eq!((authority.tenant_id, authority.roles), (None, [Role::PlatformSuperAdmin].into()));
+    assert!(authority.projects.is_empty());
 }
 
 #[tokio::test]
 async fn optional_claims_may_be_absent_or_empty() {
     let site = Site::start().await;
     let token = site.token(json!({"roles": null, "realm_name": null, "project_id": ""}));
-    let expected = Authority { roles: vec![], tenant_id: "acme".parse().ok(), project_id: None };
-    assert_eq!(site.verifier.verify(&token).await.unwrap().authority, expected);
+    let assertion = site.verify(&token).await.unwrap().assertion;
+    assert_eq!((assertion.roles, assertion.project_id), ([].into(), None));
+}
+
+#[tokio::test]
+async fn keycloaks_own_role_claims_count_too_but_not_another_clients() {
+    let site = Site::start().await;
+    let token = site.token(json!({
+        "roles": null,
+        "realm_access": {"roles": ["Tenant Viewer", "Platform Super Admin"]},
+        "resource_access": {
+            "gpuaas": {"roles": ["Cell VM Admin"]},
+            "wiki": {"roles": ["Tenant Administrator"]},
+        },
+    }));
+    let roles = site.verify(&token).await.unwrap().assertion.roles;
+    assert_eq!(roles, [Role::TenantViewer, Role::CellVmAdmin].into());
+}
+
+#[tokio::test]
+async fn the_standard_header_marks_an_access_token_unless_the_payload_says_otherwise() {
+    let site = Site::start().await;
+    site.verify(&FIRST.sign_typed("at+jwt", &site.claims(json!({"typ": null})))).await.unwrap();
+    let id_token = FIRST.sign_typed("at+jwt", &site.claims(json!({"typ": "ID"})));
+    site.assert_refused(&id_token, "must be Bearer").await;
+}
+
+#[tokio::test]
+async fn each_further_provider_speaks_only_for_its_own_realms_and_people() {
+    let (many, one) = (Provider::start().await, Provider::start().await);
+    many.publish(vec![SECOND.jwk()]);
+    let site = Site::with_identity(json!({"providers": [
+        {"name": "many", "base_url": many.base_url},
+        {"name": "one", "issuer": format!("{}/realms/any", one.base_url), "realm": "globex-realm"},
+    ]}))
+    .await;
+
+    let acme = json!({"domain_id": "acme"});
+    let theirs = SECOND.sign(&many.claims("acme-realm", acme.clone()));
+    let (theirs, portals) =
+        (site.passport(&theirs, "").await, site.passport(&site.token(json!({})), "").await);
+    assert_ne!(theirs.unwrap().actor.id, portals.unwrap().actor.id, "both are called asha");
+    site.assert_refused(&FIRST.sign(&many.claims("acme-realm", acme.clone())), "unknown key").await;
+    let operator = many.claims("platform", json!({"roles": ["Platform Super Admin"]}));
+    site.assert_refused(&SECOND.sign(&operator), "untrusted issuer").await;
+
+    let globex = |domain_id| json!({"domain_id": domain_id, "realm_name": null});
+    let person = site.verify(&FIRST.sign(&one.claims("any", globex("globex")))).await.unwrap();
+    assert_eq!(person.realm.tenant_id, "globex".parse().ok());
+    site.assert_refused(&FIRST.sign(&one.claims("any", globex("acme"))), "domain_id other").await;
+    site.assert_refused(&FIRST.sign(&one.claims("acme-realm", acme)), "untrusted issuer").await;
+    assert_eq!(
+        (many.fetches().contains(&"platform".into()), one.fetches()),
+        (false, vec!["any".into()])
+    );
+}
+
+#[tokio::test]
+async fn discovery_must_name_the_same_issuer_and_stay_on_its_host() {
+    let site = Site::start().await;
+    for realm in ["impostor", "roaming"] {
+        let request = CreateTenantRequest { realm_name: realm.into(), ..request(realm) };
+        onboard(&site.store, &request).await.unwrap();
+        let token = FIRST.sign(&site.provider.claims(realm, json!({"domain_id": realm})));
+        assert_eq!(site.verify(&token).await.unwrap_err().code, Code::Unavailable, "{realm}");
+    }
+    assert_eq!(site.provider.fetches(), [""; 0]);
 }
 
 #[tokio::test]
@@ -71,6 +133,8 @@ async fn each_bad_claim_is_refused_by_name() {
         (json!({"domain_id": null}), "domain_id claim"),
         (json!({"realm_name": "platform"}), "realm_name other than"),
         (json!({"project_id": "../up"}), "project_id claim"),
+        (json!({"org_id": "../up"}), "org_id claim"),
+        (json!({"realm_access": {"roles": 7}}), "realm_access claim"),
         (json!({"roles": "Tenant Administrator"}), "roles claim"),
     ] {
         site.assert_refused(&site.token(changes), cause).await;
