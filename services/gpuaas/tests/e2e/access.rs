@@ -1,10 +1,26 @@
 //! Tokens, roles and the walls between tenants and projects.
 
+use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use serde_json::json;
 
-use crate::harness::{Site, Tenant, text};
+use crate::{
+    harness::{Site, Tenant, text},
+    identity::audited,
+};
 
 const FLAVORS: &str = "/api/baremetal-manager/flavors";
+
+/// Every refusal reads the same. Only the audit log has its cause.
+async fn assert_refused(site: &Site, token: &str, cause: &str) {
+    let answer = site.portal().bearing(token).get(FLAVORS).await;
+    let problem = answer.refused(401, "UNAUTHENTICATED", "");
+    let same =
+        "the credentials were not accepted; the audit log says why under this correlation id";
+    assert_eq!(problem["detail"], same);
+    let entry = audited(&site.operator().await, &answer).await;
+    assert_eq!((&entry["kind"], &entry["source_address"]), (&json!("LOGIN"), &json!("127.0.0.1")));
+    assert!(text(&entry["reason"]).contains(cause), "{entry} does not say {cause}");
+}
 
 #[tokio::test]
 async fn only_a_valid_token_opens_the_api() {
@@ -22,22 +38,26 @@ async fn only_a_valid_token_opens_the_api() {
     for (extra, cause) in [
         (json!({"exp": 1_600_000_000}), "expired"),
         (json!({"aud": "account"}), "audience"),
+        (json!({"aud": null}), "aud claim"),
+        (json!({"iss": null}), "iss claim"),
+        (json!({"exp": null}), "exp claim"),
+        (json!({"typ": "ID"}), "not an access token"),
+        (json!({"typ": "Refresh"}), "not an access token"),
         (json!({"domain_id": "flow"}), "domain_id"),
     ] {
-        let caller = site.caller("door", claims(extra)).await;
-        caller.get(FLAVORS).await.refused(401, "UNAUTHENTICATED", cause);
+        assert_refused(&site, &site.token("door", claims(extra)).await, cause).await;
     }
-    let stranger = site.caller("nobodys-realm", claims(json!({}))).await;
-    stranger.get(FLAVORS).await.refused(401, "UNAUTHENTICATED", "issuer");
+    let stranger = site.token("nobodys-realm", claims(json!({}))).await;
+    assert_refused(&site, &stranger, "untrusted issuer").await;
+    let payload = valid.split('.').nth(1).unwrap();
+    let unsigned = format!("{}.{payload}.", URL_SAFE_NO_PAD.encode(r#"{"alg":"none"}"#));
+    assert_refused(&site, &unsigned, "RS256").await;
+    assert_refused(&site, "gpk_made_up", "no key").await;
 
     let mightier = site.token("door", claims(json!({"roles": ["Tenant Administrator"]}))).await;
     let tampered =
         [mightier.rsplit_once('.').unwrap().0, valid.rsplit_once('.').unwrap().1].join(".");
-    site.portal().bearing(&tampered).get(FLAVORS).await.refused(
-        401,
-        "UNAUTHENTICATED",
-        "signature",
-    );
+    assert_refused(&site, &tampered, "bad signature").await;
 
     let usurper = site.caller("door", claims(json!({"roles": ["Platform Super Admin"]}))).await;
     let tenant = json!({"tenant_id": "puppet", "name": "Puppet"});

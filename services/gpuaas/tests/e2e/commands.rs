@@ -111,3 +111,10 @@ async fn dev_mode_resumes_from_its_directory_and_leaves_no_child_behind() {
     second.kill().await.unwrap();
     await_no_children(&resumed.manifest).await;
 }
+
+#[test]
+fn the_manuals_permission_table_is_the_codes() {
+    let printed = std::process::Command::new(BINARY).arg("permissions").output().unwrap().stdout;
+    let manual = include_str!("../../../../docs/permissions.md");
+    assert!(printed == manual.as_bytes(), "run `cargo run -- permissions > docs/permissions.md`");
+}

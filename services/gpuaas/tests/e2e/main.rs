@@ -5,14 +5,18 @@ mod access;
 mod audit;
 mod bad_input;
 mod cleaning;
+mod collector;
 mod commands;
 mod edge;
 mod failures;
 mod flow;
 #[path = "../harness/mod.rs"]
 mod harness;
+mod identity;
 mod mesh;
 mod outages;
 mod rate_limits;
 mod repeats;
 mod replicas;
+mod secrets;
+mod walls;

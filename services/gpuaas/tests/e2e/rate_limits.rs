@@ -2,8 +2,9 @@
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
+use tokio::process::Command;
 
-use crate::harness::{Api, Stack, eventually, text};
+use crate::harness::{Api, BINARY, Stack, eventually, text};
 
 const PER_PRINCIPAL: usize = 100;
 const PER_TENANT: usize = 150;
@@ -12,7 +13,8 @@ const FLAVORS: &str = "/api/baremetal-manager/flavors";
 /// The window outlasts the test, so each step has a principal of its own.
 struct Principal<'a> {
     stack: &'a Stack,
-    name: String,
+    /// The start of its key in Redis.
+    owner: String,
     edges: [Api; 2],
 }
 
@@ -21,7 +23,15 @@ impl<'a> Principal<'a> {
         claims["sub"] = name.into();
         let api = stack.caller(realm, claims).await;
         let edges = [0, 1].map(|index| api.at(&stack.manifest["edges"][index]));
-        Self { stack, name: name.to_owned(), edges }
+        // Each is recorded by a caller of its own, whose requests count against no limit under test.
+        let clerk = json!({"sub": format!("clerk-of-{name}"), "roles": ["Platform Super Admin"]});
+        let tenant_id = if realm == "platform" { "" } else { realm };
+        let person = json!({"tenant_id": tenant_id, "subject": name});
+        let principal =
+            stack.caller("platform", clerk).await.post("/api/principals", &person).await;
+        let home = if realm == "platform" { realm.to_owned() } else { format!("tenant:{realm}") };
+        let owner = format!("{home}:principal:{}", text(&principal.expect(201)["principal_id"]));
+        Self { stack, owner, edges }
     }
 
     async fn operator(stack: &'a Stack, name: &str) -> Self {
@@ -53,7 +63,7 @@ impl<'a> Principal<'a> {
 
     async fn await_count_in_redis(&self, count: usize) {
         eventually("Redis to have the count", || async {
-            let keys = redis::cmd("KEYS").arg(format!("*{}*", self.name)).clone();
+            let keys = redis::cmd("KEYS").arg(format!("{}:*", self.owner)).clone();
             let key = ask::<Vec<String>>(self.stack, &keys).await.pop()?;
             (ask::<usize>(self.stack, redis::cmd("GET").arg(key)).await == count).then_some(())
         })
@@ -107,6 +117,29 @@ async fn edges_share_limits_through_redis_and_count_alone_without_it() {
     Principal::member(stack, "first-member").await.assert_has_one_limit().await;
     let second = Principal::member(stack, "second-member").await;
     assert!(second.exhaust(1, "the tenant").await < PER_TENANT - PER_PRINCIPAL);
+
+    let keys =
+        async |pattern: &str| ask::<Vec<String>>(stack, redis::cmd("KEYS").arg(pattern)).await;
+    let (all, tenants) = (keys("*").await.len(), keys("tenant:acme:*").await.len());
+    assert_eq!(
+        all,
+        tenants + keys("platform:*").await.len(),
+        "a key does not start with its owner"
+    );
+    let purge = async |tenant_id: &str| {
+        let mut command = Command::new(BINARY);
+        command
+            .args(["purge-cache", tenant_id, "--config"])
+            .arg(stack.dir.join("config/edge.toml"));
+        String::from_utf8(command.output().await.unwrap().stdout).unwrap()
+    };
+    assert!(purge("ac").await.starts_with("Deleted 0 keys"));
+    eventually("the tenant's keys to go", || async {
+        purge("acme").await;
+        keys("tenant:*").await.is_empty().then_some(())
+    })
+    .await;
+    assert!(tenants > 0 && keys("platform:*").await.len() >= all - tenants);
 
     let flushed = Principal::operator(stack, "flushed").await;
     flushed.spend(0, PER_PRINCIPAL / 2).await;

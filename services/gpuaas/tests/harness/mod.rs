@@ -5,6 +5,6 @@ mod api;
 mod children;
 mod stack;
 
-pub use api::{Api, Tenant, text};
+pub use api::{Answer, Api, Tenant, text};
 pub use devstack::testing::eventually;
 pub use stack::{BINARY, Site, Stack};
