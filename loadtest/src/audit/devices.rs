@@ -19,6 +19,7 @@ pub struct Devices {
     pub ndfc: Fabric,
     pub ufm: Vec<Partition>,
     pub lustre: Filesystem,
+    pub realms: Vec<Realm>,
     /// In the order of arrival.
     pub inbox: Vec<Webhook>,
 }
@@ -107,6 +108,14 @@ pub struct Nodemap {
     pub fileset: Option<String>,
 }
 
+/// In our own Keycloak.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+pub struct Realm {
+    #[serde(rename = "realm")]
+    pub name: String,
+    pub tenant_id: Option<TenantId>,
+}
+
 #[derive(Clone)]
 pub struct Webhook {
     pub accepted: bool,
@@ -130,7 +139,7 @@ impl Fabric {
 }
 
 impl Devices {
-    pub(super) async fn read(sim: &Sim) -> Result<Self> {
+    pub async fn read(sim: &Sim) -> Result<Self> {
         #[derive(Deserialize)]
         struct Maas {
             machines: Vec<Host>,
@@ -146,6 +155,7 @@ impl Devices {
             ndfc: sim.get("/devices/ndfc").await?,
             ufm: sim.get::<Ufm>("/devices/ufm").await?.partitions,
             lustre: sim.get("/devices/lustre").await?,
+            realms: sim.list("/keycloak/realms").await?,
             inbox: inbox(sim).await?,
         })
     }

@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep};
 
 use super::{
     Journal, devices::Devices, journal::Sighting, records::Records, secrets, stores::Stores,
-    views::Views,
+    trail::Trail, views::Views,
 };
 use crate::site::Site;
 
@@ -23,6 +23,7 @@ pub struct Evidence {
     pub views: Views,
     pub records: Records,
     pub devices: Devices,
+    pub trail: Trail,
     /// Each child's output, by name.
     pub logs: BTreeMap<String, String>,
     /// The site's own secrets, each with a name.
@@ -34,7 +35,7 @@ impl Evidence {
     pub async fn gather(site: &Site, journal: Journal, patience: Duration) -> Result<Self> {
         let stores = Stores::locate(site).await?;
         let give_up_at = Instant::now() + patience;
-        let (records, views, devices) = loop {
+        let (records, views, devices, trail) = loop {
             let insist = Instant::now() > give_up_at;
             match snapshot(site, &stores, insist).await {
                 Ok(Some(snapshot)) => break snapshot,
@@ -45,7 +46,7 @@ impl Evidence {
         let log = |child: &String| Ok((child.clone(), site.log(child)?));
         let logs = site.manifest.pids.keys().map(log).collect::<Result<_>>()?;
         let secrets = secrets::collect(site, &devices).await?;
-        Ok(Self { journal, views, records, devices, logs, secrets })
+        Ok(Self { journal, views, records, devices, trail, logs, secrets })
     }
 
     /// Each machine as it was seen during the run, and as it is now.
@@ -63,15 +64,20 @@ async fn snapshot(
     site: &Site,
     stores: &Stores,
     insist: bool,
-) -> Result<Option<(Records, Views, Devices)>> {
+) -> Result<Option<(Records, Views, Devices, Trail)>> {
     let at_rest = |records: &Records| records.unsettled().next().is_none();
     let before = Records::parse(stores.dump().await?)?;
     if !at_rest(&before) && !insist {
         return Ok(None);
     }
-    let views = Views::read(&site.operator().await?).await?;
+    let operator = site.operator().await?;
+    let views = Views::read(&operator).await?;
     let devices = Devices::read(&site.sim).await?;
     let after = Records::parse(stores.dump().await?)?;
     let still = at_rest(&after) && after.versions() == before.versions();
-    Ok((still || insist).then_some((after, views, devices)))
+    if !still && !insist {
+        return Ok(None);
+    }
+    // Last, because an entry that is on its way between two tables can slip through one dump.
+    Ok(Some((after, views, devices, Trail::read(&operator).await?)))
 }

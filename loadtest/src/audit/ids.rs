@@ -28,6 +28,9 @@ ids! {
     OrderId,
     NodeId,
     EventId,
+    /// One entry of the audit log, which may become two records.
+    EntryId,
+    CorrelationId,
     /// One wish of a client, however often it was sent. Its nodes carry it as the label `intent`.
     IntentId,
 }

@@ -6,8 +6,8 @@ use serde::Deserialize;
 
 use super::{
     devices::Hardware,
-    ids::{IntentId, NodeId, OrderId, ProjectId, TenantId, Time},
-    records::MachineRecord,
+    ids::{CorrelationId, IntentId, NodeId, OrderId, ProjectId, TenantId, Time},
+    records::{MachineRecord, Walls},
     views::Node,
 };
 
@@ -20,14 +20,22 @@ pub struct Journal {
     pub limits: Vec<Limit>,
     pub orders: Vec<Order>,
     pub releases: Vec<Release>,
+    /// Tenants whose suspension was accepted, and not ended.
+    pub suspended: BTreeSet<TenantId>,
+    pub deletions: Vec<Deletion>,
+    /// Every request other than a read that succeeded.
+    pub changes: Vec<Change>,
     /// Nodes as clients read them.
     pub readings: Vec<Reading>,
     pub probes: Vec<Probe>,
+    pub comebacks: Vec<Comeback>,
     /// The body of each refusal.
     pub refusals: Vec<String>,
     /// What clients sent that must stay secret, each with a name.
     pub secrets: BTreeSet<(String, String)>,
     pub sightings: BTreeSet<Sighting>,
+    /// As they were during the sightings. A deleted tenant's are no longer on record.
+    pub walls: Walls,
     /// After the last fault, an operator restored every machine and replayed every dead letter.
     pub mended: bool,
 }
@@ -85,13 +93,28 @@ pub struct Release {
     pub span: Span,
 }
 
+/// A request to delete a tenant or a project.
+#[derive(Clone, Debug)]
+pub struct Deletion {
+    pub scope: Scope,
+    pub cascade: bool,
+    pub accepted: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Change {
+    /// Its method and path.
+    pub request: String,
+    pub correlation_id: CorrelationId,
+}
+
 #[derive(Clone, Debug)]
 pub struct Reading {
     pub reader: Scope,
     pub node: Node,
 }
 
-/// What a caller may see.
+/// A tenant, or one of its projects.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Scope {
     pub tenant_id: TenantId,
@@ -104,6 +127,14 @@ pub struct Probe {
     pub request: String,
     pub real: Reply,
     pub decoy: Reply,
+}
+
+/// A request to one edge of a healed site, by someone who has lost the right to make it.
+#[derive(Clone, Debug)]
+pub struct Comeback {
+    pub who: String,
+    pub due: u16,
+    pub status: u16,
 }
 
 /// An answer, without the ids that tell two requests apart.
@@ -122,8 +153,11 @@ pub struct Sighting {
 
 impl Scope {
     pub fn covers(&self, node: &Node) -> bool {
-        self.tenant_id == node.tenant_id
-            && self.project_id.as_ref().is_none_or(|project_id| *project_id == node.project_id)
+        self.includes(&node.tenant_id, &node.project_id)
+    }
+
+    pub fn includes(&self, tenant: &TenantId, project: &ProjectId) -> bool {
+        self.tenant_id == *tenant && self.project_id.as_ref().is_none_or(|own| own == project)
     }
 }
 

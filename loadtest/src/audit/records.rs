@@ -15,6 +15,7 @@ use super::{
 #[derive(Clone)]
 pub struct Records {
     pub dump: Dump,
+    pub projects: Vec<Project>,
     pub machines: Vec<MachineRecord>,
     pub orders: Vec<Order>,
     pub networks: Vec<Network>,
@@ -22,6 +23,22 @@ pub struct Records {
     pub directories: Vec<Directory>,
     pub shares: Vec<Share>,
     pub leases: Vec<Lease>,
+}
+
+/// The API lists no deleted project.
+#[derive(Clone, Deserialize)]
+pub struct Project {
+    pub tenant_id: TenantId,
+    pub project_id: ProjectId,
+    pub state: ProjectState,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum ProjectState {
+    Active,
+    Deleting,
+    Deleted,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
@@ -107,10 +124,13 @@ pub struct Lease {
 /// The device writers never rest, and they move the placements, for which no loop runs.
 const WRITERS: &str = "network-manager.writers";
 const PLACEMENTS: &str = "network-manager.machines";
+/// Changes that have begun, and are not yet in the audit log.
+const PENDING_ENTRIES: &str = "orbiter-auth.audit_pending";
 
 impl Records {
     pub(super) fn parse(dump: Dump) -> Result<Self> {
         Ok(Self {
+            projects: table(&dump, "orbiter-auth.projects")?,
             machines: table(&dump, "baremetal-manager.machines")?,
             orders: table(&dump, "baremetal-manager.orders")?,
             networks: table(&dump, "network-manager.networks")?,
@@ -126,6 +146,7 @@ impl Records {
     pub fn unsettled(&self) -> impl Iterator<Item = String> {
         let is_busy = |table: &str, row: &Value| match table {
             WRITERS => false,
+            PENDING_ENTRIES => true,
             PLACEMENTS => {
                 ["ndfc", "ufm"].iter().any(|it| row["resource"][it]["state"] != "verified")
             }
@@ -155,15 +176,7 @@ impl Records {
 
     /// All that a machine of `tenant` may be joined to.
     pub fn access_of(&self, tenant: &TenantId) -> BTreeSet<Access> {
-        let mut access = BTreeSet::new();
-        for (_, plan) in self.plans().filter(|(network, _)| network.tenant_id == *tenant) {
-            let joined = [&plan.control_plane, &plan.gpu_worker, &plan.load_balancer];
-            access.extend(joined.map(|segment| Access::Vlan(segment.vlan)));
-            access.extend(plan.pkey().map(Access::PKey));
-        }
-        let layouts = self.layouts().filter(|&(owner, _)| owner == tenant);
-        access.extend(layouts.map(|(_, layout)| Access::Nodemap(layout.nodemap.clone())));
-        access
+        walls(&self.networks, &self.directories).remove(tenant).unwrap_or_default()
     }
 
     fn rows(&self) -> impl Iterator<Item = (&str, &Value)> {
@@ -192,8 +205,27 @@ impl Plan {
     }
 }
 
+/// All that each tenant's machines may be joined to.
+pub type Walls = BTreeMap<TenantId, BTreeSet<Access>>;
+
+pub fn walls(networks: &[Network], directories: &[Directory]) -> Walls {
+    let mut walls = Walls::new();
+    for Network { tenant_id, plan, .. } in networks {
+        let Some(plan) = plan else { continue };
+        let joined = [&plan.control_plane, &plan.gpu_worker, &plan.load_balancer];
+        let access = walls.entry(tenant_id.clone()).or_default();
+        access.extend(joined.map(|segment| Access::Vlan(segment.vlan)));
+        access.extend(plan.pkey().map(Access::PKey));
+    }
+    for Directory { tenant_id, layout, .. } in directories.iter().filter(|it| it.live) {
+        let nodemap = layout.as_ref().map(|layout| Access::Nodemap(layout.nodemap.clone()));
+        walls.entry(tenant_id.clone()).or_default().extend(nodemap);
+    }
+    walls
+}
+
 fn id(row: &Value) -> String {
-    row.get("_id").unwrap_or(&row["id"]).to_string()
+    row.get("_id").or(row.get("entry_id")).unwrap_or(&row["id"]).to_string()
 }
 
 /// The resources of a table that the control loop works on, or else its rows.

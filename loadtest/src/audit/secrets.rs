@@ -9,12 +9,13 @@ use serde_json::Value;
 use super::devices::Devices;
 use crate::site::Site;
 
-const SECRET_SETTINGS: [&str; 5] =
-    ["sealing_key", "api_key", "password", "token", "webhook_secret"];
+const SECRET_SETTINGS: [&str; 6] =
+    ["sealing_key", "api_key", "password", "token", "webhook_secret", "client_secret"];
 
 /// Each with a name.
-type Secrets = BTreeSet<(String, String)>;
+pub type Secrets = BTreeSet<(String, String)>;
 
+/// What the settings, the key files and the deployed machines hold.
 pub async fn collect(site: &Site, devices: &Devices) -> Result<Secrets> {
     let mut secrets = Secrets::new();
     for child in site.manifest.pids.keys() {

@@ -7,8 +7,9 @@ use chrono::{SecondsFormat, SubsecRound, Utc};
 use rust_decimal::Decimal;
 use serde::Deserialize;
 
-use super::ids::{
-    EventId, IntentId, MachineId, NetworkId, NodeId, OrderId, ProjectId, TenantId, Time,
+use super::{
+    devices::Realm,
+    ids::{EventId, IntentId, MachineId, NetworkId, NodeId, OrderId, ProjectId, TenantId, Time},
 };
 use crate::api::Api;
 
@@ -18,8 +19,8 @@ pub struct Views {
     pub at: Time,
     pub nodes: BTreeMap<NodeId, Node>,
     pub machines: Vec<Machine>,
-    pub tenants: BTreeMap<TenantId, TenantState>,
-    /// Of the tenants that are ACTIVE.
+    pub tenants: BTreeMap<TenantId, Tenant>,
+    /// Of the tenants that are in service, and of the deleted ones, whose bills stay.
     pub accounts: BTreeMap<TenantId, Account>,
     pub dead_letters: Vec<DeadLetter>,
 }
@@ -112,10 +113,28 @@ pub enum MachineState {
     Quarantined,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 pub struct Tenant {
     pub tenant_id: TenantId,
+    pub realm_name: String,
     pub state: TenantState,
+    pub reason: String,
+}
+
+impl Tenant {
+    /// It has all that onboarding gives.
+    pub fn is_in_service(&self) -> bool {
+        matches!(self.state, TenantState::Active | TenantState::Suspended)
+    }
+
+    /// It has nothing left on any device.
+    pub fn has_ended(&self) -> bool {
+        matches!(self.state, TenantState::Failed | TenantState::Deleted)
+    }
+
+    pub fn realm(&self) -> Realm {
+        Realm { name: self.realm_name.clone(), tenant_id: Some(self.tenant_id.clone()) }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -190,15 +209,15 @@ impl Views {
         let nodes: Vec<Node> = operator.list("/api/baremetal-manager/nodes").await?;
         let tenants: Vec<Tenant> = operator.list("/api/tenants").await?;
         let mut accounts = BTreeMap::new();
-        for Tenant { tenant_id, .. } in tenants.iter().filter(|it| it.state == TenantState::Active)
-        {
+        let is_billed = |it: &&Tenant| it.is_in_service() || it.state == TenantState::Deleted;
+        for Tenant { tenant_id, .. } in tenants.iter().filter(is_billed) {
             accounts.insert(tenant_id.clone(), Account::read(operator, tenant_id, at).await?);
         }
         Ok(Self {
             at,
             nodes: nodes.into_iter().map(|node| (node.node_id.clone(), node)).collect(),
             machines: operator.list("/api/baremetal-manager/machines").await?,
-            tenants: tenants.into_iter().map(|it| (it.tenant_id, it.state)).collect(),
+            tenants: tenants.into_iter().map(|it| (it.tenant_id.clone(), it)).collect(),
             accounts,
             dead_letters: operator.list("/api/alerts/dead-letters").await?,
         })

@@ -16,8 +16,6 @@ use crate::{audit::devices, wait};
 
 const MONGODB: &str = "mongodb";
 const DEVICES: [&str; 6] = ["maas", "ndfc", "ufm", "lustre", "keycloak", "portal"];
-/// Nobody logs in to read the identity provider's keys.
-const DEVICES_WITH_LOGINS: [&str; 5] = ["maas", "ndfc", "ufm", "lustre", "portal"];
 /// A machine fault strikes one in this many, so that it meets a deployment or an erase.
 const FAULTY_SHARE: usize = 3;
 const ELECTION: Duration = Duration::from_secs(90);
@@ -82,8 +80,7 @@ impl Kind {
             KillMongoMember | KillMongoPrimary | PauseMongoPrimary | StepDownMongo
             | RestartMongo => named(&[MONGODB]),
             KillRedis | StopRedis | FlushRedis => named(&["redis"]),
-            DeviceDown | DeviceSlow | LoseReplies => named(&DEVICES),
-            ExpireLogin => named(&DEVICES_WITH_LOGINS),
+            DeviceDown | DeviceSlow | ExpireLogin | LoseReplies => named(&DEVICES),
             FailDeploys | FailErases => named(&["machines"]),
         }
     }

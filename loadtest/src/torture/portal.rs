@@ -8,6 +8,7 @@ use std::{
 
 use anyhow::Result;
 use chrono::Utc;
+use futures::future::join_all;
 use parking_lot::Mutex;
 use reqwest::Method;
 use serde_json::Value;
@@ -15,7 +16,11 @@ use tokio::time::sleep;
 
 use crate::{
     api::{Answer, Api},
-    audit::{Journal, journal::Span},
+    audit::{
+        Journal,
+        ids::CorrelationId,
+        journal::{Change, Span},
+    },
     site::{Sim, Site},
 };
 
@@ -31,10 +36,14 @@ pub struct Portal {
     turn: AtomicUsize,
 }
 
+#[derive(Clone)]
 pub struct Token(String);
 
+#[derive(Clone)]
 pub struct Request<'a> {
     token: &'a Token,
+    /// The only edge that it may go to.
+    edge: Option<usize>,
     method: Method,
     path: String,
     body: String,
@@ -52,11 +61,15 @@ pub struct Told {
 impl Token {
     pub fn get(&self, path: impl Into<String>) -> Request<'_> {
         let (path, body) = (path.into(), String::new());
-        Request { token: self, method: Method::GET, path, body, header: None }
+        Request { token: self, edge: None, method: Method::GET, path, body, header: None }
     }
 
     pub fn post(&self, path: impl Into<String>, body: &Value) -> Request<'_> {
         Request { method: Method::POST, body: body.to_string(), ..self.get(path) }
+    }
+
+    pub fn delete(&self, path: impl Into<String>) -> Request<'_> {
+        Request { method: Method::DELETE, ..self.get(path) }
     }
 }
 
@@ -93,7 +106,8 @@ impl Portal {
 
     /// Tries the next edge once. `None` leaves open whether the request took effect.
     pub async fn attempt(&self, request: &Request<'_>) -> Option<Answer> {
-        let edge = &self.edges[self.turn.fetch_add(1, Ordering::Relaxed) % self.edges.len()];
+        let turn = request.edge.unwrap_or_else(|| self.turn.fetch_add(1, Ordering::Relaxed));
+        let edge = &self.edges[turn % self.edges.len()];
         let api = request
             .header
             .iter()
@@ -103,6 +117,12 @@ impl Portal {
         let answer = answer?;
         if !answer.is_success() {
             self.journal.lock().refusals.push(answer.text.clone());
+        } else if request.method != Method::GET {
+            let id = answer.header("x-correlation-id").unwrap_or_default();
+            self.journal.lock().changes.push(Change {
+                request: format!("{} {}", request.method, request.path),
+                correlation_id: CorrelationId(id.to_owned()),
+            });
         }
         (answer.status < 500 && answer.header("retry-after").is_none()).then_some(answer)
     }
@@ -117,5 +137,12 @@ impl Portal {
             in_doubt = true;
             sleep(RETRY_PAUSE).await;
         }
+    }
+
+    /// Gets a clear answer from each edge, since each has its own cache.
+    pub async fn canvass(&self, request: &Request<'_>) -> Vec<Answer> {
+        let ask =
+            async |edge| self.insist(&Request { edge: Some(edge), ..request.clone() }).await.answer;
+        join_all((0..self.edges.len()).map(ask)).await
     }
 }

@@ -9,7 +9,7 @@ use super::fault::Kind;
 use crate::audit::{
     Evidence, Violation,
     ids::Time,
-    views::{Node, NodeState},
+    views::{Node, NodeState, TenantState},
 };
 
 /// One cause tends to show many times.
@@ -27,8 +27,8 @@ pub struct Report {
     /// What got done while faults were coming. A round proves nothing unless each is above zero.
     progress: [(&'static str, usize); 3],
     /// What the live checks had to go on. Each must be above zero too.
-    looks: [(&'static str, usize); 2],
-    seen: [(&'static str, usize); 3],
+    looks: [(&'static str, usize); 4],
+    seen: [(&'static str, usize); 5],
     settled_at: [Time; 2],
     violations: BTreeSet<Violation>,
 }
@@ -50,6 +50,7 @@ impl Report {
         };
         let accepted = views.nodes.values().filter(|node| under_faults(&node.created_at));
         let is = |state| move |node: &&Node| node.state == state;
+        let deleted = views.tenants.values().filter(|it| it.state == TenantState::Deleted);
         Self {
             progress: [
                 ("orders accepted", BTreeSet::from_iter(accepted.map(|it| &it.order_id)).len()),
@@ -58,10 +59,17 @@ impl Report {
             ],
             seen: [
                 ("tenants", views.tenants.len()),
+                ("tenants DELETED", deleted.count()),
+                ("deletions asked for", journal.deletions.len()),
                 ("nodes FAILED", views.nodes.values().filter(is(NodeState::Failed)).count()),
                 ("races won", races),
             ],
-            looks: [("probes", journal.probes.len()), ("sightings", journal.sightings.len())],
+            looks: [
+                ("probes", journal.probes.len()),
+                ("sightings", journal.sightings.len()),
+                ("comebacks", journal.comebacks.len()),
+                ("changes", journal.changes.len()),
+            ],
             settled_at: audits.each_ref().map(|audit| audit.views.at),
             violations: audits.iter().flat_map(Evidence::violations).collect(),
             statuses,

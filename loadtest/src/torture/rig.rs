@@ -49,6 +49,7 @@ pub const CLAIM: Duration = Duration::from_secs(3);
 const SETTINGS: &str = "
 simulator.delays = { deploy = '400ms', erase = '400ms', fabric = '100ms', slow = '1500ms' }
 baremetal-manager.deadlines.drain = '5s'
+orbiter-auth.audit.pending_timeout = '5s'
 alert-relay.portal = { first_backoff = '50ms', max_backoff = '400ms' }
 ";
 

@@ -21,6 +21,7 @@ use super::{
 use crate::audit::{Evidence, Journal};
 
 pub struct Round {
+    gpuaas: PathBuf,
     rig: Rig,
     workload: Workload,
     rng: Rng,
@@ -31,13 +32,15 @@ impl Round {
         let (rig, mut rng) = (Rig::start(gpuaas).await?, Rng::with_seed(seed.into()));
         let workload =
             patiently("the first tenants", Workload::open(&rig.stack, rng.u64(..))).await?;
-        Ok(Self { rig, workload, rng })
+        Ok(Self { gpuaas: gpuaas.to_owned(), rig, workload, rng })
     }
 
     pub async fn play(&self, faults: usize, pace: Duration) -> Result<Report> {
         let storm = self.storm(faults, pace).await?;
         let held = self.watching(self.audit()).await?;
-        let emptied = self.watching(self.empty(&held)).await?;
+        patiently("the outcasts", self.workload.try_outcasts()).await?;
+        let mut emptied = self.watching(self.empty(&held)).await?;
+        emptied.trail.verify(&self.gpuaas, &self.rig.stack).await?;
         let statuses = self.workload.portal.statuses.lock().clone();
         Ok(Report::new(storm, self.workload.races(), statuses, &[held, emptied]))
     }

@@ -1,7 +1,9 @@
-//! The clients: customers, an operator, and a crowd that races for quota.
+//! The clients: customers, guests, an operator, and a crowd that races for quota.
 
+mod guests;
 mod nodes;
 mod operator;
+mod outcasts;
 mod probes;
 mod race;
 mod tenants;
@@ -22,7 +24,7 @@ use serde_json::json;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use self::{nodes::Wish, tenants::Tenant};
+use self::{nodes::Wish, outcasts::Outcast, tenants::Tenant};
 use super::{
     PATIENCE,
     portal::{Portal, Token},
@@ -35,13 +37,16 @@ use crate::{
 
 /// Many, and each in no hurry, so that those who wait out a fault leave others to carry on.
 const CUSTOMERS: usize = 48;
+const GUESTS: usize = 4;
 const FIRST_TENANTS: usize = 3;
 
 pub struct Workload {
     pub(super) portal: Portal,
     operator: Token,
-    /// Those that are ACTIVE.
+    /// Those that are ACTIVE, and stay so.
     tenants: Mutex<Vec<Arc<Tenant>>>,
+    guests: AtomicUsize,
+    outcasts: Mutex<Vec<Outcast>>,
     races: AtomicUsize,
     /// Stands for a password in a tenant's cloud-init data.
     canary: String,
@@ -49,7 +54,7 @@ pub struct Workload {
 
 impl Workload {
     /// Does a little of everything while all is calm, so that the first fault has something to
-    /// break. Each tenant is left with two ACTIVE nodes and a released one.
+    /// break. Each tenant but the guests is left with two ACTIVE nodes and a released one.
     pub async fn open(site: &Site, seed: u64) -> Result<Self> {
         let rng = &mut Rng::with_seed(seed);
         let portal = Portal::new(site)?;
@@ -61,11 +66,14 @@ impl Workload {
             portal,
             operator,
             tenants: Mutex::default(),
+            guests: AtomicUsize::new(0),
+            outcasts: Mutex::default(),
             races: AtomicUsize::new(0),
             canary,
         };
         try_join_all((0..FIRST_TENANTS).map(|nth| workload.settle_in(nth))).await?;
         workload.tenants.lock().sort_by(|one, other| one.id.cmp(&other.id));
+        workload.host_first_guests(rng).await?;
         while workload.portal.journal.lock().probes.is_empty() {
             workload.probe(rng).await?;
         }
@@ -81,8 +89,12 @@ impl Workload {
         let racer = self.onboard("racer", race::LIMIT).await?;
         let mut every = |millis| Routine { rng: rng.fork(), millis, over };
         let customers = (0..CUSTOMERS).map(|_| every(4_000).run(async |rng| self.shop(rng).await));
+        let customers = try_join_all(customers);
+        let guests = (0..GUESTS).map(|_| every(4_000).run(async |rng| self.host_guest(rng).await));
         tokio::try_join!(
-            try_join_all(customers),
+            customers,
+            try_join_all(guests),
+            every(5_000).run(async |rng| self.dismiss(&*self.any_tenant(rng)?).await),
             every(7_000).run(async |rng| self.add_tenant(rng).await),
             every(2_000).run(async |rng| self.change_quota(rng).await),
             every(3_000).run(async |_| self.mend().await),
@@ -101,7 +113,7 @@ impl Workload {
         let tenant = self.onboard(&format!("tenant-{nth}"), 8).await?;
         let (user, key) = (&tenant.admin, Key::Idempotency);
         for count in [1, 2] {
-            self.place(&tenant, user, Wish { flavor: "h100-8", count, key, waves: &[2] }).await?;
+            self.place(&tenant, user, Wish { count, waves: &[2], ..Wish::one(key) }).await?;
         }
         let all_up = || async {
             Ok(Some(self.list(user, NodeState::Active).await?).filter(|nodes| nodes.len() == 3))

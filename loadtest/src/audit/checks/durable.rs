@@ -1,10 +1,13 @@
 //! An accepted request survives any crash and settles. Nothing is on a device without a record.
 
+mod tenants;
+mod trail;
+
 use super::Findings;
 use crate::audit::{
     Evidence,
     devices::Access,
-    views::{MachineState, NodeState, TenantState},
+    views::{MachineState, NodeState},
 };
 
 pub fn check(evidence: &Evidence, found: &mut Findings) {
@@ -13,6 +16,8 @@ pub fn check(evidence: &Evidence, found: &mut Findings) {
     devices_match_records(evidence, found);
     machines_match_nodes(evidence, found);
     nothing_is_left_over(evidence, found);
+    tenants::check(evidence, found);
+    trail::check(evidence, found);
 }
 
 fn promises_are_kept(Evidence { journal, views, .. }: &Evidence, found: &mut Findings) {
@@ -48,11 +53,6 @@ fn all_is_settled(Evidence { journal, views, records, logs, .. }: &Evidence, fou
     records.unsettled().for_each(|work| found.add(work));
     for node in views.nodes.values().filter(|it| !it.has_ended() && it.state != NodeState::Active) {
         found.add(format!("node {} is stuck in {}: {}", node.node_id, node.phase, node.reason));
-    }
-    for (tenant, state) in &views.tenants {
-        if matches!(state, TenantState::Pending | TenantState::Deleting) {
-            found.add(format!("tenant {tenant} is stuck in {state:?}"));
-        }
     }
     for machine in &views.machines {
         match machine.state {
@@ -104,7 +104,7 @@ fn machines_match_nodes(Evidence { views, records, devices, .. }: &Evidence, fou
         due.retain(|access| node.gpu_count > 0 || matches!(access, Access::Vlan(_)));
         let agrees = match node.state {
             NodeState::Active => hardware.powered && hardware.access().is_superset(&due),
-            _ => !node.has_ended() || hardware.access().is_disjoint(&due),
+            _ => !node.has_ended() || hardware.access().is_empty(),
         };
         if !agrees {
             found.add(format!("node {} is {} on {hardware:?}", node.node_id, node.state));

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{Findings, group, pairs};
-use crate::audit::{Evidence, journal::Sighting};
+use crate::audit::{Evidence, journal::Sighting, records};
 
 pub fn check(evidence: &Evidence, found: &mut Findings) {
     identifiers(evidence, found);
@@ -61,12 +61,15 @@ fn leases(Evidence { views, records, devices, .. }: &Evidence, found: &mut Findi
 
 /// A leased machine is never within another tenant's walls.
 fn memberships(evidence: &Evidence, found: &mut Findings) {
+    let walls = records::walls(&evidence.records.networks, &evidence.records.directories);
     for Sighting { record, hardware } in evidence.sightings() {
         let Some(node) = record.lease.and_then(|id| evidence.views.nodes.get(&id)) else {
             continue;
         };
         let (machine, tenant) = (record.id, &node.tenant_id);
-        for access in hardware.access().difference(&evidence.records.access_of(tenant)) {
+        let own = walls.get(tenant).or_else(|| evidence.journal.walls.get(tenant));
+        for access in hardware.access().iter().filter(|it| own.is_none_or(|own| !own.contains(it)))
+        {
             found.add(format!("{machine} was leased to {tenant}, and in another's {access:?}"));
         }
     }

@@ -3,7 +3,7 @@
 use super::Findings;
 use crate::audit::{
     Evidence,
-    journal::{Probe, Reading},
+    journal::{Comeback, Probe, Reading},
 };
 
 pub fn check(Evidence { journal, devices, .. }: &Evidence, found: &mut Findings) {
@@ -13,6 +13,9 @@ pub fn check(Evidence { journal, devices, .. }: &Evidence, found: &mut Findings)
         } else if real != decoy {
             found.add(format!("{request} shows that its target exists: {real:?}, not {decoy:?}"));
         }
+    }
+    for Comeback { who, due, status } in journal.comebacks.iter().filter(|it| it.status != it.due) {
+        found.add(format!("{who} is still answered with {status}, not {due}"));
     }
     for Reading { reader, node } in journal.readings.iter().filter(|it| !it.reader.covers(&it.node))
     {

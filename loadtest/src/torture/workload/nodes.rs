@@ -31,6 +31,14 @@ pub struct Wish {
     pub key: Key,
     /// How many copies of the request are sent in each wave. Those of one wave race each other.
     pub waves: &'static [usize],
+    /// A suspension or a deletion may turn it away.
+    pub contested: bool,
+}
+
+impl Wish {
+    pub fn one(key: Key) -> Self {
+        Self { flavor: "h100-8", count: 1, key, waves: &[1], contested: false }
+    }
 }
 
 impl Workload {
@@ -40,7 +48,8 @@ impl Workload {
         let key = [Key::None, Key::Correlation, Key::Idempotency, Key::Idempotency][rng.usize(..4)];
         let waves = [&[1][..], &[1, 1], &[2], &[3, 1]][rng.usize(..4)];
         let (user, regret) = (tenant.anyone(rng), rng.u64(..8000));
-        let receipt = self.place(tenant, user, Wish { flavor, count, key, waves }).await?;
+        let receipt =
+            self.place(tenant, user, Wish { flavor, count, waves, ..Wish::one(key) }).await?;
 
         // Now and then a node is released on its way up, in whatever phase it has reached.
         if let Some(node) = receipt.iter().flat_map(|it| &it.nodes).next().filter(|_| regret < 1500)
@@ -57,7 +66,7 @@ impl Workload {
         user: &User,
         wish: Wish,
     ) -> Result<Option<Receipt>> {
-        let (Wish { flavor, count, key, waves }, name) = (wish, tenant.next_key());
+        let (Wish { flavor, count, key, waves, contested }, name) = (wish, tenant.next_key());
         let mut order = Order {
             intent: IntentId(format!("{}/{name}", tenant.id)),
             tenant_id: tenant.id.clone(),
@@ -93,7 +102,8 @@ impl Workload {
             answers.extend(self.portal.attempt(&request).await);
             order.in_doubt = answers.is_empty();
         }
-        let accepted = answers.iter().filter(|answer| !is_shortage(answer));
+        let accepted =
+            answers.iter().filter(|it| !(is_shortage(it) || contested && is_closure(it)));
         order.receipts = accepted.map(Answer::json).collect::<Result<_>>()?;
 
         let receipt = order.receipts.first().cloned();
@@ -131,4 +141,9 @@ impl Workload {
 /// The only refusals that a sound order may meet.
 fn is_shortage(answer: &Answer) -> bool {
     ["QUOTA_EXCEEDED", "NO_CAPACITY"].iter().any(|code| answer.code().as_deref() == Some(code))
+}
+
+/// The tenant is deleted, the project is, or one of them takes no orders.
+fn is_closure(answer: &Answer) -> bool {
+    matches!(answer.status, 401 | 404 | 409)
 }

@@ -17,7 +17,7 @@ impl Workload {
         let user = &tenant.admin;
         // Most give up after one attempt, or the crowd's retries would be the whole workload.
         let key = |nth| if nth % 8 == 0 { Key::Idempotency } else { Key::None };
-        let wish = |nth| Wish { flavor: "h100-8", count: 1, key: key(nth), waves: &[1] };
+        let wish = |nth| Wish::one(key(nth));
         let receipts =
             try_join_all((0..CLIENTS).map(|nth| self.place(tenant, user, wish(nth)))).await?;
         let won: Vec<_> =

@@ -28,7 +28,7 @@ use crate::{
 const PROJECTS: [&str; 2] = ["main", "other"];
 /// Tight enough to be met often.
 const LIMITS: RangeInclusive<usize> = 2..=12;
-const POLL: Duration = Duration::from_millis(300);
+pub const POLL: Duration = Duration::from_millis(300);
 
 pub struct Tenant {
     pub id: TenantId,
@@ -38,6 +38,7 @@ pub struct Tenant {
     keys: AtomicU32,
 }
 
+#[derive(Clone)]
 pub struct User {
     pub token: Token,
     pub scope: Scope,
@@ -95,8 +96,9 @@ impl Workload {
             }
             sleep(POLL).await;
         }
-        let [main, other] = PROJECTS.map(|project| self.user(&id, Some(project)));
-        let (admin, main, other) = tokio::try_join!(self.user(&id, None), main, other)?;
+        // The same subjects in every realm, which must not make them the same principals.
+        let [main, other] = PROJECTS.map(|project| self.user(&id, Some(project), project));
+        let (admin, main, other) = tokio::try_join!(self.user(&id, None, "admin"), main, other)?;
         Ok(Tenant { id, admin, members: [main, other], keys: AtomicU32::new(0) })
     }
 
@@ -112,10 +114,14 @@ impl Workload {
         Ok(())
     }
 
-    async fn user(&self, tenant: &TenantId, project: Option<&str>) -> Result<User> {
+    /// The administrator of a project, or without one of the tenant.
+    pub(super) async fn user(
+        &self,
+        tenant: &TenantId,
+        project: Option<&str>,
+        sub: &str,
+    ) -> Result<User> {
         let role = if project.is_some() { "Cell Administrator" } else { "Tenant Administrator" };
-        // The same subjects in every realm, which must not make them the same principals.
-        let sub = project.unwrap_or("admin");
         let claims =
             json!({"sub": sub, "domain_id": tenant, "project_id": project, "roles": [role]});
         let project_id = project.map(|id| ProjectId(id.to_owned()));

@@ -4,12 +4,13 @@ use std::{collections::BTreeSet, fs, io::Write, time::Duration};
 
 use loadtest::{
     audit::{
-        Evidence, Guarantee, Journal,
-        devices::Segment,
+        Evidence, Guarantee,
+        devices::{Realm, Segment},
         ids::NodeId,
-        journal::Sighting,
+        journal::{Deletion, Scope, Sighting},
+        records::ProjectState,
         stores::Stores,
-        views::{DeadLetter, Node, NodeState},
+        views::{DeadLetter, Hours, Node, NodeState, TenantState},
     },
     site::Site,
     torture::Workload,
@@ -18,27 +19,32 @@ use mongodb::bson::{Document, doc};
 use serde_json::{Value, json};
 use sqlx::AssertSqlSafe;
 
-use crate::harness::{Stack, text};
+use crate::harness::{BINARY, Stack, text};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
 #[tokio::test]
 async fn each_planted_violation_is_named() {
-    let stack = Stack::start(12, "").await;
+    let stack = Stack::start(16, "").await;
     let site = &stack.inner;
-    let journal = Workload::open(site, 1).await.unwrap().journal();
-    let scene = Scene { site, stores: Stores::locate(site).await.unwrap(), journal };
+    let workload = Workload::open(site, 1).await.unwrap();
+    let scene = Scene { site, stores: Stores::locate(site).await.unwrap(), workload };
+    // Deletions are still under way, and this waits for them.
+    scene.gather().await;
+    scene.workload.try_outcasts().await.unwrap();
 
     let sound = scene.gather().await;
     assert_eq!(sound.violations(), []);
     plant_in_the_evidence(&sound);
+    plant_in_the_tenants(&sound);
+    plant_in_the_trail(&scene, &sound).await;
     plant_in_the_site(&scene, &sound).await;
     assert_eq!(scene.gather().await.violations(), [], "every plant was undone");
 }
 
 /// What the stores, the devices and the logs can be made to show.
 async fn plant_in_the_site(scene: &Scene<'_>, sound: &Evidence) {
-    let (live, ended) = (first(sound, NodeState::Active), first(sound, NodeState::Released));
+    let live = first(sound, NodeState::Active);
     let sibling = |it: &&Node| it.order_id == live.order_id && it.node_id != live.node_id;
     let sibling = sound.views.nodes.values().find(sibling).unwrap();
     let (id, tenant) = (&live.node_id, &live.tenant_id);
@@ -49,7 +55,7 @@ async fn plant_in_the_site(scene: &Scene<'_>, sound: &Evidence) {
     scene.edit_node(id, doc! { "resource.attachment.address": address(live) }).await;
 
     let cabling: Vec<Value> = scene.site.sim.list("/cabling").await.unwrap();
-    let free = cabling.iter().find(|it| it["machine_id"] == ended.machine_id.0).unwrap();
+    let free = cabling.iter().find(|it| it["machine_id"] == on_offer(sound).record.id.0).unwrap();
     let nodemap = &sound.devices.lustre.nodemaps[0].name;
     let range = format!("--name {nodemap} --range {}@o2ib", text(&free["ib_address"]));
     scene.lustre(&format!("lctl nodemap_add_range {range}")).await;
@@ -101,11 +107,7 @@ fn plant_in_the_evidence(sound: &Evidence) {
     let stranger = sound.views.nodes.values().find(stranger).unwrap();
     let sighting =
         |node: &Node| sound.sightings().find(|it| it.record.id == node.machine_id).unwrap();
-    let plant = |guarantee, cause: &str, change: &dyn Fn(&mut Evidence)| {
-        let mut evidence = sound.clone();
-        change(&mut evidence);
-        assert_names(&evidence, guarantee, cause);
-    };
+    let plant = planter(sound);
     let hook = |state| {
         let mut events = sound.devices.inbox.iter().map(|it| &it.event.data);
         events.position(|it| it.node_id == ended.node_id && it.state == state).unwrap()
@@ -127,7 +129,7 @@ fn plant_in_the_evidence(sound: &Evidence) {
         it.devices.deployments[0].found.disk_dirty = true;
     });
     plant(Guarantee::Clean, "was on offer", &|it| {
-        let mut seen = sighting(ended);
+        let mut seen = on_offer(sound);
         seen.hardware.disk_dirty = true;
         it.journal.sightings.insert(seen);
     });
@@ -187,6 +189,9 @@ fn plant_in_the_evidence(sound: &Evidence) {
 
     plant(Guarantee::Walled, "not turned away", &|it| it.journal.probes[0].real.status = 200);
     plant(Guarantee::Walled, "its target exists", &|it| it.journal.probes[0].decoy.body.clear());
+    plant(Guarantee::Walled, "is still answered with 200", &|it| {
+        it.journal.comebacks[0].status = 200;
+    });
     plant(Guarantee::Walled, "was shown node", &|it| {
         it.journal.readings[0].reader.tenant_id.0.push('2');
     });
@@ -195,6 +200,105 @@ fn plant_in_the_evidence(sound: &Evidence) {
         let (_, token) = it.journal.secrets.last().unwrap();
         it.journal.refusals.push(format!("bad token: {token}"));
     });
+}
+
+/// What suspensions and deletions could leave undone, or overdo.
+fn plant_in_the_tenants(sound: &Evidence) {
+    let (plant, live) = (planter(sound), first(sound, NodeState::Active));
+    let tenant = |state| sound.views.tenants.values().find(|it| it.state == state).unwrap();
+    let (deleted, suspended) = (tenant(TenantState::Deleted), tenant(TenantState::Suspended));
+    let set_tenant =
+        |it: &mut Evidence, id, state| it.views.tenants.get_mut(id).unwrap().state = state;
+    let set_projects = |it: &mut Evidence, state| {
+        it.records.projects.iter_mut().for_each(|project| project.state = state);
+    };
+
+    plant(Guarantee::Durable, "Keycloak", &|it| it.devices.realms.push(deleted.realm()));
+    plant(Guarantee::Durable, "Keycloak", &|it| {
+        it.devices.realms.push(Realm { name: "stray".into(), tenant_id: None });
+    });
+    plant(Guarantee::Durable, "is missing", &|it| it.devices.realms.clear());
+    for leftover in ["Keycloak", "the networks' owners", "the directories' owners"] {
+        plant(Guarantee::Durable, leftover, &|it| {
+            set_tenant(it, &live.tenant_id, TenantState::Failed)
+        });
+    }
+    plant(Guarantee::Durable, "has outlived", &|it| {
+        set_tenant(it, &live.tenant_id, TenantState::Deleted)
+    });
+    plant(Guarantee::Durable, "has outlived", &|it| set_projects(it, ProjectState::Deleted));
+
+    plant(Guarantee::Durable, "is stuck", &|it| {
+        set_tenant(it, &deleted.tenant_id, TenantState::Deleting)
+    });
+    plant(Guarantee::Durable, "is stuck", &|it| set_projects(it, ProjectState::Deleting));
+    plant(Guarantee::Durable, "was left Suspended", &|it| {
+        set_tenant(it, &suspended.tenant_id, TenantState::Active)
+    });
+    plant(Guarantee::Durable, "was to be deleted", &|it| set_projects(it, ProjectState::Active));
+    plant(Guarantee::Durable, "was to be deleted", &|it| {
+        let scope = Scope { tenant_id: live.tenant_id.clone(), project_id: None };
+        it.journal.deletions.push(Deletion { scope, cascade: false, accepted: true });
+        assert_eq!(it.violations(), [], "without cascade, an order may win");
+        it.journal.orders.clear();
+    });
+    plant(Guarantee::Durable, "was taken away", &|it| {
+        it.journal.deletions.iter_mut().for_each(|deletion| deletion.cascade = false);
+    });
+
+    plant(Guarantee::Exclusive, "in another's", &|it| {
+        let mut seen = sound.sightings().find(|it| it.record.id == live.machine_id).unwrap();
+        let node = sound.views.nodes_of(&deleted.tenant_id).next().unwrap();
+        seen.record.lease = Some(node.node_id.clone());
+        it.journal.walls.insert(deleted.tenant_id.clone(), seen.hardware.access());
+        it.journal.sightings.insert(seen);
+        assert_eq!(it.violations(), [], "these walls were the deleted tenant's at the time");
+        it.journal.walls.clear();
+    });
+    plant(Guarantee::Exact, &format!("{} held", deleted.tenant_id), &|it| {
+        it.views.accounts.get_mut(&deleted.tenant_id).unwrap().usage.totals = Hours::default();
+    });
+}
+
+async fn plant_in_the_trail(scene: &Scene<'_>, sound: &Evidence) {
+    let plant = planter(sound);
+    let told = &sound.journal.changes[0];
+    let at = sound.trail.changes.iter().position(|it| it.correlation_id == told.correlation_id);
+    let at = at.unwrap();
+
+    plant(Guarantee::Durable, "the audit log has 0", &|it| _ = it.trail.changes.remove(at));
+    plant(Guarantee::Durable, "the audit log has 1", &|it| it.journal.changes.push(told.clone()));
+    plant(Guarantee::Durable, "the audit log has 0", &|it| {
+        it.trail.changes[at].result = "UNKNOWN".into();
+        assert_eq!(it.violations(), [], "a service may die before it can tell");
+        it.trail.changes[at].result = "CONFLICT".into();
+    });
+
+    plant(Guarantee::Durable, "audit_pending", &|it| {
+        let pending = it.records.dump.get_mut("orbiter-auth.audit_pending").unwrap();
+        pending.push(json!({"entry_id": "stuck"}));
+    });
+
+    let flip = "UPDATE audit_records SET emergency = NOT emergency WHERE seq = 2";
+    scene.sql("orbiter-auth", "ALTER TABLE audit_records DISABLE TRIGGER append_only").await;
+    scene.sql("orbiter-auth", flip).await;
+    scene.expect(Guarantee::Durable, "record 2 was altered").await;
+    scene.sql("orbiter-auth", flip).await;
+}
+
+type Change<'a> = &'a dyn Fn(&mut Evidence);
+
+/// Changes a copy of sound evidence, and expects that guarantee and cause to be named.
+fn planter(sound: &Evidence) -> impl Fn(Guarantee, &str, Change<'_>) {
+    |guarantee, cause, change| {
+        let mut evidence = sound.clone();
+        change(&mut evidence);
+        assert_names(&evidence, guarantee, cause);
+    }
+}
+
+fn on_offer(evidence: &Evidence) -> Sighting {
+    evidence.sightings().find(|it| it.record.is_on_offer()).unwrap()
 }
 
 fn first(evidence: &Evidence, state: NodeState) -> &Node {
@@ -212,12 +316,15 @@ fn assert_names(evidence: &Evidence, guarantee: Guarantee, cause: &str) {
 struct Scene<'a> {
     site: &'a Site,
     stores: Stores,
-    journal: Journal,
+    workload: Workload,
 }
 
 impl Scene<'_> {
     async fn gather(&self) -> Evidence {
-        Evidence::gather(self.site, self.journal.clone(), PATIENCE).await.unwrap()
+        let journal = self.workload.journal();
+        let mut evidence = Evidence::gather(self.site, journal, PATIENCE).await.unwrap();
+        evidence.trail.verify(BINARY.as_ref(), self.site).await.unwrap();
+        evidence
     }
 
     async fn expect(&self, guarantee: Guarantee, cause: &str) {
@@ -230,7 +337,11 @@ impl Scene<'_> {
     }
 
     async fn metering(&self, statement: &str) {
-        let mut connection = self.stores.postgres("orbiter-metering").await.unwrap();
+        self.sql("orbiter-metering", statement).await;
+    }
+
+    async fn sql(&self, service: &str, statement: &str) {
+        let mut connection = self.stores.postgres(service).await.unwrap();
         sqlx::query(AssertSqlSafe(statement)).execute(&mut connection).await.unwrap();
     }
 

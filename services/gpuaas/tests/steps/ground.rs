@@ -39,7 +39,8 @@ impl Ground {
         let (saboteur, workflows) = (Saboteur::start().await, workflows_in_the_source());
         let mut spec = Spec::new(env!("CARGO_BIN_EXE_gpuaas"), 1);
         spec.overrides = "alert-relay.portal = { first_backoff = '10ms', max_backoff = '20ms' }\n\
-                          baremetal-manager.deadlines.enroll = '10m'\n"
+                          baremetal-manager.deadlines.enroll = '10m'\n\
+                          orbiter-auth.audit.pending_timeout = '2s'\n"
             .to_owned();
         for service in workflows.keys() {
             let address = saboteur.address;
@@ -138,17 +139,6 @@ impl Ground {
         let evidence = Evidence::gather(&self.site, journal, PATIENCE).await.unwrap();
         let violations: Vec<_> = evidence.violations().iter().map(ToString::to_string).collect();
         assert!(violations.is_empty(), "{}", violations.join("\n"));
-        let Evidence { views, records, .. } = &evidence;
-        for tenant in views.accounts.keys() {
-            assert!(
-                records.layouts().any(|(owner, _)| owner == tenant),
-                "{tenant} has no directory"
-            );
-            assert!(
-                records.plans().any(|(it, _)| it.tenant_id == *tenant),
-                "{tenant} has no network"
-            );
-        }
         evidence
     }
 

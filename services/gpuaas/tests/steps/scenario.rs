@@ -24,11 +24,15 @@ pub enum Scenario {
     Lease,
     /// The same, after a first machine has failed to deploy.
     Substitution,
+    /// A project is deleted together with its node.
+    ProjectDeletion,
+    /// So is a tenant.
+    TenantDeletion,
 }
 
 impl Scenario {
     /// The cheapest first.
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 9] = [
         Self::RefusedOrder,
         Self::Onboarding,
         Self::FailedOnboarding("network-manager/ufm/CREATING_PARTITION"),
@@ -36,6 +40,8 @@ impl Scenario {
         Self::FailedOnboarding("orbiter-auth/tenants/OPENING_ACCOUNT"),
         Self::Lease,
         Self::Substitution,
+        Self::ProjectDeletion,
+        Self::TenantDeletion,
     ];
     pub const USUAL: [Self; 2] = [Self::Onboarding, Self::Lease];
 
@@ -50,13 +56,16 @@ impl Scenario {
 /// Ends when the run has settled, or waits where an operator can see why.
 pub async fn play(ground: &Ground, plot: &Arc<Plot>) {
     let Some(scenario) = plot.scenario else { return };
-    let run = Run { ground, plot, name: &plot.name };
+    let tenant = if scenario == Scenario::TenantDeletion { &plot.name } else { HOST };
+    let run = Run { ground, plot, name: &plot.name, tenant };
     let _: Course<()> = match scenario {
         Scenario::Onboarding => run.onboard("ACTIVE").await,
         Scenario::FailedOnboarding(_) => run.onboard("FAILED").await,
         Scenario::RefusedOrder => run.order_in_vain().await,
         Scenario::Lease => run.lease(&[]).await,
         Scenario::Substitution => run.lease(&["deploy"]).await,
+        Scenario::ProjectDeletion => run.delete_project().await,
+        Scenario::TenantDeletion => run.delete_tenant().await,
     };
 }
 
@@ -64,6 +73,8 @@ struct Run<'a> {
     ground: &'a Ground,
     plot: &'a Arc<Plot>,
     name: &'a str,
+    /// Where its project lies.
+    tenant: &'a str,
 }
 
 /// A lasting failure has taken the run off its course, to somewhere that it may stay.
@@ -112,24 +123,48 @@ impl Run<'_> {
         self.ground.watch(self.plot, machine, |_| true).await["state"] == "LEASED"
     }
 
+    async fn delete_project(&self) -> Course<()> {
+        self.delete(&format!("/api/tenants/{}/projects/{}", self.tenant, self.name)).await
+    }
+
+    async fn delete_tenant(&self) -> Course<()> {
+        self.onboard("ACTIVE").await?;
+        self.delete(&format!("/api/tenants/{}", self.tenant)).await
+    }
+
+    /// Gives the owner at `path` a node first.
+    async fn delete(&self, path: &str) -> Course<()> {
+        self.prepare().await;
+        self.register("none").await?;
+        self.start_node().await?;
+        let cascade = format!("{path}?cascade=true");
+        self.ground.ask(Method::DELETE, &cascade, Value::Null).await.json::<Value>().unwrap();
+        self.expect(path, "DELETED", &["ACTIVE"]).await
+    }
+
     async fn use_node(&self) -> Course<String> {
+        let id = self.start_node().await?;
+        let node = format!("/api/baremetal-manager/{id}");
+        self.ground.post(&format!("{node}/release"), json!({"drain": true})).await;
+        self.expect(&format!("{node}/status"), "RELEASED", &[]).await?;
+        Ok(id)
+    }
+
+    async fn start_node(&self) -> Course<String> {
         let order = self.ground.ask(Method::POST, ALLOCATE, self.order()).await;
         if !order.is_success() {
             return self.derail(&order.text);
         }
         let id = order.json::<Value>().unwrap()["node_id"].as_str().unwrap().to_owned();
         self.ground.saboteur.assign(&id, self.plot);
-        let node = format!("/api/baremetal-manager/{id}");
-        self.expect(&format!("{node}/status"), "ACTIVE", &["FAILED"]).await?;
-        self.ground.post(&format!("{node}/release"), json!({"drain": true})).await;
-        self.expect(&format!("{node}/status"), "RELEASED", &[]).await?;
+        self.expect(&format!("/api/baremetal-manager/{id}/status"), "ACTIVE", &["FAILED"]).await?;
         Ok(id)
     }
 
     /// A flavor of its own keeps the run's machines from the other runs.
     async fn prepare(&self) {
         let project = json!({"project_id": self.name, "name": self.name});
-        self.ground.post(&format!("/api/tenants/{HOST}/projects"), project).await;
+        self.ground.post(&format!("/api/tenants/{}/projects", self.tenant), project).await;
         let flavor = json!({"gpu_model": "H100", "gpu_count": 8, "vcpus": 224, "memory_gb": 2048});
         let path = format!("/api/baremetal-manager/flavors/{}", self.name);
         self.ground.ask(Method::PUT, &path, flavor).await.json::<Value>().unwrap();
@@ -151,7 +186,7 @@ impl Run<'_> {
     fn order(&self) -> Value {
         json!({
             "flavor": self.name, "os_image": "ubuntu-24.04",
-            "tenant_id": HOST, "project_id": self.name,
+            "tenant_id": self.tenant, "project_id": self.name,
         })
     }
 
@@ -180,13 +215,20 @@ impl Run<'_> {
 
 /// Only teardown never gives up. Any other phase must be left, if only at its deadline.
 fn is_held_up(resource: &Value, cause: &str) -> bool {
-    const TEARDOWN: [&str; 5] = [
+    const TEARDOWN: [&str; 8] = [
         "EVICTING",
         "RETURNING_QUOTA",
         "DISCARDING_ACCOUNT",
+        "CLOSING_ACCOUNT",
+        "RELEASING_NODES",
         "REMOVING_DIRECTORY",
         "REMOVING_NETWORK",
+        "REMOVING_REALM",
     ];
-    TEARDOWN.contains(&resource["phase"].as_str().unwrap())
-        && resource["progress"]["waiting_for"].as_str().unwrap().contains(cause)
+    let (is_teardown, obstacle) = match resource["phase"].as_str() {
+        Some(phase) => (TEARDOWN.contains(&phase), &resource["progress"]["waiting_for"]),
+        // A project shows no phase.
+        None => (resource["state"] == "DELETING", &resource["reason"]),
+    };
+    is_teardown && obstacle.as_str().unwrap().contains(cause)
 }

@@ -24,7 +24,7 @@ pub async fn await_none(site: &Site) {
     }
 }
 
-fn strays(Evidence { records, devices, .. }: &Evidence) -> Vec<String> {
+fn strays(Evidence { views, records, devices, .. }: &Evidence) -> Vec<String> {
     let plans = || records.plans().map(|(_, plan)| plan);
     let layouts = || records.layouts().map(|(_, layout)| layout);
     let known: BTreeSet<_> = (plans().flat_map(|plan| plan.segments()).map(|it| it.name.clone()))
@@ -37,6 +37,11 @@ fn strays(Evidence { records, devices, .. }: &Evidence) -> Vec<String> {
         .chain(devices.lustre.nodemaps.iter().map(|nodemap| &nodemap.name));
     let mut strays: Vec<_> = objects.filter(|&name| !known.contains(name)).cloned().collect();
 
+    for realm in &devices.realms {
+        if !views.tenants.values().any(|tenant| !tenant.has_ended() && tenant.realm() == *realm) {
+            strays.push(format!("{realm:?}"));
+        }
+    }
     let record = |id: &MachineId| records.machines.iter().find(|machine| machine.id == *id);
     for host in devices.maas.iter().filter(|host| host.status_name != "Ready") {
         if record(&host.system_id)
