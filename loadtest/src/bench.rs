@@ -13,6 +13,7 @@ mod orders;
 mod plot;
 mod reads;
 mod resources;
+mod revocation;
 mod score;
 mod table;
 mod wire;
@@ -72,6 +73,8 @@ enum Part {
     Fairness,
     /// Fabric deploys for an order of 512
     Fabric,
+    /// How long a disabled principal is still admitted
+    Revocation,
 }
 
 impl Options {
@@ -103,7 +106,7 @@ pub async fn run(options: Options) -> Result<()> {
 }
 
 async fn measure(options: &Options, figures: &mut Figures) -> Result<()> {
-    use Part::{Fabric, Fairness, Fill, Idle, Ironic, Orders, Reads, Scaling};
+    use Part::{Fabric, Fairness, Fill, Idle, Ironic, Orders, Reads, Revocation, Scaling};
 
     let gpuaas = options.binary.path()?;
     if options.wants(Ironic) {
@@ -128,6 +131,9 @@ async fn measure(options: &Options, figures: &mut Figures) -> Result<()> {
     }
     if options.wants(Fabric) {
         figures.fabric = Some(Cloud::with(&gpuaas, crowd::FABRIC_ORDER, crowd::fabric).await?);
+    }
+    if options.wants(Revocation) {
+        figures.revocation = Some(revocation::measure(&gpuaas).await?);
     }
     Ok(())
 }

@@ -11,6 +11,7 @@ use super::{
     fill::Fill,
     idle::Idle,
     ironic::Ironic,
+    latency::Latency,
     orders::Orders,
     reads::Reads,
     resources::Shares,
@@ -30,6 +31,7 @@ pub struct Figures {
     pub orders: Option<Orders>,
     pub fairness: Option<Fairness>,
     pub fabric: Option<Fabric>,
+    pub revocation: Option<Latency>,
 }
 
 impl Figures {

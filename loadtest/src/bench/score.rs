@@ -96,7 +96,8 @@ impl Row {
 
 /// A row for each figure that was measured.
 pub fn rows(figures: &Figures) -> Vec<Row> {
-    let sections = [speed, cost, growth, reads, orders, webhooks, memory, idle, fabric, fairness];
+    let sections =
+        [speed, cost, growth, reads, orders, webhooks, memory, idle, fabric, fairness, revocation];
     sections.iter().filter_map(|section| section(figures)).flatten().collect()
 }
 
@@ -170,6 +171,12 @@ fn webhooks(figures: &Figures) -> Section {
         Some(Row::new(measure, latency?.p99_ms, "ms").aiming(Target::Under(1000.)))
     });
     Some(rows.collect())
+}
+
+fn revocation(figures: &Figures) -> Section {
+    let slowest =
+        Row::new("Revocation on every replica, slowest", figures.revocation?.max_ms, "ms");
+    Some(vec![slowest.aiming(Target::AtMost(2000.))])
 }
 
 fn memory(figures: &Figures) -> Section {
