@@ -73,7 +73,7 @@ pub fn permissions() -> anyhow::Result<String> {
         let routes: Vec<_> = rpcs.filter_map(Rpc::route).map(|it| format!("`{it}`")).collect();
         let routes = match permission {
             Permission::OwnersManage => {
-                "Memberships with the role Tenant Super Administrator".into()
+                "Any that appoint or restrict a Tenant Super Administrator".into()
             }
             _ if routes.is_empty() => "None yet".into(),
             _ => routes.join("<br>"),

@@ -40,6 +40,12 @@ CREATE TABLE principals (
     -- Stays after an erasure, so that the person's tokens are still refused.
     subject_digest bytea       NOT NULL,
     disabled       boolean     NOT NULL DEFAULT false,
+    -- The platform disabled it, so its tenant cannot enable it.
+    locked         boolean     NOT NULL DEFAULT false,
+    -- One of its tokens has claimed the role Tenant Super Administrator.
+    seen_as_owner  boolean     NOT NULL DEFAULT false,
+    -- The latest login time of a token that came from a clock ahead of ours.
+    ahead_until    timestamptz,
     logged_out_at  timestamptz,
     created_at     timestamptz NOT NULL DEFAULT now(),
     UNIQUE (tenant_id, principal_id)

@@ -47,8 +47,8 @@ impl Feed {
         &self,
         shutdown: CancellationToken,
     ) -> impl Stream<Item = WatchRevocationsResponse> + use<> {
-        let mut readings = self.0.subscribe();
-        readings.mark_changed();
+        // It begins with the next reading, since the last may be from before the database went away.
+        let readings = self.0.subscribe();
         stream::unfold((readings, None, shutdown), |(mut readings, sent, shutdown)| async move {
             shutdown.run_until_cancelled(readings.changed()).await?.ok()?;
             let present = readings.borrow_and_update().clone();

@@ -43,7 +43,7 @@ use crate::{
     federation::Federation,
     feed::Feed,
     model::{Rules, Tenant},
-    reconcile::{Leases, Lifecycle, Removals},
+    reconcile::{Belongings, Lifecycle, Removals},
     store::Store,
 };
 pub use crate::{config::Config, refusal::Attempt};
@@ -60,10 +60,10 @@ async fn run(config: Config) -> anyhow::Result<()> {
     let log = Log::open(store.db(), config.audit.clone()).await?;
     let federation = Arc::new(Federation::new(&config.identity, store.clone())?);
     let access = Arc::new(Access::new(&config, Arc::clone(&federation), store.clone()));
-    let (feed, leases) = (Feed::default(), Leases::new(&mesh)?);
+    let (feed, belongings) = (Feed::default(), Belongings::new(&mesh)?);
 
-    let lifecycle = Lifecycle::new(&mesh, &config, store.clone(), leases.clone())?;
-    let removals = Removals { store: store.clone(), leases: leases.clone() };
+    let lifecycle = Lifecycle::new(&mesh, &config, store.clone(), belongings.clone())?;
+    let removals = Removals { store: store.clone(), belongings: belongings.clone() };
     ::reconcile::start(&mut mesh, config.reconcile, store.tenants(), lifecycle);
     ::reconcile::start(&mut mesh, config.reconcile, store.removals(), removals);
     ::store::outbox::start(&mut mesh, store.db(), Tenant::CONSUMERS)?;
@@ -100,9 +100,9 @@ async fn run(config: Config) -> anyhow::Result<()> {
         .with(TenantServiceServer::new(TenantApi {
             store: store.clone(),
             rules,
-            leases: leases.clone(),
+            belongings: belongings.clone(),
         }))
-        .with(HierarchyServiceServer::new(HierarchyApi { store: store.clone(), leases }))
+        .with(HierarchyServiceServer::new(HierarchyApi { store: store.clone(), belongings }))
         .with(MembershipServiceServer::new(MembershipApi { store: store.clone() }))
         .with(PrincipalServiceServer::new(PrincipalApi { store, federation, log: log.clone() }))
         .with(AuditServiceServer::new(log.clone()))

@@ -18,7 +18,7 @@ pub struct Attempt {
 }
 
 impl Attempt {
-    pub fn from(source_address: &str) -> Self {
+    pub fn coming_from(source_address: &str) -> Self {
         Self { source_address: source_address.to_owned(), ..Self::default() }
     }
 

@@ -36,8 +36,9 @@ async fn run(config: Config) -> anyhow::Result<()> {
     ::store::audit::start(&mut mesh, store.directories.db())?;
 
     let context = Arc::new(Context { store: store.clone(), lustre });
-    let (directories, mappings) = (Directories(Arc::clone(&context)), Mappings(context));
+    let (directories, mappings) =
+        (Directories(Arc::clone(&context)), Mappings(Arc::clone(&context)));
     ::reconcile::start(&mut mesh, config.reconcile, &store.directories, directories);
     ::reconcile::start(&mut mesh, config.reconcile, &store.mappings, mappings);
-    mesh.run(Grpc::default().with(StorageServiceServer::new(Api::new(store)))).await
+    mesh.run(Grpc::default().with(StorageServiceServer::new(Api::new(context)))).await
 }

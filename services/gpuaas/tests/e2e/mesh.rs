@@ -8,6 +8,7 @@ use pki::{Credentials, Key, Leaf, Roots};
 use proto::{
     agent::v1::{EnrollRequest, Inventory, agent_service_client::AgentServiceClient},
     baremetal::v1::{ListNodesRequest, node_service_client::NodeServiceClient},
+    events::v1::{DeliverRequest, Event, event_service_client::EventServiceClient},
     metering::v1::{ReturnQuotaRequest, quota_service_client::QuotaServiceClient},
 };
 use serde_json::{Value, json};
@@ -67,6 +68,21 @@ async fn a_call_needs_a_declared_caller_and_a_users_call_a_passport() {
     let mut quota = QuotaServiceClient::new(dial(&site, Service::OrbiterMetering, Some("edge")));
     let refusal = quota.return_quota(ReturnQuotaRequest::default()).await.unwrap_err();
     assert_eq!(refusal.code(), Code::PermissionDenied);
+}
+
+#[tokio::test]
+async fn a_service_cannot_deliver_events_in_anothers_name() {
+    let site = Site::shared().await;
+    for (sender, source, consumer) in [
+        ("edge", "baremetal-manager", Service::OrbiterMetering),
+        ("storage-plugin", "storage-plugin", Service::OrbiterMetering),
+        ("orbiter-auth", "baremetal-manager", Service::AlertRelay),
+    ] {
+        let events = vec![Event { source: source.into(), ..Event::default() }];
+        let mut consumer = EventServiceClient::new(dial(&site, consumer, Some(sender)));
+        let refusal = consumer.deliver(DeliverRequest { events }).await.unwrap_err();
+        assert_eq!(refusal.code(), Code::PermissionDenied, "{sender} as {source}");
+    }
 }
 
 /// A JSON file that our part of cloud-init wrote, as a tenant with root could read it.

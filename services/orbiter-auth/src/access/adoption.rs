@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use domain::{OrgId, ProjectId, Result, Scope, TenantId};
 use proto::auth::v1::AuditKind;
 
-use super::{Access, Basis, Credential};
+use super::{Access, Basis, Credential, standing::unless_refused};
 use crate::{
     model::{Assertion, ProjectState},
     refusal::Attempt,
@@ -38,8 +38,8 @@ impl Access {
 
         // Someone who may no longer call may not add to the hierarchy either.
         let mut home = self.store.within(&credential.realm.scope()).await?;
-        self.standing(&mut home, credential, attempt).await?;
-        home.commit().await?;
+        let standing = self.standing(&mut home, credential, attempt).await;
+        unless_refused(home, standing).await?.0.commit().await?;
 
         let mut db = self.store.within(&scope).await?;
         db.begin_epoch().await?;
@@ -78,8 +78,11 @@ async fn needs<'a>(
     let Some(project_id) = &assertion.project_id else { return Ok(needs) };
     match (db.find_project(tenant_id, project_id).await?, &assertion.org_id) {
         (None, _) => needs.push(Need::Project(project_id)),
-        (Some(project), Some(_)) if !project.placed && project.state == ProjectState::Active => {
-            needs.push(Need::Placement(project_id));
+        (Some(project), Some(_)) if !project.placed => {
+            // A move binds everyone else's tokens, so it takes someone with a role.
+            if project.state == ProjectState::Active && !assertion.roles.is_empty() {
+                needs.push(Need::Placement(project_id));
+            }
         }
         // The token is about to be refused, and must leave nothing behind.
         (Some(project), Some(org_id)) if project.org_id != *org_id => needs.clear(),

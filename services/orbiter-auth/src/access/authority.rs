@@ -59,9 +59,9 @@ async fn check_organization(db: &mut Walled, assertion: &Assertion) -> Result<()
         return Ok(());
     };
     match db.find_project(tenant_id, project_id).await? {
-        Some(project) if project.org_id != *org_id => Err(Error::forbidden(format!(
-            "the token's project {project_id} is not in its organization {org_id}"
-        ))),
+        Some(project) if project.placed && project.org_id != *org_id => Err(Error::forbidden(
+            format!("the token's project {project_id} is not in its organization {org_id}"),
+        )),
         _ => Ok(()),
     }
 }

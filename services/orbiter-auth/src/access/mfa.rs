@@ -26,7 +26,12 @@ pub(super) fn unmet(
     };
     let guarded =
         |permission: &Permission| rules.iter().filter(applies).any(|it| guards(it, *permission));
-    Permission::ALL.iter().copied().filter(guarded).collect()
+    let mut unmet: BTreeSet<_> = Permission::ALL.iter().copied().filter(guarded).collect();
+    // Or else the caller could make a service account to do it instead.
+    if unmet.iter().any(|permission| !permission.is_sensitive()) {
+        unmet.insert(Permission::AccountsManage);
+    }
+    unmet
 }
 
 fn guards(rule: &MfaRule, permission: Permission) -> bool {

@@ -13,13 +13,15 @@ mod standing;
 use std::sync::Arc;
 
 use domain::{
-    KeyId, LoginId, Passport, ProjectId, Result, Scope, TenantFacts, TenantId,
+    Authority, KeyId, LoginId, Passport, ProjectId, Restrictions, Result, Scope, TenantFacts,
+    TenantId,
     time::{self, Time},
 };
 use mesh::passport::{LIFETIME, Signer};
 use proto::auth::v1::TenantState;
 
 pub(crate) use self::oauth::{Client, Issued};
+use self::standing::{Standing, unless_refused};
 use crate::{
     Config,
     config::{Identity, Tokens},
@@ -88,9 +90,8 @@ impl Access {
         let mut db = self.store.within(&credential.realm.scope()).await?;
         let home = credential.realm.tenant_id.as_ref();
         let epochs = db.epochs(&[home, home.or(named.tenant_id.as_ref())]).await?;
-        let standing = self.standing(&mut db, &credential, attempt).await?;
-        let (authority, restrictions) =
-            self.authority(&mut db, &credential.realm, &standing, named).await?;
+        let admitted = self.admit(&mut db, &credential, named, attempt).await;
+        let (mut db, (standing, authority, restrictions)) = unless_refused(db, admitted).await?;
         // Being in the platform's realm shows no tenant by itself.
         let sees = home.is_some() || !authority.roles.is_empty();
         let named = if sees { facts(&mut db, named).await? } else { None };
@@ -108,6 +109,19 @@ impl Access {
         db.commit().await?;
         let signed = Signer::new(&key.bytes)?.sign(&passport)?;
         Ok((passport, signed))
+    }
+
+    async fn admit(
+        &self,
+        db: &mut Walled,
+        credential: &Credential,
+        named: &Named,
+        attempt: &mut Attempt,
+    ) -> Result<(Standing, Authority, Restrictions)> {
+        let standing = self.standing(db, credential, attempt).await?;
+        let (authority, restrictions) =
+            self.authority(db, &credential.realm, &standing, named).await?;
+        Ok((standing, authority, restrictions))
     }
 
     async fn read(&self, token: &str, attempt: &mut Attempt) -> Result<Credential> {

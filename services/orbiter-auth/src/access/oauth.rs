@@ -6,7 +6,11 @@ use domain::{
 };
 use proto::auth::v1::AuditKind;
 
-use super::{Access, Basis, Credential, minting::Reference, standing::Standing};
+use super::{
+    Access, Basis, Credential, Named,
+    minting::Reference,
+    standing::{Standing, unless_refused},
+};
 use crate::{
     model::{Digest, KeyKind, Realm, Secret, SecretKind, Subject, text},
     refusal::{Attempt, Refusal},
@@ -34,10 +38,10 @@ impl Access {
         reason: &str,
         attempt: &mut Attempt,
     ) -> Result<Issued> {
-        let realm = self.federation.realm(realm, attempt).await?;
         if let Some(account) = client.id.strip_prefix(EMERGENCY_PREFIX) {
             return self.grant_in_emergency(realm, account, &client.secret, reason, attempt).await;
         }
+        let realm = self.federation.realm(realm, attempt).await?;
         let mut db = self.store.within(&realm.scope()).await?;
         let key = db.key_with(&Digest::of(&client.secret)).await?.filter(|key| {
             key.kind == KeyKind::ClientSecret
@@ -59,13 +63,15 @@ impl Access {
 
     async fn grant_in_emergency(
         &self,
-        realm: Realm,
+        realm: RealmName,
         account: &str,
         secret: &str,
         reason: &str,
         attempt: &mut Attempt,
     ) -> Result<Issued> {
+        // Before the realm is looked up, or this refusal would show which realms exist.
         let reason = text::name("reason", reason)?;
+        let realm = self.federation.realm(realm, attempt).await?;
         let settings = &self.identity.emergency;
         // Digests are compared, so the time that it takes tells nothing about the secret.
         let digest = Digest::of(secret).to_hex();
@@ -79,12 +85,10 @@ impl Access {
         let basis = Basis::Emergency { account: account.to_owned(), issued_at: time::now() };
         let credential = Credential::now(realm, basis);
         let mut db = self.store.within(&credential.realm.scope()).await?;
-        let standing = self.standing(&mut db, &credential, attempt).await?;
-        if is_needless {
-            // The principal stays, since the record of this refusal names it.
-            db.commit().await?;
-            return Err(Refusal::NoEmergency.into());
-        }
+        let standing = self.standing(&mut db, &credential, attempt).await;
+        let standing = standing
+            .and_then(|it| if is_needless { Err(Refusal::NoEmergency.into()) } else { Ok(it) });
+        let (mut db, standing) = unless_refused(db, standing).await?;
         let reference = Reference::Emergency(account.to_owned());
         let access_token = self.mint(&mut db, &credential.realm, &standing, reference).await?;
 
@@ -111,7 +115,9 @@ impl Access {
         };
         self.adopt(&credential, attempt).await?;
         let mut db = self.store.within(&credential.realm.scope()).await?;
-        let standing = self.standing(&mut db, &credential, attempt).await?;
+        let named = Named { tenant_id: None, project_id: assertion.project_id.clone() };
+        let admitted = self.admit(&mut db, &credential, &named, attempt).await;
+        let (mut db, (standing, ..)) = unless_refused(db, admitted).await?;
         let login = Login {
             login_id: LoginId::generate(),
             principal_id: standing.principal.principal_id.clone(),
@@ -136,8 +142,11 @@ impl Access {
         let standing = self.standing(&mut db, &credential, attempt).await;
         if spent.used {
             // Two parties hold it, and we cannot tell which is the thief.
-            db.delete_login(&spent.login_id).await?;
+            // The epoch's lock always comes before a login's, so this starts afresh.
+            db.commit().await?;
+            let mut db = self.store.within(&credential.realm.scope()).await?;
             db.begin_epoch().await?;
+            db.delete_login(&spent.login_id).await?;
             db.commit().await?;
             return Err(Refusal::Reused.into());
         }

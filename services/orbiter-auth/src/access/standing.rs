@@ -46,6 +46,7 @@ impl Access {
         let (principal, holder, since, mut until) = match &credential.basis {
             Basis::Assertion { subject, assertion } => {
                 let principal = db.meet(Subject::person(&assertion.provider, subject)?).await?;
+                db.note_token(&principal, assertion).await?;
                 (
                     principal,
                     Holder::Person(assertion.clone()),
@@ -96,5 +97,15 @@ impl Access {
             until = until.min(assertion.mfa_until.filter(|&end| now < end).unwrap_or(until));
         }
         Ok(Standing { principal, holder, frozen, until })
+    }
+}
+
+/// Hands the transaction back, or commits it on a refusal: the record of that names the principal,
+/// who may be new, and whose details could otherwise never be erased.
+pub(super) async fn unless_refused<T>(db: Walled, outcome: Result<T>) -> Result<(Walled, T)> {
+    match outcome {
+        Ok(value) => Ok((db, value)),
+        Err(error) if error.is_transient() => Err(error),
+        Err(refusal) => db.commit().await.map_err(Into::into).and(Err(refusal)),
     }
 }

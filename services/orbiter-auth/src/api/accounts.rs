@@ -138,9 +138,15 @@ impl ServiceAccountService for AccountApi {
         let grace = TimeDelta::seconds(request.grace_seconds.into());
         let rotate = |mut db: Walled| async move {
             let (account, secret) = (db.account(id).await?, Secret::generate(SecretKind::Key)?);
-            let old = db.end_key(&account, key_id, time::now() + grace).await?;
+            let now = time::now();
+            let old = db.end_key(&account, key_id, now + grace).await?;
+            if old.expires_at < now {
+                return Err(
+                    Error::conflict(format!("key {key_id} has ended; make a new one")).into()
+                );
+            }
             let lifetime = Duration::from_secs(old.lifetime_seconds.cast_unsigned());
-            let expires_at = time::now() + lifetime.min(self.max_key_lifetime);
+            let expires_at = now + lifetime.min(self.max_key_lifetime);
             let key = db.create_key(&account, old.kind, secret.digest(), expires_at).await?;
             Ok((db, key.with_secret(secret)))
         };

@@ -6,13 +6,13 @@ use tonic::{Request, Response};
 use super::listed;
 use crate::{
     model::text,
-    reconcile::Leases,
+    reconcile::Belongings,
     store::{Store, Walled},
 };
 
 pub(crate) struct HierarchyApi {
     pub(crate) store: Store,
-    pub(crate) leases: Leases,
+    pub(crate) belongings: Belongings,
 }
 
 #[tonic::async_trait]
@@ -134,7 +134,7 @@ impl HierarchyService for HierarchyApi {
         let (scope, id, cascade) =
             (Scope::Project(owner.clone()), &owner.project_id, request.cascade);
         if !cascade {
-            self.leases.ensure_none(&scope, "project").await?;
+            self.belongings.ensure_none(&scope).await?;
         }
         let delete = |mut db: Walled| async move {
             db.delete_project(id, cascade).await.map(|it| (db, it.into()))

@@ -1,11 +1,11 @@
 use domain::{
-    Error, Grant, MembershipId, PrincipalId, Result, Role, page::Page, parse, parse_optional,
+    Error, Grant, MembershipId, PrincipalId, Reach, Result, Role, page::Page, parse, parse_optional,
 };
 use mesh::{Reply, UserCall};
 use proto::auth::v1::{membership_service_server::MembershipService, *};
 use tonic::{Request, Response};
 
-use super::listed;
+use super::{check_owner, listed};
 use crate::{
     config::Identity,
     model::{Place, PrincipalKind, Roles, Subject, parse_roles},
@@ -26,9 +26,10 @@ impl MembershipService for MembershipApi {
         let (scope, request) = (grant.in_tenant(&request.tenant_id)?, &request);
         let place = &place(&grant, request)?;
         let roles = &parse_roles(&request.roles, place.reach())?;
-        check_owner(&grant, roles)?;
+        let grant = &grant;
         let create = |mut db: Walled| async move {
             let member = member(&mut db, request).await?;
+            check_owners(&mut db, grant, &member, place, roles).await?;
             db.create_membership(&member, place, roles).await.map(|it| (db, it.into()))
         };
         Ok(self.store.change(&scope, repeat_key.as_ref(), create).await?)
@@ -66,7 +67,8 @@ impl MembershipService for MembershipApi {
         let update = |mut db: Walled| async move {
             let membership = db.membership(id).await?;
             let roles = parse_roles(names, membership.place.reach())?;
-            check_owner(grant, &(&roles | &membership.roles))?;
+            check_owners(&mut db, grant, &membership.principal_id, &membership.place, &roles)
+                .await?;
             db.set_roles(membership, roles).await.map(|it| (db, it.into()))
         };
         Ok(self.store.change(&scope, None, update).await?)
@@ -81,7 +83,14 @@ impl MembershipService for MembershipApi {
         let id: &MembershipId = &parse("membership_id", &request.membership_id)?;
         let remove = |mut db: Walled| async move {
             let membership = db.membership(id).await?;
-            check_owner(grant, &membership.roles)?;
+            check_owners(
+                &mut db,
+                grant,
+                &membership.principal_id,
+                &membership.place,
+                &Roles::new(),
+            )
+            .await?;
             let removed = db.set_roles(membership, Roles::new()).await?;
             if forget {
                 db.forget_membership(&removed).await?;
@@ -114,7 +123,9 @@ async fn member(db: &mut Walled, request: &CreateMembershipRequest) -> Result<Pr
         ("", "") => {
             return Err(Error::invalid("subject", "is required, unless principal_id is given"));
         }
-        (subject, "") => db.meet(Subject::person(&Identity::portal(), subject)?).await?,
+        (subject, "") => {
+            db.create_principal(Subject::person(&Identity::portal(), subject)?).await?
+        }
         ("", id) => db.principal(&parse("principal_id", id)?).await?,
         _ => return Err(Error::invalid("subject", "cannot be given together with principal_id")),
     };
@@ -127,12 +138,14 @@ async fn member(db: &mut Walled, request: &CreateMembershipRequest) -> Result<Pr
     Ok(principal.principal_id)
 }
 
-fn check_owner(grant: &Grant, touched: &Roles) -> Result<()> {
-    let role = Role::TenantSuperAdministrator;
-    if touched.contains(&role) && !grant.owner {
-        return Err(Error::forbidden(format!(
-            "giving or taking the role {role} needs owners.manage"
-        )));
-    }
-    Ok(())
+/// A membership of the tenant overrides its holder's token, so it matters who that is.
+async fn check_owners(
+    db: &mut Walled,
+    grant: &Grant,
+    member: &PrincipalId,
+    place: &Place,
+    roles: &Roles,
+) -> Result<()> {
+    let appoints = roles.contains(&Role::TenantSuperAdministrator);
+    check_owner(grant, appoints || (place.reach() == Reach::Tenant && db.is_owner(member).await?))
 }

@@ -8,7 +8,7 @@ mod principals;
 mod tenants;
 mod tokens;
 
-use domain::page::Page;
+use domain::{Error, Grant, Result, page::Page};
 
 pub(crate) use self::{
     accounts::AccountApi, hierarchy::HierarchyApi, memberships::MembershipApi,
@@ -23,4 +23,12 @@ fn listed<T, M: From<T>, K: ToString>(
 ) -> (Vec<M>, String) {
     let (items, next_page_token) = page.finish(found, |item| key(item).to_string());
     (items.into_iter().map(M::from).collect(), next_page_token)
+}
+
+fn check_owner(grant: &Grant, touches_owner: bool) -> Result<()> {
+    if touches_owner && !grant.owner {
+        let detail = "appointing or restricting a Tenant Super Administrator needs owners.manage";
+        return Err(Error::forbidden(detail));
+    }
+    Ok(())
 }

@@ -44,7 +44,7 @@ impl PassportService for PassportApi {
             tenant_id: request.tenant_id.parse().ok(),
             project_id: request.project_id.parse().ok(),
         };
-        let mut attempt = Attempt::from(&request.source_address);
+        let mut attempt = Attempt::coming_from(&request.source_address);
         let issued = self.access.passport(&request.token, &named, &mut attempt).await;
         let (passport, signed) = issued.map_err(|error| {
             attempt.conceal(&self.trail, "Authenticate", error, "invalid_token")

@@ -5,7 +5,7 @@ use mesh::{Reply, UserCall};
 use proto::auth::v1::{principal_service_server::PrincipalService, *};
 use tonic::{Request, Response};
 
-use super::listed;
+use super::{check_owner, listed};
 use crate::{
     audit::Log,
     config::Identity,
@@ -108,9 +108,17 @@ impl PrincipalApi {
             return Err(Error::conflict("a service account is no person; delete it instead").into());
         }
         let apply = |mut db: Walled| async move {
+            check_owner(&call.grant, db.is_owner(id).await?)?;
+            let by_platform = call.grant.scope == Scope::Platform;
             let changed = match change {
-                Change::Disable => db.set_disabled(id, true).await?,
-                Change::Enable => db.set_disabled(id, false).await?,
+                Change::Disable => db.disable(id, by_platform).await?,
+                Change::Enable if db.principal(id).await?.locked && !by_platform => {
+                    return Err(Error::forbidden(
+                        "the platform disabled it, and alone can enable it",
+                    )
+                    .into());
+                }
+                Change::Enable => db.enable(id).await?,
                 Change::LogOut => db.log_out(id, time::now()).await?,
                 Change::Erase => {
                     self.log.erase(db.tx(), tenant_id.as_ref(), id).await?;

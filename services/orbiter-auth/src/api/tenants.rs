@@ -9,14 +9,14 @@ use tonic::{Request, Response};
 
 use crate::{
     model::{Rules, Spec, Tenant, text, view},
-    reconcile::Leases,
+    reconcile::Belongings,
     store::{Store, Walled},
 };
 
 pub(crate) struct TenantApi {
     pub(crate) store: Store,
     pub(crate) rules: Rules,
-    pub(crate) leases: Leases,
+    pub(crate) belongings: Belongings,
 }
 
 #[tonic::async_trait]
@@ -73,7 +73,7 @@ impl TenantService for TenantApi {
     async fn delete_tenant(&self, request: Request<DeleteTenantRequest>) -> Reply<api::Tenant> {
         let (call, request) = UserCall::split(request)?;
         if !request.cascade {
-            self.leases.ensure_none(&call.grant.in_tenant(&request.tenant_id)?, "tenant").await?;
+            self.belongings.ensure_none(&call.grant.in_tenant(&request.tenant_id)?).await?;
         }
         self.change(&call, &request.tenant_id, |tenant| tenant.delete(request.cascade)).await
     }

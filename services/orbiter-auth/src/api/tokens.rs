@@ -110,6 +110,7 @@ impl TokenService for TokenApi {
             }
             if request.revoke {
                 SigningKeys::destroy_retired(db.tx(), Duration::ZERO).await?;
+                db.delete_every_login().await?;
                 db.begin_every_epoch().await?;
             }
             let keys = self.published(&mut db).await?;
@@ -130,7 +131,7 @@ impl TokenApi {
 }
 
 fn attempt<M>(request: &Request<M>) -> Attempt {
-    Attempt::from(
+    Attempt::coming_from(
         headers::get(request.metadata().as_ref(), headers::SOURCE_ADDRESS).unwrap_or_default(),
     )
 }

@@ -5,6 +5,7 @@ use std::{collections::HashSet, path::PathBuf, time::Duration};
 use anyhow::{bail, ensure};
 use domain::{Permission, ProviderName, RealmName, Role};
 use serde::Deserialize;
+use url::Url;
 
 use super::{DAY, check_duration, check_url};
 
@@ -41,6 +42,8 @@ pub struct Identity {
 pub struct Provider {
     /// Part of each of its people's identity, so it must never change.
     pub name: ProviderName,
+    /// Another provider whose subjects this one passes on, as a broker does.
+    pub people_of: Option<ProviderName>,
     /// For a provider with an issuer `{base_url}/realms/{realm}` for each tenant.
     pub base_url: Option<String>,
     /// For a provider with one issuer, which speaks for `realm`.
@@ -135,6 +138,7 @@ impl Identity {
         let portal = Provider {
             name: Self::portal(),
             base_url: Some(self.base_url.clone()),
+            people_of: None,
             issuer: None,
             realm: None,
             ca_file: self.ca_file.clone(),
@@ -153,12 +157,26 @@ impl Identity {
         "portal".parse().expect("a name")
     }
 
-    pub(super) fn validate(&self, own_base_url: &str) -> anyhow::Result<()> {
+    pub(super) fn validate(
+        &self,
+        own_base_url: &str,
+        keycloak: Option<&Url>,
+    ) -> anyhow::Result<()> {
         let mut names = HashSet::new();
         let mut urls = HashSet::from([own_base_url.trim_end_matches('/').to_owned()]);
         for (section, provider) in self.all_providers() {
             let (key, url) = provider.validate(&section)?;
             let url = url.trim_end_matches('/').to_owned();
+            let is_ours = keycloak.is_some_and(|it| it.as_str().trim_end_matches('/') == url);
+            ensure!(
+                !is_ours || *provider.people() == Self::portal(),
+                "bad setting `{section}.people_of`: must be \"portal\" for our own Keycloak, or \
+                 someone who is disabled could log in through it"
+            );
+            ensure!(
+                provider.people_of.as_ref().is_none_or(|other| names.contains(other)),
+                "bad setting `{section}.people_of`: must name an earlier provider"
+            );
             ensure!(
                 urls.insert(url),
                 "bad setting `{key}`: another provider, or `tokens`, has this URL"
@@ -185,6 +203,11 @@ impl Identity {
 }
 
 impl Provider {
+    /// The name under which its people are principals.
+    pub(crate) fn people(&self) -> &ProviderName {
+        self.people_of.as_ref().unwrap_or(&self.name)
+    }
+
     /// Returns the key of its URL, and that URL.
     fn validate(&self, section: &str) -> anyhow::Result<(String, &str)> {
         let (key, url) = match (&self.base_url, &self.issuer, &self.realm) {

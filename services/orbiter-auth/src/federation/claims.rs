@@ -17,6 +17,8 @@ use crate::{
 const LOGOUT_EVENT: &str = "http://schemas.openid.net/event/backchannel-logout";
 /// How far from the present a logout token's `iat` may lie.
 const LOGOUT_WINDOW: TimeDelta = TimeDelta::minutes(10);
+/// A login from further in the future would outlast a logout.
+const MAX_CLOCK_LEAD: TimeDelta = TimeDelta::minutes(1);
 const MAX_SESSION_BYTES: usize = 255;
 /// In Unix seconds. Later times are as good as never, and would not fit everywhere.
 const YEAR_3000: f64 = 32_503_680_000.0;
@@ -67,8 +69,11 @@ impl Claims {
         }
         // A refreshed token has a new `iat`, so only `auth_time` shows how old the login is.
         let logged_in_at = [self.time("auth_time")?, self.time("iat")?].into_iter().flatten().min();
+        if logged_in_at.is_some_and(|at| at > time::now() + MAX_CLOCK_LEAD) {
+            return Err(Refusal::Premature);
+        }
         let assertion = Assertion {
-            provider: provider.name.clone(),
+            provider: provider.people().clone(),
             roles: self.roles(&provider.audience, realm.tenant_id.is_none())?,
             tenant_id,
             org_id: self.get("org_id")?,
@@ -91,7 +96,7 @@ impl Claims {
             && self.payload.get("nonce").is_none()
             && (subject.is_some() || session_id.is_some());
         let at = at.filter(|_| is_logout).ok_or(Refusal::NoLogout)?;
-        Ok(Logout { realm, provider: provider.name.clone(), subject, session_id, at })
+        Ok(Logout { realm, provider: provider.people().clone(), subject, session_id, at })
     }
 
     /// Keycloak says so in the payload, and RFC 9068 in the header.

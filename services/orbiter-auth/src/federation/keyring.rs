@@ -17,6 +17,8 @@ use crate::{
 /// After a fetch that did not bring the key asked for, the issuer is left alone this long. One that
 /// did costs no pause: a forger cannot cause it, and a rotation is then picked up at once.
 const COOLDOWN: Duration = Duration::from_secs(2);
+/// A proxy in front of a provider that is down may answer 404, as if the issuer were gone.
+const ABSENCE: Duration = Duration::from_mins(15);
 const PARALLEL_REFRESHES: usize = 8;
 
 pub(super) struct Keyring {
@@ -29,6 +31,8 @@ struct Issuer {
     url: String,
     provider: Oidc,
     keys: ArcSwap<Keys>,
+    /// Since when the provider has shown no keys at all.
+    absent_since: parking_lot::Mutex<Option<Instant>>,
     /// Locked throughout a fetch, so that there is one at a time.
     last_miss: Arc<Mutex<Option<Miss>>>,
 }
@@ -97,6 +101,7 @@ impl Keyring {
             url: url.to_owned(),
             provider: self.provider.clone(),
             keys: ArcSwap::default(),
+            absent_since: None.into(),
             last_miss: Arc::default(),
         };
         Arc::clone(self.issuers.lock().entry(url.to_owned()).or_insert_with(|| Arc::new(new())))
@@ -119,7 +124,11 @@ impl Issuer {
             // The token may well be good, so this is no reason to log its holder out.
             Error::unavailable("the identity provider is not answering; try again")
         })?;
-        self.keys.store(Arc::new(keys));
+        let mut absent_since = self.absent_since.lock();
+        *absent_since = keys.is_empty().then(|| absent_since.unwrap_or_else(Instant::now));
+        if absent_since.is_none_or(|since| since.elapsed() >= ABSENCE) {
+            self.keys.store(Arc::new(keys));
+        }
         Ok(())
     }
 }

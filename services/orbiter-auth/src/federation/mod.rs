@@ -86,7 +86,7 @@ impl Federation {
     }
 
     pub(crate) fn knows(&self, name: &ProviderName) -> bool {
-        self.providers.iter().any(|provider| provider.settings.name == *name)
+        self.providers.iter().any(|provider| provider.settings.people() == name)
     }
 
     /// Whether operators could log in the usual way.

@@ -10,6 +10,10 @@ pub struct Principal {
     pub provider: String,
     pub subject: Option<String>,
     pub disabled: bool,
+    /// Only the platform can enable it again.
+    pub locked: bool,
+    /// One of its tokens has claimed the role Tenant Super Administrator.
+    pub seen_as_owner: bool,
     /// No login from before this counts.
     pub logged_out_at: Option<Time>,
     pub created_at: Time,
@@ -36,7 +40,8 @@ impl<'a> Subject<'a> {
     const MAX_BYTES: usize = 255;
 
     pub fn person(provider: &'a ProviderName, name: &'a str) -> Result<Self> {
-        if name.is_empty() || name.len() > Self::MAX_BYTES || name.contains(char::is_control) {
+        if name.trim().is_empty() || name.len() > Self::MAX_BYTES || name.contains(char::is_control)
+        {
             let allowed = format!("must be 1 to {} bytes of printable text", Self::MAX_BYTES);
             return Err(Error::invalid("subject", allowed));
         }

@@ -1,7 +1,7 @@
 //! A tenant's life and a project's end, on the control loop.
 
+mod belongings;
 mod build;
-mod leases;
 mod removal;
 mod teardown;
 mod tenant;
@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use reconcile::Outcome;
 
-pub use self::leases::Leases;
+pub use self::belongings::Belongings;
 pub(crate) use self::{removal::Removals, tenant::Lifecycle};
 
 /// Short, because the services that we call hold each call while their work settles.

@@ -7,7 +7,7 @@ use mesh::retry::Policy;
 use reconcile::{Outcome, Step, Workflow};
 use store::{Postgres, postgres::Tx};
 
-use super::Leases;
+use super::Belongings;
 use crate::{
     model::{Removal, RemovalPhase},
     store::Store,
@@ -15,7 +15,7 @@ use crate::{
 
 pub(crate) struct Removals {
     pub(crate) store: Store,
-    pub(crate) leases: Leases,
+    pub(crate) belongings: Belongings,
 }
 
 pub(crate) enum Ending {
@@ -34,7 +34,9 @@ impl Workflow for Removals {
     async fn step(&self, removal: &mut Removal, step: &mut Step<Ending>) -> Result<Outcome> {
         let scope = Scope::Project(removal.project.clone());
         removal.phase = match removal.phase {
-            RemovalPhase::ClosingAccount if self.leases.close(&scope, removal.cascade).await? => {
+            RemovalPhase::ClosingAccount
+                if self.belongings.close(&scope, removal.cascade).await? =>
+            {
                 RemovalPhase::ReleasingNodes
             }
             RemovalPhase::ClosingAccount => {
@@ -42,7 +44,7 @@ impl Workflow for Removals {
                 RemovalPhase::Ended
             }
             RemovalPhase::ReleasingNodes => {
-                if let Some(obstacle) = self.leases.release(&scope).await? {
+                if let Some(obstacle) = self.belongings.release(&scope).await? {
                     return Ok(step.poll(obstacle));
                 }
                 step.stage(Ending::Deleted(removal.project.clone()));

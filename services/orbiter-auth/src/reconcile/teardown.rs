@@ -27,7 +27,7 @@ impl Lifecycle {
         step: &mut Step,
     ) -> Result<Outcome> {
         let tenant_id = tenant.spec.tenant_id.clone();
-        if self.leases.close(&Scope::Tenant(tenant_id.clone()), cascades(tenant)).await? {
+        if self.belongings.close(&Scope::Tenant(tenant_id.clone()), cascades(tenant)).await? {
             return Ok(advance(tenant, Phase::ReleasingNodes));
         }
         tenant.failure = Some(SPARED.to_owned());
@@ -37,7 +37,7 @@ impl Lifecycle {
     }
 
     pub(super) async fn release_nodes(&self, tenant: &mut Tenant, step: &Step) -> Result<Outcome> {
-        Ok(match self.leases.release(&Scope::Tenant(tenant.spec.tenant_id.clone())).await? {
+        Ok(match self.belongings.release(&Scope::Tenant(tenant.spec.tenant_id.clone())).await? {
             Some(obstacle) => step.poll(obstacle),
             None => advance(tenant, Phase::RemovingDirectory),
         })

@@ -12,7 +12,7 @@ use proto::{
 use reconcile::{Outcome, Workflow};
 use store::{Postgres, postgres::Tx};
 
-use super::Leases;
+use super::Belongings;
 use crate::{
     Config,
     drivers::keycloak_admin::KeycloakAdmin,
@@ -28,7 +28,7 @@ pub(crate) struct Lifecycle {
     pub(super) network: NetworkServiceClient<Channel>,
     pub(super) storage: StorageServiceClient<Channel>,
     pub(super) quota: QuotaServiceClient<Channel>,
-    pub(super) leases: Leases,
+    pub(super) belongings: Belongings,
     store: Store,
     deadline: Duration,
 }
@@ -44,7 +44,7 @@ impl Lifecycle {
         mesh: &Mesh,
         config: &Config,
         store: Store,
-        leases: Leases,
+        belongings: Belongings,
     ) -> anyhow::Result<Self> {
         let (base_url, audience) = (&config.identity.base_url, &config.identity.audience);
         let keycloak =
@@ -54,7 +54,7 @@ impl Lifecycle {
             network: NetworkServiceClient::new(mesh.channel(Service::NetworkManager)?),
             storage: StorageServiceClient::new(mesh.channel(Service::StoragePlugin)?),
             quota: QuotaServiceClient::new(mesh.channel(Service::OrbiterMetering)?),
-            leases,
+            belongings,
             store,
             deadline: config.onboarding.deadline,
         })

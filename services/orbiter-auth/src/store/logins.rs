@@ -53,6 +53,12 @@ impl Walled {
         Ok(())
     }
 
+    pub(crate) async fn delete_every_login(&mut self) -> Result<()> {
+        let statement = self.statement("DELETE FROM logins WHERE $1 IS NULL OR tenant_id = $1");
+        statement.execute(&mut *self.tx).await?;
+        Ok(())
+    }
+
     pub(crate) async fn add_refresh_token(
         &mut self,
         login_id: &LoginId,

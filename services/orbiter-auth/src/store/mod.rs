@@ -13,12 +13,16 @@ mod principals;
 mod projects;
 mod removals;
 mod tenants;
+mod turns;
 mod walled;
+
+use std::sync::Arc;
 
 use reconcile::Records;
 use store::Postgres;
 use tokio::sync::watch;
 
+use self::turns::Turns;
 pub use self::{logins::Login, memberships::Holding, walled::Walled};
 use crate::model::{Removal, Tenant};
 
@@ -26,6 +30,7 @@ use crate::model::{Removal, Tenant};
 pub struct Store {
     tenants: Records<Tenant, Postgres>,
     removals: Records<Removal, Postgres>,
+    turns: Arc<Turns>,
     /// Marked whenever this process begins an epoch.
     revoked: watch::Sender<()>,
 }
@@ -39,7 +44,7 @@ impl Store {
             tracing::warn!("the database role bypasses row-level security; use an ordinary one");
         }
         let (tenants, removals) = (Records::open(&db).await?, Records::open(&db).await?);
-        Ok(Self { tenants, removals, revoked: watch::Sender::new(()) })
+        Ok(Self { tenants, removals, turns: Arc::default(), revoked: watch::Sender::new(()) })
     }
 
     pub fn db(&self) -> &Postgres {

@@ -1,8 +1,12 @@
-use domain::{Error, PrincipalId, page::Page, time::Time};
+use domain::{
+    Error, PrincipalId, Role,
+    page::Page,
+    time::{self, Time},
+};
 use store::Result;
 
-use super::Walled;
-use crate::model::{Digest, Principal, Subject};
+use super::{Holding, Walled};
+use crate::model::{Assertion, Digest, Principal, Subject};
 
 impl Walled {
     /// The principal of the scope's tenant, or of the platform, that goes by this subject. It is
@@ -31,7 +35,40 @@ impl Walled {
 
     pub async fn create_principal(&mut self, subject: Subject<'_>) -> Result<Principal> {
         self.ensure_tenant_stays().await?;
-        self.meet(subject).await
+        let principal = self.meet(subject).await?;
+        if principal.subject.is_none() {
+            // Its id would tie the name to the records again.
+            return Err(Error::conflict("this subject was erased, and stays disabled").into());
+        }
+        Ok(principal)
+    }
+
+    /// Remembers what later decisions about a person need to know of their tokens.
+    pub(crate) async fn note_token(
+        &mut self,
+        principal: &Principal,
+        assertion: &Assertion,
+    ) -> Result<()> {
+        let is_new_owner =
+            !principal.seen_as_owner && assertion.roles.contains(&Role::TenantSuperAdministrator);
+        let ahead = assertion.logged_in_at.filter(|&at| at > time::now());
+        if is_new_owner || ahead.is_some() {
+            let statement = self.statement(
+                "UPDATE principals
+                 SET seen_as_owner = seen_as_owner OR $4, ahead_until = greatest(ahead_until, $5)
+                 WHERE ($1 IS NULL OR tenant_id = $1) AND principal_id = $3",
+            );
+            let statement = statement.bind(&principal.principal_id).bind(is_new_owner).bind(ahead);
+            statement.execute(&mut *self.tx).await?;
+        }
+        Ok(())
+    }
+
+    /// Whether it is a super administrator of its tenant, by a membership or by its tokens.
+    pub(crate) async fn is_owner(&mut self, id: &PrincipalId) -> Result<bool> {
+        let appointed = |holding: &Holding| holding.roles.contains(&Role::TenantSuperAdministrator);
+        Ok(self.principal(id).await?.seen_as_owner
+            || self.holdings(id).await?.iter().any(appointed))
     }
 
     pub async fn principal(&mut self, id: &PrincipalId) -> Result<Principal> {
@@ -55,18 +92,29 @@ impl Walled {
         Ok(query.fetch_all(&mut *self.tx).await?)
     }
 
-    pub async fn set_disabled(&mut self, id: &PrincipalId, disabled: bool) -> Result<Principal> {
+    /// With `lock`, its own tenant cannot undo this.
+    pub async fn disable(&mut self, id: &PrincipalId, lock: bool) -> Result<Principal> {
         let statement = self.statement(
-            "UPDATE principals SET disabled = $4 WHERE ($1 IS NULL OR tenant_id = $1) AND principal_id = $3",
+            "UPDATE principals SET disabled = true, locked = locked OR $4
+             WHERE ($1 IS NULL OR tenant_id = $1) AND principal_id = $3",
         );
-        statement.bind(id).bind(disabled).execute(&mut *self.tx).await?;
+        statement.bind(id).bind(lock).execute(&mut *self.tx).await?;
+        self.principal(id).await
+    }
+
+    pub async fn enable(&mut self, id: &PrincipalId) -> Result<Principal> {
+        let statement = self.statement(
+            "UPDATE principals SET disabled = false, locked = false
+             WHERE ($1 IS NULL OR tenant_id = $1) AND principal_id = $3",
+        );
+        statement.bind(id).execute(&mut *self.tx).await?;
         self.principal(id).await
     }
 
     /// An earlier time changes nothing, so a replayed logout ends no later login.
     pub async fn log_out(&mut self, id: &PrincipalId, at: Time) -> Result<Principal> {
         let statement = self.statement(
-            "UPDATE principals SET logged_out_at = greatest(logged_out_at, $4)
+            "UPDATE principals SET logged_out_at = greatest(logged_out_at, ahead_until, $4)
              WHERE ($1 IS NULL OR tenant_id = $1) AND principal_id = $3",
         );
         statement.bind(id).bind(at).execute(&mut *self.tx).await?;
@@ -76,7 +124,7 @@ impl Walled {
     pub(crate) async fn erase_principal(&mut self, id: &PrincipalId) -> Result<Principal> {
         for sql in [
             "DELETE FROM logins WHERE ($1 IS NULL OR tenant_id = $1) AND principal_id = $3",
-            "UPDATE principals SET subject = NULL, disabled = true
+            "UPDATE principals SET subject = NULL, disabled = true, locked = true
              WHERE ($1 IS NULL OR tenant_id = $1) AND principal_id = $3",
         ] {
             self.statement(sql).bind(id).execute(&mut *self.tx).await?;

@@ -41,6 +41,7 @@ impl Store {
             db.begin_epoch().await?;
             work(db).await.map(|(db, reply)| (db.tx, reply))
         };
+        let _turn = self.turns.take(scope.tenant_id()).await;
         once(self.db(), key, walled_work).await
     }
 

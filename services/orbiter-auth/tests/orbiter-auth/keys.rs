@@ -105,3 +105,13 @@ async fn entries_that_are_not_rsa_signing_keys_are_skipped() {
     site.verify(&site.token(json!({}))).await.unwrap();
     site.assert_refused(&SECOND.sign(&site.claims(json!({}))), "unknown key").await;
 }
+
+#[tokio::test]
+async fn cached_keys_outlast_a_proxy_that_answers_404() {
+    let site = Site::start().await;
+    let token = site.token(json!({}));
+    site.verify(&token).await.unwrap();
+    site.provider.answer_with(StatusCode::NOT_FOUND);
+    site.assert_refused(&SECOND.sign(&site.claims(json!({}))), "unknown key").await;
+    site.verify(&token).await.unwrap();
+}

@@ -71,6 +71,8 @@ async fn the_first_token_with_an_organization_places_its_project_for_good() {
         let token = site.token(json!({"org_id": org_id, "project_id": project_id}));
         site.passport(&token, "").await.map(drop).map_err(|error| error.code)
     };
+    let roleless = json!({"org_id": "squat", "project_id": "research", "roles": []});
+    site.passport(&site.token(roleless), "").await.unwrap();
     for project_id in ["research", "fresh"] {
         assert_eq!(admitted("science", project_id).await, Ok(()));
         assert_eq!(admitted("", project_id).await, Ok(()));
@@ -118,4 +120,23 @@ async fn a_second_factor_is_asked_for_by_realm_role_and_action() {
     let elsewhere = json!({"domain_id": "globex", "roles": ["Tenant Administrator"]});
     let elsewhere = crate::provider::FIRST.sign(&site.provider.claims("globex-realm", elsewhere));
     assert_eq!(may(elsewhere).await, [true; 3]);
+}
+
+#[tokio::test]
+async fn a_service_account_is_no_way_around_a_second_factor() {
+    let site = Site::with_identity(json!({"require_mfa": [{"actions": ["nodes.order"]}]})).await;
+    let passport = site.passport(&site.token(json!({})), "").await.unwrap();
+    assert!(passport.grant(Permission::AccountsManage).is_err());
+    assert!(passport.grant(Permission::MembersManage).is_ok());
+}
+
+#[tokio::test]
+async fn a_logout_ends_a_token_from_a_clock_ahead_of_ours() {
+    let site = Site::start().await;
+    let token = site.token(json!({"iat": time::now().timestamp() + 50}));
+    let id = site.passport(&token, "").await.unwrap().actor.id;
+    let mut db = site.store.within(&tenant_scope("acme")).await.unwrap();
+    db.log_out(&id, time::now()).await.unwrap();
+    db.commit().await.unwrap();
+    assert_eq!(site.passport(&token, "").await.unwrap_err().code, Code::Unauthenticated);
 }

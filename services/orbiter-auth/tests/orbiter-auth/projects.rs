@@ -1,4 +1,6 @@
+use devstack::testing::eventually;
 use domain::{Code, Result, Scope};
+use futures::future::try_join_all;
 use orbiter_auth::{model::Project, store::Store};
 use serde_json::json;
 
@@ -42,4 +44,29 @@ async fn a_deleted_project_does_not_come_back() {
     let token = site.token(json!({"project_id": "research"}));
     assert!(site.passport(&token, "acme/research").await.unwrap().named.unwrap().project_deleted);
     assert_eq!(create(&site.store, "research", "Research").await.unwrap_err().code, Code::Conflict);
+}
+
+#[tokio::test]
+async fn one_tenants_waiting_changes_leave_connections_for_the_others() {
+    let site = Site::start().await;
+    let acme = tenant_scope("acme");
+    let mut holder = site.store.within(&acme).await.unwrap();
+    holder.begin_epoch().await.unwrap();
+
+    let change = || site.store.change(&acme, None, async |db| Ok((db, ())));
+    let burst = try_join_all((0..16).map(|_| change()));
+    let bystander = async {
+        let waiters = || {
+            sqlx::query(
+                "SELECT FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'",
+            )
+        };
+        eventually("a change to wait", || async {
+            waiters().fetch_optional(site.store.db().pool()).await.unwrap()
+        })
+        .await;
+        site.passport(&site.platform_token(json!({})), "globex").await.unwrap();
+        holder.commit().await.unwrap();
+    };
+    tokio::join!(burst, bystander).0.unwrap();
 }

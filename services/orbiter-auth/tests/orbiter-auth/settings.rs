@@ -44,6 +44,10 @@ fn a_bad_setting_is_named() {
                 "15m",
             ),
         ),
+        (
+            "identity.providers[0].people_of",
+            provider(json!({"base_url": "http://[::1]", "people_of": "nobody"})),
+        ),
         ("onboarding.deadline", config(json!({}), "0s")),
     ] {
         let error = config.validate().unwrap_err().to_string();

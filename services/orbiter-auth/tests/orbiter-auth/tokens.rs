@@ -117,6 +117,7 @@ async fn each_bad_claim_is_refused_by_name() {
         (json!({"exp": null}), "exp claim"),
         (json!({"exp": "tomorrow"}), "exp claim"),
         (json!({"nbf": now + 300}), "not valid yet"),
+        (json!({"iat": now + 300}), "not valid yet"),
         (json!({"aud": "account"}), "wrong audience"),
         (json!({"aud": []}), "wrong audience"),
         (json!({"aud": null}), "aud claim"),

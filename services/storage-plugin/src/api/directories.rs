@@ -9,6 +9,7 @@ use store::{Database, Transaction};
 use super::storable;
 use crate::{
     model::{Directory, DirectoryPhase, Files, Removal},
+    reconcile::Context,
     store::Store,
 };
 
@@ -77,6 +78,16 @@ pub(super) async fn remove(
     })
     .await?;
     settled(store, &id).await
+}
+
+/// The one handler that talks to a device, since its caller needs the answer to accept a request.
+pub(super) async fn count_files(context: &Context, request: api::CountFilesRequest) -> Result<u64> {
+    let tenant_id: TenantId = parse("tenant_id", &request.tenant_id)?;
+    let found = context.store.directory_of(&Scope::Tenant(tenant_id.clone()), &tenant_id).await?;
+    let layout = found.as_ref().and_then(|directory| directory.resource.open_layout());
+    let Some((lustre, layout)) = context.lustre.as_ref().zip(layout) else { return Ok(0) };
+    // The directory itself counts towards its project too.
+    Ok(lustre.quota(layout.project).await?.used_files.saturating_sub(1))
 }
 
 fn check_owner(directory: &Directory, tenant_id: &TenantId) -> Result<()> {

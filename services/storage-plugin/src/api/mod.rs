@@ -3,23 +3,27 @@
 mod directories;
 mod mappings;
 
+use std::sync::Arc;
+
 use domain::{Error, Result};
 use mesh::{Reply, UserCall};
 use proto::storage::v1::{
-    Directory, EnsureDirectoryRequest, GetDirectoryRequest, MapMachineRequest, MapMachineResponse,
-    RemoveDirectoryRequest, storage_service_server::StorageService,
+    CountFilesRequest, CountFilesResponse, Directory, EnsureDirectoryRequest, GetDirectoryRequest,
+    MapMachineRequest, MapMachineResponse, RemoveDirectoryRequest,
+    storage_service_server::StorageService,
 };
 use tonic::{Request, Response};
 
-use crate::store::Store;
+use crate::{reconcile::Context, store::Store};
 
 pub struct Api {
     store: Store,
+    context: Arc<Context>,
 }
 
 impl Api {
-    pub fn new(store: Store) -> Self {
-        Self { store }
+    pub fn new(context: Arc<Context>) -> Self {
+        Self { store: context.store.clone(), context }
     }
 }
 
@@ -36,6 +40,11 @@ impl StorageService for Api {
 
     async fn remove_directory(&self, request: Request<RemoveDirectoryRequest>) -> Reply<Directory> {
         Ok(Response::new(directories::remove(&self.store, request.into_inner()).await?))
+    }
+
+    async fn count_files(&self, request: Request<CountFilesRequest>) -> Reply<CountFilesResponse> {
+        let files = directories::count_files(&self.context, request.into_inner()).await?;
+        Ok(Response::new(CountFilesResponse { files }))
     }
 
     async fn map_machine(&self, request: Request<MapMachineRequest>) -> Reply<MapMachineResponse> {

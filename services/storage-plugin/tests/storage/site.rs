@@ -167,10 +167,10 @@ impl Plugin {
         loops.spawn(reconcile::run(
             config,
             store.mappings.clone(),
-            Mappings(context),
+            Mappings(Arc::clone(&context)),
             shutdown.clone(),
         ));
-        Self { api: Api::new(store.clone()), store, loops, shutdown }
+        Self { api: Api::new(context), store, loops, shutdown }
     }
 
     pub async fn ensure(&self, request: &EnsureDirectoryRequest) -> Result<Directory> {

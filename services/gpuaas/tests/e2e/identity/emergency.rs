@@ -31,6 +31,9 @@ async fn an_emergency_account_works_only_while_the_provider_is_down_and_leaves_a
     assert_oauth_error(&log_in("platform", "gpe_guess", "outage").await, 401, "invalid_client");
     assert_oauth_error(&log_in("acme", secret, "outage").await, 401, "invalid_client");
     assert_oauth_error(&log_in("platform", secret, "").await, 400, "invalid_request");
+    for realm in ["acme", "nobody"] {
+        assert_oauth_error(&log_in(realm, "gpe_guess", "").await, 400, "invalid_request");
+    }
     let granted = log_in("platform", secret, "outage+42").await;
     let on_call = stack.holder_of(&granted.expect(200));
     let read = on_call.get("/api/tenants/acme").await;

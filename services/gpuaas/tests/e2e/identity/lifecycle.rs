@@ -85,6 +85,8 @@ async fn deleting_a_tenant_frees_every_device_and_keeps_its_bill_and_trail() {
     let node = tenant.active_node(json!({})).await;
     let key = tenant.key(&tenant.service_account("ci").await, json!({"kind": "API_KEY"})).await;
 
+    stack.sim_post("/lustre/exec", json!({"command": "mkdir /lustre/leaves/results"})).await;
+
     let path = tenant.path("");
     operator.delete(&path).await.refused(409, "CONFLICT", "nodes (1)");
     assert_eq!(
@@ -113,6 +115,9 @@ async fn deleting_a_tenant_frees_every_device_and_keeps_its_bill_and_trail() {
         operator.post("/api/tenants", &again).await.expect(409);
     }
 
+    stack.sim_post("/lustre/exec", json!({"command": "mkdir /lustre/stays/results"})).await;
+    operator.delete("/api/tenants/stays").await.refused(409, "CONFLICT", "files (1)");
+    stack.sim_post("/lustre/exec", json!({"command": "rmdir /lustre/stays/results"})).await;
     operator.delete("/api/tenants/stays").await.expect(202);
     operator.await_state("/api/tenants/stays", "DELETED").await;
     assert!(footprint(&stack).await.len() < before.len());
@@ -121,10 +126,9 @@ async fn deleting_a_tenant_frees_every_device_and_keeps_its_bill_and_trail() {
 #[tokio::test]
 async fn a_login_through_the_tenants_new_realm_yields_a_token_that_we_accept() {
     let stack = Stack::start(1, "").await;
-    stack.onboard("acme", json!({})).await;
+    let tenant = stack.onboard("acme", json!({})).await;
     let mut settings = stack.settings("orbiter-auth");
-    settings["identity"]["providers"] =
-        json!([{"name": "keycloak", "base_url": settings["keycloak"]["url"]}]);
+    settings["identity"]["providers"] = json!([{"name": "keycloak", "people_of": "portal", "base_url": settings["keycloak"]["url"]}]);
     std::fs::write(stack.dir.join("config/orbiter-auth.toml"), toml::to_string(&settings).unwrap())
         .unwrap();
     stack.restart("orbiter-auth", rustix::process::Signal::TERM).await;
@@ -133,4 +137,15 @@ async fn a_login_through_the_tenants_new_realm_yields_a_token_that_we_accept() {
     let ann = stack.holder_of(&stack.sim_post("/keycloak/token", login).await);
     await_status(&ann, "/api/tenants/acme/projects/main", 200).await;
     ann.get("/api/tenants/acme/projects/other").await.expect(403);
+
+    let same_person = stack.person(&tenant, "ann", "Tenant Viewer", json!({})).await;
+    same_person.get(NODES).await.expect(200);
+    tenant
+        .admin
+        .post(&format!("{}/disable", tenant.principal("ann").await), &json!({}))
+        .await
+        .expect(200);
+    for api in [ann, same_person] {
+        await_status(&api, NODES, 401).await;
+    }
 }

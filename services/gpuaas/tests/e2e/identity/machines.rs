@@ -78,6 +78,9 @@ async fn an_api_key_rotates_and_expires() {
         bearer(key).get(NODES).await.expect(status);
     }
 
+    let spent = format!("{account}/keys/{}/rotate", text(&second["key_id"]));
+    tenant.admin.post(&spent, &json!({})).await.refused(409, "CONFLICT", "has ended");
+
     let soon = domain::time::now() + std::time::Duration::from_secs(3);
     let brief = tenant.key(&account, json!({"kind": "API_KEY", "expires_at": soon})).await;
     await_status(&bearer(&brief), NODES, 401).await;

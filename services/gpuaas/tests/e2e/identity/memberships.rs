@@ -106,3 +106,39 @@ async fn nobody_gives_a_role_beyond_their_own_reach() {
     lead.delete(&crown).await.expect(404);
     assert_eq!(lead.items(&memberships).await.len(), 1);
 }
+
+#[tokio::test]
+async fn only_an_owner_restricts_an_owner_and_only_the_platform_undoes_the_platform() {
+    let site = Site::shared().await;
+    let (tenant, operator) = (site.onboard("coup", json!({})).await, site.operator().await);
+    let (admin, memberships, nothing) = (&tenant.admin, tenant.path("/memberships"), json!({}));
+    let owner = site.person(&tenant, "owner", "Tenant Super Administrator", json!({})).await;
+    owner.get(NODES).await.expect(200);
+    let principal = tenant.principal("owner").await;
+
+    let demotion = json!({"subject": "owner", "roles": ["Tenant Administrator"]});
+    admin.post(&memberships, &demotion).await.refused(403, "FORBIDDEN", "owners.manage");
+    for action in ["disable", "logout"] {
+        admin.post(&format!("{principal}/{action}"), &nothing).await.refused(
+            403,
+            "FORBIDDEN",
+            "owners.manage",
+        );
+    }
+
+    let demotion = operator.post(&memberships, &demotion).await.expect(201);
+    let demotion = format!("{memberships}/{}", text(&demotion["membership_id"]));
+    let unchanged = json!({"roles": ["Tenant Administrator"]});
+    eventually("the demotion", || async {
+        (owner.patch(&demotion, &unchanged).await.status == 403).then_some(())
+    })
+    .await;
+    owner.delete(&format!("{demotion}?forget=true")).await.expect(403);
+
+    let suspect = admin.post("/api/principals", &json!({"subject": "suspect"})).await.expect(201);
+    let suspect = format!("/api/principals/{}", text(&suspect["principal_id"]));
+    operator.post(&format!("{suspect}/disable"), &nothing).await.expect(200);
+    admin.post(&format!("{suspect}/disable"), &nothing).await.expect(200);
+    admin.post(&format!("{suspect}/enable"), &nothing).await.refused(403, "FORBIDDEN", "platform");
+    operator.post(&format!("{suspect}/enable"), &nothing).await.expect(200);
+}

@@ -94,7 +94,12 @@ async fn signing_keys_rotate_on_schedule_and_can_be_revoked_at_once() {
     operator.post("/api/signing-keys/rotate", &json!({"revoke": true})).await.expect(200);
     assert!(!published(&new).await);
     await_status(&stack.holder_of(&new), NODES, 401).await;
-    stack.holder_of(&stack.refresh("acme", &new).await.expect(200)).get(NODES).await.expect(200);
+    assert_oauth_error(&stack.refresh("acme", &new).await, 400, "invalid_grant");
+    stack
+        .holder_of(&stack.exchange("acme", &portals).await.expect(200))
+        .get(NODES)
+        .await
+        .expect(200);
 
     stack.sim_post("/realms/acme/keys", json!({})).await;
     stack.person(&tenant, "cy", "Tenant Viewer", json!({})).await.get(NODES).await.expect(200);

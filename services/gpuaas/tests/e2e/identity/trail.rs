@@ -67,6 +67,10 @@ async fn an_erased_person_is_disabled_and_nameless_in_the_log() {
     let principal = tenant.principal("eve@example.com").await;
     let erased = operator.post(&format!("{principal}/erase"), &json!({})).await.expect(200);
     assert_eq!([&erased["subject"], &erased["disabled"]], [&json!(""), &json!(true)]);
+    let by_name =
+        tenant.admin.post("/api/principals", &json!({"subject": "eve@example.com"})).await;
+    by_name.refused(409, "CONFLICT", "erased");
+    tenant.admin.post(&format!("{principal}/enable"), &json!({})).await.expect(403);
     let refusal = super::await_status(&eve, NODES, 401).await;
     audited(&operator, &refusal).await;
     assert_eq!(audited(&operator, &change).await["actor_id"], erased["principal_id"]);
@@ -98,5 +102,27 @@ async fn a_change_is_recorded_though_the_log_is_down_and_its_service_then_dies()
     assert!(
         entry["result"] == "UNKNOWN" || entry["target"]["node_id"] == node["node_id"],
         "{entry}"
+    );
+}
+
+#[tokio::test]
+async fn someone_who_was_only_ever_refused_can_be_erased_too() {
+    let site = Site::shared().await;
+    let (tenant, operator) = (site.onboard("turnstile", json!({})).await, site.operator().await);
+    tenant
+        .admin
+        .patch(&tenant.path("/projects/main"), &json!({"org_id": "default"}))
+        .await
+        .expect(200);
+    let claims = json!({"org_id": "elsewhere", "project_id": "main"});
+    let refusal = site.person(&tenant, "rex", "Cell Viewer", claims).await.get(NODES).await;
+    refusal.refused(403, "FORBIDDEN", "elsewhere");
+
+    let entry = audited(&operator, &refusal).await;
+    let erase = format!("/api/principals/{}/erase", text(&entry["actor_id"]));
+    operator.post(&erase, &json!({})).await.expect(200);
+    assert_eq!(
+        [&entry["actor_name"], &audited(&operator, &refusal).await["actor_name"]],
+        ["rex", ""]
     );
 }

@@ -71,6 +71,7 @@ pub fn cases(token: &str, signing_request: &str) -> Vec<Case> {
         // The machine is in a later generation.
         ending_in(409, case("PlaceMachine", BAREMETAL, &[Machine], parking)),
         ending_in(409, case("MapMachine", BAREMETAL, &[Machine], unmapping)),
+        plain("CountFiles", AUTH, &[Tenant]),
         plain("ReleaseAllNodes", AUTH, &[Tenant]),
         case("RemoveDirectory", AUTH, &[Tenant, Directory], json!({"destroy_files": true})),
         plain("RemoveNetwork", AUTH, &[Tenant, Network]),

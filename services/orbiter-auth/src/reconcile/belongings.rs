@@ -1,4 +1,4 @@
-//! Gets a tenant or a project rid of its nodes.
+//! What stands in the way of deleting a tenant or a project, and getting rid of its nodes.
 //!
 //! Every order reserves quota before it takes a machine. So closing the account is the fence, and
 //! an account with nothing reserved has no node, nor an order that could still become one.
@@ -11,30 +11,41 @@ use proto::{
         CloseAccountRequest, CloseAccountResponse, Closing,
         quota_service_client::QuotaServiceClient,
     },
+    storage::v1::{CountFilesRequest, storage_service_client::StorageServiceClient},
 };
 
 #[derive(Clone)]
-pub struct Leases {
+pub struct Belongings {
     quota: QuotaServiceClient<Channel>,
     nodes: NodeServiceClient<Channel>,
+    storage: StorageServiceClient<Channel>,
 }
 
-impl Leases {
+impl Belongings {
     pub(crate) fn new(mesh: &Mesh) -> anyhow::Result<Self> {
         Ok(Self {
             quota: QuotaServiceClient::new(mesh.channel(Service::OrbiterMetering)?),
             nodes: NodeServiceClient::new(mesh.channel(Service::BaremetalManager)?),
+            storage: StorageServiceClient::new(mesh.channel(Service::StoragePlugin)?),
         })
     }
 
-    /// Refuses the deletion of `what` while it has nodes.
-    pub(crate) async fn ensure_none(&self, scope: &Scope, what: &str) -> Result<()> {
-        match self.account(scope, Closing::DryRun).await?.nodes {
-            0 => Ok(()),
-            nodes => Err(Error::conflict(format!(
-                "the {what} still has nodes ({nodes}); release them, or delete with cascade=true"
-            ))),
-        }
+    /// Refuses a deletion while there are nodes or, in a tenant's directory, files.
+    pub(crate) async fn ensure_none(&self, scope: &Scope) -> Result<()> {
+        let obstacle = |what: &str, count: u64, remedy: &str| {
+            let detail = format!(
+                "it still has {what} ({count}); {remedy} them, or delete with cascade=true"
+            );
+            if count == 0 { Ok(()) } else { Err(Error::conflict(detail)) }
+        };
+        obstacle("nodes", self.account(scope, Closing::DryRun).await?.nodes.into(), "release")?;
+        let Scope::Tenant(tenant_id) = scope else { return Ok(()) };
+        let request = CountFilesRequest { tenant_id: tenant_id.to_string() };
+        obstacle(
+            "files",
+            self.storage.clone().count_files(request).await?.into_inner().files,
+            "remove",
+        )
     }
 
     /// Says whether the account is now closed. Without `cascade`, a node keeps it open.
