@@ -66,7 +66,7 @@ async fn we_accept_its_token_and_jose_accepts_ours() {
 
     let token = provider.token("viewer").await;
     let viewer = stack.portal().bearing(&token);
-    assert_eq!(viewer.items("/api/tenants").await, [acme.record.clone()]);
+    assert_eq!(viewer.items("/api/tenants").await, std::slice::from_ref(&acme.record));
     viewer.post(Tenant::ALLOCATE, &acme.body(json!({}))).await.expect(403);
     let known = acme.admin.items("/api/principals?subject=viewer").await;
     assert_eq!(known[0]["provider"], "other");
