@@ -93,7 +93,7 @@ async fn an_api_key_rotates_and_expires() {
 #[tokio::test]
 async fn a_bad_account_or_key_is_refused_by_field() {
     let site = Site::shared().await;
-    let tenant = site.onboard("picky", json!({})).await;
+    let tenant = site.onboard("fussy", json!({})).await;
     let (account, accounts) =
         (tenant.service_account("one").await, tenant.path("/projects/main/service-accounts"));
     for (name, role, route, status, cause) in [
