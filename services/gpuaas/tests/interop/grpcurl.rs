@@ -42,7 +42,8 @@ async fn with_a_mesh_certificate_it_lists_services_and_calls_them() {
     let claims = json!({"sub": "grace", "roles": ["Platform Super Admin"]});
     let request = json!({"token": site.token("platform", claims).await});
     let exchanged: Value = as_edge(Some(request), EXCHANGE).await.parse().unwrap();
-    assert!(text(&exchanged["principal"]).contains("grace"), "{exchanged}");
+    let principal = format!("/api/principals/{}", text(&exchanged["principal"]));
+    assert_eq!(site.operator().await.get(&principal).await.expect(200)["subject"], "grace");
     assert!(!text(&exchanged["passport"]).is_empty());
 }
 
