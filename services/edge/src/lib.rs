@@ -3,6 +3,7 @@
 //! Its [`Routes`] and its [`openapi`] document are read from the contract, so a new RPC needs no
 //! change here.
 
+mod codec;
 mod config;
 mod front;
 mod gateway;
@@ -24,6 +25,7 @@ use domain::Service;
 use mesh::{Grpc, Mesh};
 use proto::events::v1::{DeliverRequest, event_service_client::EventServiceClient};
 
+pub use codec::Encoded;
 pub use config::{Api, Config, RateLimit, Redis};
 pub use limiter::{Limited, Limiter, purge};
 pub use openapi::openapi;

@@ -7,7 +7,7 @@ use axum::{
     body::Body,
     response::{IntoResponse, Response},
 };
-use bytes::{Buf, BufMut, Bytes};
+use bytes::Bytes;
 use domain::{Error, Result, Service};
 use futures::{StreamExt, future::BoxFuture, stream};
 use http::{HeaderValue, header::CONTENT_TYPE};
@@ -15,13 +15,9 @@ use mesh::{Channel, Mesh, headers::IDEMPOTENT_REPLAYED};
 use prost::Message;
 use prost_reflect::DynamicMessage;
 use proto::{HttpBody, json::Rendered};
-use tonic::{
-    Request, Status, Streaming,
-    client::Grpc,
-    codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder},
-};
+use tonic::{Request, Status, Streaming, client::Grpc};
 
-use crate::Call;
+use crate::{Call, Encoded};
 
 const MAX_REPLY_SIZE: usize = 16 << 20;
 /// How long a streamed file may stall.
@@ -99,41 +95,4 @@ async fn next_chunk(chunks: &mut Streaming<Bytes>) -> Result<Option<HttpBody>> {
         .await
         .map_err(|_| Error::unavailable("the service stopped sending; try again"))??;
     chunk.map(HttpBody::decode).transpose().map_err(Error::internal)
-}
-
-/// The codec of messages that are already encoded.
-struct Encoded;
-
-impl Codec for Encoded {
-    type Encode = Bytes;
-    type Decode = Bytes;
-    type Encoder = Self;
-    type Decoder = Self;
-
-    fn encoder(&mut self) -> Self {
-        Self
-    }
-
-    fn decoder(&mut self) -> Self {
-        Self
-    }
-}
-
-impl Encoder for Encoded {
-    type Item = Bytes;
-    type Error = Status;
-
-    fn encode(&mut self, message: Bytes, buffer: &mut EncodeBuf<'_>) -> Result<(), Status> {
-        buffer.put(message);
-        Ok(())
-    }
-}
-
-impl Decoder for Encoded {
-    type Item = Bytes;
-    type Error = Status;
-
-    fn decode(&mut self, buffer: &mut DecodeBuf<'_>) -> Result<Option<Bytes>, Status> {
-        Ok(Some(buffer.copy_to_bytes(buffer.remaining())))
-    }
 }

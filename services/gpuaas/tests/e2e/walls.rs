@@ -6,7 +6,6 @@
 mod background;
 mod callers;
 mod cases;
-mod codec;
 mod coverage;
 mod expectation;
 mod oauth;

@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, fmt, sync::LazyLock};
 
 use domain::Service;
+use edge::Encoded;
 use parking_lot::Mutex;
 use pki::{Credentials, Roots};
 use prost::{Message, bytes::Bytes};
@@ -14,7 +15,6 @@ use serde_json::Value;
 use tonic::{Status, transport::Channel};
 
 use super::{
-    codec::Encoded,
     peers::Peer,
     things::{Fields, Kind},
     world::World,

@@ -1,4 +1,6 @@
-use prost::bytes::{Buf, BufMut, Bytes};
+//! Lets an RPC be called by its descriptor alone.
+
+use bytes::{Buf, BufMut, Bytes};
 use tonic::{
     Status,
     codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder},
