@@ -20,7 +20,7 @@ interop *filter: install
 
 # Check the walls between tenants, print the matrix, and search for leaked secrets
 isolation:
-    cargo test --workspace --test e2e -- --nocapture --test-threads 1 walls:: secrets::
+    cargo test --workspace --test e2e -- --nocapture --test-threads 1 walls:: isolation:: secrets::
 
 # Check the nine guarantees under random faults
 torture *options:
@@ -30,6 +30,7 @@ torture *options:
 # Measure a release build against its speed targets, beside OpenStack Ironic
 bench *options:
     cargo build --release -p gpuaas -p loadtest
+    cargo build --release -p node-agent
     target/release/loadtest bench {{ options }}
 
 # Check formatting, and run every linter

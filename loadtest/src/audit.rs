@@ -9,10 +9,12 @@
 //! ```
 
 mod checks;
+pub mod clusters;
 pub mod devices;
 mod evidence;
 pub mod ids;
 pub mod journal;
+pub mod ledger;
 mod needles;
 pub mod records;
 pub mod secrets;

@@ -2,7 +2,11 @@
 //!
 //! Every part fails on an answer or a node state that it did not expect, rather than count it.
 
+mod agent;
+mod billing;
+mod certificates;
 mod cloud;
+mod clusters;
 mod crowd;
 mod figures;
 mod fill;
@@ -10,6 +14,7 @@ mod idle;
 mod ironic;
 mod latency;
 mod orders;
+mod placement;
 mod plot;
 mod reads;
 mod resources;
@@ -75,6 +80,16 @@ enum Part {
     Fabric,
     /// How long a disabled principal is still admitted
     Revocation,
+    /// How long a revoked certificate keeps its connections
+    Certificates,
+    /// How long an order of 512 takes to be placed on the large site
+    Placement,
+    /// The memory of the real agent
+    Agent,
+    /// Usage, closing and exports for a month of the large site
+    Billing,
+    /// What a cluster of 256 workers takes beyond its nodes
+    Clusters,
 }
 
 impl Options {
@@ -134,6 +149,21 @@ async fn measure(options: &Options, figures: &mut Figures) -> Result<()> {
     }
     if options.wants(Revocation) {
         figures.revocation = Some(revocation::measure(&gpuaas).await?);
+    }
+    if options.wants(Part::Certificates) {
+        figures.certificates = Some(certificates::measure(&gpuaas).await?);
+    }
+    if options.wants(Part::Placement) {
+        figures.placement = Some(placement::measure(&gpuaas, options.nodes).await?);
+    }
+    if options.wants(Part::Agent) {
+        figures.agent_mib = Some(agent::peak_mib(&gpuaas).await?);
+    }
+    if options.wants(Part::Clusters) {
+        figures.clusters = Some(clusters::measure(&gpuaas).await?);
+    }
+    if options.wants(Part::Billing) {
+        figures.billing = Some(billing::measure(&gpuaas, options.nodes).await?);
     }
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! A running `gpuaas dev`, as its directory describes it.
 
+mod agent;
 mod sim;
 mod stack;
 
@@ -17,6 +18,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 pub use self::{
+    agent::RealHost,
     sim::Sim,
     stack::{Binary, Spec, Stack},
 };

@@ -36,8 +36,8 @@ pub struct Options {
     #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u16).range(1..))]
     faults: u16,
     /// The mean time between two faults, in milliseconds
-    #[arg(long, default_value_t = 900, value_name = "MILLIS")]
-    pace: u32,
+    #[arg(long, default_value_t = workload::USUAL_PACE, value_name = "MILLIS")]
+    pace: u64,
     /// Keep each round's directory, even if it passes
     #[arg(long)]
     keep: bool,
@@ -46,7 +46,7 @@ pub struct Options {
 pub async fn run(options: Options) -> Result<()> {
     let gpuaas = options.binary.path()?;
     let first = options.seed.unwrap_or_else(|| fastrand::u32(..1_000_000));
-    let pace = Duration::from_millis(options.pace.into());
+    let pace = Duration::from_millis(options.pace);
     let (mut injected, mut failed) = (0, Vec::new());
     for seed in (0..options.seeds).map(|nth| first.wrapping_add(nth)) {
         println!("seed {seed}");

@@ -1,9 +1,11 @@
 //! What each RPC declares about itself.
 
 use domain::{Identity, Permission, Service};
+use prost::Name;
 use prost_reflect::{FieldDescriptor, MethodDescriptor};
 
 use crate::{
+    HttpBody,
     generated::google::api::{HttpRule, http_rule::Pattern},
     options::v1::Rule,
     pool,
@@ -38,6 +40,7 @@ pub enum Caller {
     Service(Service),
     AnyService,
     Node,
+    Cluster,
     Anonymous,
 }
 
@@ -49,6 +52,8 @@ pub struct Binding {
     pub template: String,
     /// Whether the fields outside the path come from a JSON body rather than the query.
     pub has_body: bool,
+    /// The `HttpBody` field that takes the body as it is.
+    pub file_field: Option<String>,
     pub status: u16,
 }
 
@@ -94,6 +99,13 @@ impl Rpc {
         if http.is_some() && access == Access::Background {
             return Err(broken("a background call cannot have an HTTP route".into()));
         }
+        if let Some(name) = http.as_ref().and_then(|http| http.file_field.as_ref())
+            && !descriptor.input().get_field_by_name(name).is_some_and(|field| is_file(&field))
+        {
+            return Err(broken(format!(
+                "its body {name:?} is neither \"*\" nor an HttpBody field"
+            )));
+        }
 
         let path = format!("/{}/{}", descriptor.parent_service().full_name(), descriptor.name());
         let correlation_is_key = rule.correlation_is_key;
@@ -108,6 +120,7 @@ impl Rpc {
             "auth" => Some(Service::OrbiterAuth),
             "metering" => Some(Service::OrbiterMetering),
             "network" => Some(Service::NetworkManager),
+            "orchestrator" => Some(Service::CompassOrchestrator),
             "relay" => Some(Service::AlertRelay),
             "site" => Some(Service::SiteManager),
             "storage" => Some(Service::StoragePlugin),
@@ -120,8 +133,14 @@ impl Rpc {
         self.http.as_ref().map(|http| format!("{} {}", http.method, http.template))
     }
 
+    /// Whether the edge serves it as a WebSocket.
+    pub fn is_socket(&self) -> bool {
+        let method = &self.descriptor;
+        self.http.is_some() && method.is_client_streaming() && method.is_server_streaming()
+    }
+
     pub fn only_reads(&self) -> bool {
-        self.http.as_ref().is_some_and(|http| http.method == "GET")
+        self.http.as_ref().is_some_and(|http| http.method == "GET") && !self.is_socket()
     }
 
     pub fn admits(&self, peer: Option<&Identity>) -> bool {
@@ -129,6 +148,7 @@ impl Rpc {
             (Caller::Service(wanted), Some(Identity::Service(service))) => wanted == service,
             (Caller::AnyService, Some(Identity::Service(_)))
             | (Caller::Node, Some(Identity::Node(_)))
+            | (Caller::Cluster, Some(Identity::Cluster(_)))
             | (Caller::Anonymous, None) => true,
             _ => false,
         })
@@ -140,6 +160,7 @@ impl Caller {
         match name {
             "services" => Some(Self::AnyService),
             "node" => Some(Self::Node),
+            "cluster" => Some(Self::Cluster),
             "anonymous" => Some(Self::Anonymous),
             service => service.parse().ok().map(Self::Service),
         }
@@ -155,7 +176,14 @@ fn binding(http: HttpRule, rule: &Rule) -> Option<Binding> {
         Pattern::Patch(template) => ("PATCH", template),
     };
     let status = u16::try_from(rule.status).ok().filter(|&status| status != 0).unwrap_or(200);
-    Some(Binding { method, template, has_body: !http.body.is_empty(), status })
+    let has_body = http.body == "*";
+    let file_field = Some(http.body).filter(|name| !has_body && !name.is_empty());
+    Some(Binding { method, template, has_body, file_field, status })
+}
+
+fn is_file(field: &FieldDescriptor) -> bool {
+    !field.is_list()
+        && field.kind().as_message().is_some_and(|it| it.full_name() == HttpBody::full_name())
 }
 
 fn option<M: prost::Message + Default>(method: &MethodDescriptor, name: &str) -> Option<M> {

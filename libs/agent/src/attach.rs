@@ -1,75 +1,94 @@
-//! The agent's one stream: heartbeats and results go up, tasks come down.
+//! The agent's one stream: status, heartbeats and results go up, tasks come down.
 
 use std::time::Duration;
 
+use pki::Roots;
 use proto::agent::v1::attach_request::Report;
+use proto::agent::v1::attach_response::News;
 use proto::agent::v1::{AttachRequest, Heartbeat, TaskResult};
 use tokio::sync::mpsc;
-use tokio::time::Instant;
+use tokio::time::{Instant, MissedTickBehavior};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Code, Status};
 
 use crate::backoff::Backoff;
-use crate::task::{Assignment, Task, Verifier};
-use crate::{Client, Host};
+use crate::task::{Assignment, Verifier};
+use crate::{Client, Host, status};
 
 const HEARTBEAT_EVERY: Duration = Duration::from_secs(10);
 
-type Reports = mpsc::Sender<AttachRequest>;
-
-/// Keeps a stream open until the server says that the lease is over.
-pub async fn hold(mut client: Client, verifier: &Verifier, host: &impl Host) {
-    let mut backoff = Backoff::new();
-    loop {
-        let opened = Instant::now();
-        match attend(&mut client, verifier, host).await {
-            Err(status) if status.code() == Code::PermissionDenied => return,
-            Err(status) => tracing::debug!(%status, "the stream broke"),
-            Ok(()) => tracing::debug!("the server closed the stream"),
-        }
-        // Only a stream that lasted shows that the server is well again.
-        if opened.elapsed() > HEARTBEAT_EVERY {
-            backoff = Backoff::new();
-        }
-        backoff.pause().await;
-    }
+/// What outlasts each stream. Tasks go on running while it is down.
+pub struct Link<'a> {
+    pub roots: &'a Roots,
+    pub verifier: &'a Verifier,
+    pub status: &'a status::Latest,
+    pub tasks: mpsc::Sender<Assignment>,
+    pub results: mpsc::Receiver<TaskResult>,
 }
 
-async fn attend(client: &mut Client, verifier: &Verifier, host: &impl Host) -> Result<(), Status> {
-    let (reports, outgoing) = mpsc::channel(4);
-    let work = async {
-        let mut tasks = client.attach(ReceiverStream::new(outgoing)).await?.into_inner();
-        while let Some(message) = tasks.message().await? {
-            match verifier.verify(&message.task) {
-                Ok(assignment) => report(&reports, perform(assignment, host).await).await,
-                Err(error) => tracing::warn!(error = domain::chain(&error), "ignoring a task"),
-            }
-        }
-        Ok(())
-    };
-    // Heartbeats go on while a task runs.
-    let beat = async {
+impl Link<'_> {
+    /// Keeps a stream open until the server says that the lease is over.
+    pub async fn hold(mut self, mut client: Client, host: &impl Host) {
+        let _ = self.status.subscribe().wait_for(Option::is_some).await;
+        let mut backoff = Backoff::new();
         loop {
-            report(&reports, Report::Heartbeat(Heartbeat {})).await;
-            tokio::time::sleep(HEARTBEAT_EVERY).await;
+            let opened = Instant::now();
+            match self.attend(&mut client, host).await {
+                Err(status) if status.code() == Code::PermissionDenied => return,
+                Err(status) => tracing::debug!(%status, "the stream broke"),
+                Ok(()) => tracing::debug!("the server closed the stream"),
+            }
+            // Only a stream that lasted shows that the server is well again.
+            if opened.elapsed() > HEARTBEAT_EVERY {
+                backoff = Backoff::new();
+            }
+            backoff.pause().await;
         }
-    };
-    tokio::select! {
-        ended = work => ended,
-        never = beat => never,
     }
-}
 
-async fn perform(Assignment { id, task }: Assignment, host: &impl Host) -> Report {
-    tracing::info!(task_id = id, ?task, "running a task");
-    let outcome = match task {
-        Task::Drain => host.drain().await,
-    };
-    let error = outcome.err().map(|error| format!("{task:?} failed: {error}")).unwrap_or_default();
-    Report::TaskResult(TaskResult { task_id: id, error })
-}
-
-async fn report(reports: &Reports, report: Report) {
-    // A broken stream shows where tasks are read, and the server sends an unanswered task again.
-    let _ = reports.send(AttachRequest { report: Some(report) }).await;
+    async fn attend(&mut self, client: &mut Client, host: &impl Host) -> Result<(), Status> {
+        let Self { roots, verifier, status, tasks, results } = self;
+        let (reports, outgoing) = mpsc::channel(4);
+        let listen = async {
+            let call = Box::pin(client.attach(ReceiverStream::new(outgoing)));
+            let mut stream = call.await?.into_inner();
+            host.attached();
+            while let Some(message) = stream.message().await? {
+                match message.news {
+                    Some(News::Task(task)) => match verifier.verify(&task) {
+                        Ok(assignment) => drop(tasks.send(assignment).await),
+                        Err(error) => {
+                            tracing::warn!(error = domain::chain(&error), "ignoring a task");
+                        }
+                    },
+                    Some(News::Roots(pem)) => roots.replace(&pem).unwrap_or_else(|error| {
+                        tracing::warn!(error = domain::chain(&error), "keeping the roots in use");
+                    }),
+                    None => {}
+                }
+            }
+            Ok(())
+        };
+        let tell = async {
+            let mut status = status.subscribe();
+            status.mark_changed();
+            let mut beat = tokio::time::interval(HEARTBEAT_EVERY);
+            beat.set_missed_tick_behavior(MissedTickBehavior::Delay);
+            loop {
+                let report = tokio::select! {
+                    biased;
+                    Ok(()) = status.changed() => status.borrow_and_update().clone().map(Report::Status),
+                    _ = beat.tick() => Some(Report::Heartbeat(Heartbeat {})),
+                    Some(result) = results.recv() => Some(Report::TaskResult(result)),
+                };
+                // A broken stream shows where tasks are read. The server sends an unanswered task
+                // again, and the ledger answers it.
+                let _ = reports.send(AttachRequest { report }).await;
+            }
+        };
+        tokio::select! {
+            ended = listen => ended,
+            never = tell => never,
+        }
+    }
 }

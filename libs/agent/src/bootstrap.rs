@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use domain::NodeId;
+use domain::{MachineId, NodeId};
 use serde::{Deserialize, Serialize};
 
 /// The JSON document at [`Bootstrap::PATH`].
@@ -15,6 +15,16 @@ pub struct Bootstrap {
     pub node_id: NodeId,
     /// Buys one certificate, for this lease only.
     pub token: String,
+    /// With this the agent does not enrol: it tests the machine, reports and exits.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub burn_in: Option<BurnIn>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+pub struct BurnIn {
+    pub machine_id: MachineId,
+    /// As `dcgmi diag -r` takes it, from 1 to 4.
+    pub level: u8,
 }
 
 impl Bootstrap {
@@ -26,6 +36,7 @@ impl fmt::Debug for Bootstrap {
         f.debug_struct("Bootstrap")
             .field("endpoint", &self.endpoint)
             .field("node_id", &self.node_id)
+            .field("burn_in", &self.burn_in)
             .finish_non_exhaustive()
     }
 }

@@ -9,15 +9,49 @@ use domain::NodeId;
 use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, Header, Validation};
 use serde::{Deserialize, Serialize};
 
+use crate::cluster::ClusterTask;
+use crate::mounts::Mount;
+
 /// A freshly installed machine's clock may be this far off.
 const CLOCK_SKEW_SECONDS: u64 = 30;
 
-/// Each task is safe to run twice.
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+/// An agent runs each task id once, and answers a repeat with the result that it has stored. Only a
+/// task that a restart cut short runs again, so each is safe to run twice.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Task {
     /// Stop the tenant's workloads, ahead of a release.
     Drain,
+    /// Fetch the end of this boot's journal.
+    BootLog,
+    /// Make the user if need be, authorize these keys, and remove the withdrawn ones. Others stay.
+    SetUser { name: String, ssh_keys: Vec<String>, withdrawn: Vec<String> },
+    /// Keep exactly these mounted, until told otherwise. It has no result.
+    SetMounts { mounts: Vec<Mount> },
+    /// Fetch the [`Report`](crate::mounts::Report) on the mounts, as JSON.
+    ListMounts,
+    /// Serve the user's login shell over `ServeTerminal`, under this task's id.
+    OpenTerminal { user: String, columns: u16, rows: u16 },
+    /// Fetch this release and restart into it. Only a failure has a result: success shows as a
+    /// status with this digest.
+    Upgrade { version: String, sha256: String },
+    /// Boxed, since it is many times the size of the others.
+    Cluster { task: Box<ClusterTask> },
+}
+
+impl Task {
+    pub(crate) fn kind(&self) -> &'static str {
+        match self {
+            Self::Cluster { task } => (&**task).into(),
+            other => other.into(),
+        }
+    }
+
+    /// Its id never comes again and its output may be secret, so its result is not stored.
+    pub(crate) fn is_fleeting(&self) -> bool {
+        matches!(self, Self::Cluster { task } if !task.is_slow())
+    }
 }
 
 /// A task whose envelope was verified.

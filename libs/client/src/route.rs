@@ -3,9 +3,9 @@
 use std::{collections::HashMap, sync::LazyLock};
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use prost_reflect::{MessageDescriptor, ReflectMessage};
-use proto::{Binding, Rpc, json};
-use reqwest::{Method, RequestBuilder};
+use prost_reflect::{DynamicMessage, MessageDescriptor, ReflectMessage};
+use proto::{Binding, HttpBody, Rpc, json};
+use reqwest::{Method, RequestBuilder, header::CONTENT_TYPE};
 use serde_json::{Map, Value};
 
 use crate::{Client, Error, Result};
@@ -41,7 +41,9 @@ impl Route {
         to: &Client,
         message: &impl prost::Name,
     ) -> Result<RequestBuilder> {
-        let mut fields = fields_set(message)?;
+        let mut message = json::reflect(message).map_err(unsendable)?;
+        let file = self.take_file(&mut message)?;
+        let mut fields = fields_set(&message)?;
         let mut url = to.base.clone();
         let prefix = to.base.path().trim_end_matches('/');
         url.set_path(&format!("{prefix}{}", self.path(&mut fields)?));
@@ -55,7 +57,22 @@ impl Route {
                 url.query_pairs_mut().append_pair(name, &text(item));
             }
         }
-        Ok(to.http.request(method, url))
+        let mut request = to.http.request(method, url);
+        if let Some(HttpBody { content_type, data }) = file {
+            if !content_type.is_empty() {
+                request = request.header(CONTENT_TYPE, content_type);
+            }
+            request = request.body(data);
+        }
+        Ok(request)
+    }
+
+    /// The field that is sent as the body itself, on a route that has one.
+    fn take_file(&self, message: &mut DynamicMessage) -> Result<Option<HttpBody>> {
+        let field = self.binding.file_field.as_ref();
+        let value = field.and_then(|name| message.take_field_by_name(name));
+        let file = value.as_ref().and_then(|value| value.as_message());
+        file.map(DynamicMessage::transcode_to).transpose().map_err(unsendable)
     }
 
     /// Fills in the template, taking its parameters out of `fields`.
@@ -75,9 +92,8 @@ impl Route {
 }
 
 /// Unset fields are left out, so that a server older than this client knows all that it is sent.
-fn fields_set(message: &impl prost::Name) -> Result<Map<String, Value>> {
-    let message = json::reflect(message).map_err(unsendable)?;
-    let Value::Object(mut fields) = json::render(&message) else {
+fn fields_set(message: &DynamicMessage) -> Result<Map<String, Value>> {
+    let Value::Object(mut fields) = json::render(message) else {
         return Err(unsendable(format!("{} is not an object", message.descriptor().name())));
     };
     fields.retain(|name, _| message.has_field_by_name(name));

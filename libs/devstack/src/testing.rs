@@ -1,6 +1,6 @@
 //! Fresh databases and patient assertions, for tests.
 //!
-//! Each server starts on first use, serves every test of the process, and dies with it; the next
+//! Each database server starts on first use, serves every test of the process, and dies with it; the next
 //! run removes its files. Databases made on an existing server are left there.
 
 #![allow(clippy::expect_used, clippy::panic)]
@@ -18,6 +18,7 @@ use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
 use crate::ports::{self, Port};
+use crate::stores::prometheus;
 use crate::{Capacity, DirLock, MongoDb, Postgres, Redis, Store, Supervisor, install, stores};
 
 const DEADLINE: Duration = Duration::from_secs(60);
@@ -45,6 +46,29 @@ pub async fn redis() -> String {
             return url;
         }
     }
+}
+
+/// A real Prometheus of one test's own. It stops when this is dropped.
+#[must_use = "the server stops when this is dropped"]
+pub struct PrometheusServer {
+    url: String,
+    _server: Server,
+}
+
+impl PrometheusServer {
+    /// Such as `http://127.0.0.1:12345`.
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+}
+
+/// Starts an empty Prometheus with the configuration text `config`, and waits until it is ready.
+///
+/// It takes remote writes at `/api/v1/write`. Samples may be years old, and need to be in order
+/// only within their series.
+pub async fn prometheus(config: &str) -> PrometheusServer {
+    let server = or_panic(start_prometheus(config).await);
+    PrometheusServer { url: prometheus::local_url(server.port.number()), _server: server }
 }
 
 /// Polls `condition` until it gives a value. Panics, naming `what`, after a minute.
@@ -98,6 +122,22 @@ async fn start(store: Store) -> Result<Server> {
         lock = Some(held);
     }
     Ok(Server { port, _supervisor: supervisor, _dir: lock })
+}
+
+async fn start_prometheus(config: &str) -> Result<Server> {
+    let port = ports::pick()?;
+    let (dir, lock) = spawn_blocking(scratch_dir).await??;
+    let process = prometheus::prepare(&dir, port.number(), config).await?.args([
+        "--web.enable-remote-write-receiver",
+        // Prometheus refuses a sample that is half a block older than its newest one.
+        "--storage.tsdb.min-block-duration=20y",
+        "--storage.tsdb.max-block-duration=20y",
+        "--storage.tsdb.retention.time=100y",
+    ]);
+    let mut supervisor = Supervisor::new();
+    supervisor.start([process]).await?;
+    supervisor.ready(Store::Prometheus.name(), || prometheus::probe(port.number())).await?;
+    Ok(Server { port, _supervisor: supervisor, _dir: Some(lock) })
 }
 
 /// Makes a locked directory, after removing those whose test process has ended.

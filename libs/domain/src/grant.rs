@@ -1,6 +1,11 @@
 //! The checks that a handler makes on what a request names.
 
-use crate::{Error, Owner, PrincipalId, ProjectId, Result, Scope, TenantFacts, TenantId, parse};
+use std::collections::BTreeSet;
+
+use crate::{
+    Authority, Error, Owner, Permission, PrincipalId, ProjectId, Result, Scope, SiteProvider,
+    TenantFacts, TenantId, parse, passport::check_mfa,
+};
 
 /// A passport that has passed one RPC's permission check.
 #[derive(Clone, Debug)]
@@ -10,10 +15,24 @@ pub struct Grant {
     pub scope: Scope,
     /// Whether the caller may appoint and dismiss a tenant's super administrators.
     pub owner: bool,
+    /// The one provider whose sites the caller may see. `None` means all.
+    pub site_provider: Option<SiteProvider>,
     pub(crate) named: Option<TenantFacts>,
+    pub(crate) authority: Authority,
+    pub(crate) needs_mfa: BTreeSet<Permission>,
 }
 
 impl Grant {
+    /// For a further permission, which only the resource shows to be needed.
+    pub fn require(&self, permission: Permission, owner: &Owner) -> Result<()> {
+        if !self.authority.scope_of(permission).is_some_and(|scope| scope.covers(owner)) {
+            return Err(Error::forbidden(format!(
+                "none of the caller's roles grants {permission}"
+            )));
+        }
+        check_mfa(&self.needs_mfa, permission)
+    }
+
     /// The tenant that a request names: forbidden outside the scope, whether it exists or not.
     pub fn tenant(&self, tenant_id: &str) -> Result<&TenantFacts> {
         let tenant_id: TenantId = parse("tenant_id", tenant_id)?;

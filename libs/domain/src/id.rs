@@ -43,6 +43,26 @@ fn guid(text: &str) -> Result<String, MalformedId> {
     valid.then_some(digits).ok_or_else(|| malformed(text, "a GUID of 16 hexadecimal digits"))
 }
 
+fn mac(text: &str) -> Result<String, MalformedId> {
+    let digits = text.trim().to_ascii_lowercase().replace([':', '-', '.'], "");
+    let valid = digits.len() == 12 && digits.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let pairs = || [0, 2, 4, 6, 8, 10].map(|at| &digits[at..at + 2]).join(":");
+    valid.then(pairs).ok_or_else(|| malformed(text, "a MAC address of 12 hexadecimal digits"))
+}
+
+/// Files and terminals add white space, and other systems write capitals.
+fn uuid(text: &str) -> Result<String, MalformedId> {
+    let uuid =
+        Uuid::try_parse(text.trim_matches(|it: char| it.is_whitespace() || it == '\u{feff}'));
+    uuid.map(|uuid| uuid.to_string()).map_err(|_| malformed(text, "a UUID"))
+}
+
+fn label(text: &str) -> Result<String, MalformedId> {
+    let label = text.trim();
+    let valid = (1..=128).contains(&label.chars().count()) && !label.contains(char::is_control);
+    valid.then(|| label.to_owned()).ok_or_else(|| malformed(text, "1 to 128 printable characters"))
+}
+
 macro_rules! ids {
     ($($(#[$doc:meta])* $id:ident: $canonical:ident $(+ $generate:ident)?;)*) => {$(
         $(#[$doc])*
@@ -125,16 +145,43 @@ ids! {
     /// Held in lower case, so that it matches in any.
     ImageName: caseless_name;
     RateCardName: name;
+    /// Unique within its tenant only.
+    BudgetName: name;
+    /// One entry of the ledger.
+    EntryId: name + generate;
+    ClusterId: name + generate;
+    /// A copy of a cluster's etcd.
+    SnapshotId: name + generate;
     /// One lease of a machine. Never used again.
     NodeId: name + generate;
     OrderId: name + generate;
+    RolloutId: name + generate;
+    /// A release of the node agent.
+    AgentVersion: name;
     NetworkId: name + generate;
+    /// The portal's own id for a VPC, unique within its tenant only.
+    VpcId: name;
     DirectoryId: name + generate;
+    VolumeId: name + generate;
+    /// Unique within its project only.
+    VolumeName: name;
+    /// A size of storage. Held in lower case, so that it matches in any.
+    TierName: caseless_name;
     EventId: name + generate;
     /// One event on its way to one endpoint.
     DeliveryId: name + generate;
+    /// A remote site. Held in lower case, so that it matches in any.
+    SiteId: uuid;
+    /// The company that runs a site. Unlike the other ids it is free text, spaces included.
+    SiteProvider: label;
+    /// A first certificate and all its renewals, which are revoked together.
+    LineageId: name + generate;
+    /// An outside program with a certificate of its own.
+    ClientName: name;
     /// Ties together everything that one request caused.
     CorrelationId: correlation + generate;
     /// An InfiniBand port, as 16 lower-case digits.
     PortGuid: guid;
+    /// An Ethernet port, as `aa:bb:cc:dd:ee:ff`.
+    MacAddress: mac;
 }

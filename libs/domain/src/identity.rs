@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::NodeId;
+use crate::{ClientName, ClusterId, NodeId, SiteId};
 
 /// A process of the control plane.
 #[derive(
@@ -29,6 +29,7 @@ pub enum Service {
     Edge,
     OrbiterAuth,
     BaremetalManager,
+    CompassOrchestrator,
     NetworkManager,
     StoragePlugin,
     OrbiterMetering,
@@ -38,6 +39,8 @@ pub enum Service {
 
 impl Service {
     pub const ALL: &[Self] = <Self as strum::VariantArray>::VARIANTS;
+    /// No certificate but a service's has a name under this.
+    pub const DOMAIN: &str = "gpuaas.internal";
 
     pub fn name(self) -> &'static str {
         self.into()
@@ -45,7 +48,7 @@ impl Service {
 
     /// The name in the service's certificate, which clients check whatever address they dialled.
     pub fn dns_name(self) -> String {
-        format!("{self}.gpuaas.internal")
+        format!("{self}.{}", Self::DOMAIN)
     }
 }
 
@@ -54,7 +57,12 @@ impl Service {
 pub enum Identity {
     Service(Service),
     Node(NodeId),
+    /// The agent in a cluster.
+    Cluster(ClusterId),
+    Site(SiteId),
     Portal,
+    /// Any other outside program. It may call only what names it in the settings.
+    Client(ClientName),
 }
 
 const TRUST_DOMAIN: &str = "spiffe://gpuaas/";
@@ -65,6 +73,9 @@ impl Identity {
         match path.split_once('/') {
             Some(("service", name)) => name.parse().ok().map(Self::Service),
             Some(("node", id)) => id.parse().ok().map(Self::Node),
+            Some(("cluster", id)) => id.parse().ok().map(Self::Cluster),
+            Some(("site", id)) => id.parse().ok().map(Self::Site),
+            Some(("client", name)) => name.parse().ok().map(Self::Client),
             None if path == "portal" => Some(Self::Portal),
             _ => None,
         }
@@ -76,6 +87,9 @@ impl fmt::Display for Identity {
         match self {
             Self::Service(service) => write!(f, "{TRUST_DOMAIN}service/{service}"),
             Self::Node(id) => write!(f, "{TRUST_DOMAIN}node/{id}"),
+            Self::Cluster(id) => write!(f, "{TRUST_DOMAIN}cluster/{id}"),
+            Self::Site(id) => write!(f, "{TRUST_DOMAIN}site/{id}"),
+            Self::Client(name) => write!(f, "{TRUST_DOMAIN}client/{name}"),
             Self::Portal => write!(f, "{TRUST_DOMAIN}portal"),
         }
     }

@@ -32,7 +32,7 @@ impl Scope {
         self.tenant_id().is_none_or(|own| own == tenant_id)
     }
 
-    pub(crate) fn reaches_project(&self, project_id: &ProjectId) -> bool {
+    pub fn reaches_project(&self, project_id: &ProjectId) -> bool {
         match self {
             Self::Platform | Self::Tenant(_) => true,
             Self::Projects(_, own) => own.contains(project_id),

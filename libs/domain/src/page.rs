@@ -30,6 +30,12 @@ impl Page {
         Ok(Self { size, after })
     }
 
+    /// For a reply that has no room for as many as were asked for.
+    #[must_use]
+    pub fn at_most(self, items: usize) -> Self {
+        Self { size: self.size.min(items.try_into().unwrap_or(u32::MAX)).max(1), ..self }
+    }
+
     /// How many items to fetch: one more than the page holds, to learn whether another follows.
     pub fn fetch_limit(&self) -> i64 {
         i64::from(self.size) + 1

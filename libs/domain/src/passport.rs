@@ -6,7 +6,8 @@ use chrono_tz::Tz;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Error, Grant, Owner, Permission, PrincipalId, ProjectId, Reach, Result, Role, Scope, TenantId,
+    Error, Grant, Owner, Permission, PrincipalId, ProjectId, Reach, Result, Role, Scope,
+    SiteProvider, TenantId,
 };
 
 /// The claims of a passport.
@@ -43,6 +44,9 @@ pub struct Authority {
     /// A project role here has no project to act in, and grants nothing.
     pub roles: BTreeSet<Role>,
     pub projects: BTreeMap<ProjectId, BTreeSet<Role>>,
+    /// Whose sites a Provider Admin looks after.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub site_provider: Option<SiteProvider>,
 }
 
 /// What a caller may not do, whatever its roles.
@@ -86,6 +90,17 @@ impl Authority {
         Some(Scope::Project(Owner { tenant_id, project_id: project_ids.pop_first()? }))
     }
 
+    /// `None` means the sites of every provider.
+    fn limit_on_sites(&self) -> Result<Option<SiteProvider>> {
+        if !self.roles.contains(&Role::ProviderAdmin)
+            || self.roles.contains(&Role::PlatformSuperAdmin)
+        {
+            return Ok(None);
+        }
+        let missing = || Error::forbidden("Provider Admin needs a token with a provider");
+        self.site_provider.clone().map(Some).ok_or_else(missing)
+    }
+
     fn refusal(&self, permission: Permission) -> Error {
         let homeless = |role: &Role| role.reach() == Reach::Project && role.grants(permission);
         Error::forbidden(if self.roles.iter().any(homeless) {
@@ -107,12 +122,26 @@ impl Passport {
     pub fn grant(&self, permission: Permission) -> Result<Grant> {
         let Self { actor, authority, restrictions, named, .. } = self;
         let scope = authority.scope_of(permission).ok_or_else(|| authority.refusal(permission))?;
-        if restrictions.needs_mfa.contains(&permission) {
-            let detail = format!("{permission} needs a recent login with a second factor (MFA)");
-            return Err(Error::forbidden(detail));
-        }
+        check_mfa(&restrictions.needs_mfa, permission)?;
         let owner = authority.scope_of(Permission::OwnersManage).is_some()
             && !restrictions.needs_mfa.contains(&Permission::OwnersManage);
-        Ok(Grant { principal: actor.id.clone(), scope, owner, named: named.clone() })
+        let site_provider = authority.limit_on_sites()?;
+        Ok(Grant {
+            principal: actor.id.clone(),
+            scope,
+            owner,
+            site_provider,
+            named: named.clone(),
+            authority: authority.clone(),
+            needs_mfa: restrictions.needs_mfa.clone(),
+        })
     }
+}
+
+pub(crate) fn check_mfa(needs_mfa: &BTreeSet<Permission>, permission: Permission) -> Result<()> {
+    if needs_mfa.contains(&permission) {
+        let detail = format!("{permission} needs a recent login with a second factor (MFA)");
+        return Err(Error::forbidden(detail));
+    }
+    Ok(())
 }

@@ -32,13 +32,17 @@ macro_rules! role_map {
     (@flag) => { false };
 }
 
-// Platform Super Admin holds every permission.
+// Platform Super Admin holds every permission, and Provider Admin the two on sites.
 role_map! {
     //                                     Tenant ...............  Cell ..................
     //                                     Super Admin Bill. View  Admin VM    Cont. View
     CatalogRead      "catalog.read"       [x     x     x     x     x     x     x     x];
     TenantsRead      "tenants.read"       [x     x     x     x     x     x     x     x];
     QuotaRead        "quota.read"         [x     x     x     x     x     x     x     x];
+    PricesRead       "prices.read"        [x     x     x     x     x     x     x     x];
+    BillingRead      "billing.read"       [x     x     x     x     -     -     -     -];
+    BudgetsManage    "budgets.manage"     [x     x     x     -     -     -     -     -];
+    QuotaDivide      "quota.divide"       [x     x     -     -     -     -     -     -];
     UsageRead        "usage.read"         [x     x     x     x     x     -     -     x];
     NodesRead        "nodes.read"         [x     x     -     x     x     x     x     x];
     NetworksRead     "networks.read"      [x     x     -     x     x     x     x     x];
@@ -47,6 +51,8 @@ role_map! {
 
     NodesOrder       "nodes.order"        [x     x     -     -     x     x     -     -];
     NodesRelease     "nodes.release"      [x     x     -     -     x     x     -     -];
+    NodesOperate     "nodes.operate"      [x     x     -     -     x     x     -     -];
+    NodesLogin       "nodes.login"        [x     x     -     -     x     x     -     -];
     SlurmManage      "slurm.manage"       [x     x     -     -     x     x     -     -];
     KubernetesManage "kubernetes.manage"  [x     x     -     -     x     x     x     -];
     WorkloadsDeploy  "workloads.deploy"   [x     x     -     -     x     -     x     -];
@@ -62,14 +68,20 @@ role_map! {
     OwnersManage     "owners.manage"      [x     -     -     -     -     -     -     -]  sensitive;
     AccountsManage   "accounts.manage"    [x     x     -     -     x     -     -     -]  sensitive;
     AccountsRevoke   "accounts.revoke"    [x     x     -     -     x     -     -     -]  sensitive;
+    ClustersUnseal   "clusters.unseal"    [x     x     -     -     x     -     -     -]  sensitive;
     PrincipalsManage "principals.manage"  [x     x     -     -     -     -     -     -]  sensitive;
     PrincipalsRevoke "principals.revoke"  [x     x     -     -     -     -     -     -]  sensitive;
 
     FleetRead        "fleet.read"         [-     -     -     -     -     -     -     -];
     DeliveriesManage "deliveries.manage"  [-     -     -     -     -     -     -     -];
+    SitesRead        "sites.read"         [-     -     -     -     -     -     -     -];
+    PkiRead          "pki.read"           [-     -     -     -     -     -     -     -];
+    SitesManage      "sites.manage"       [-     -     -     -     -     -     -     -]  sensitive;
+    PkiManage        "pki.manage"         [-     -     -     -     -     -     -     -]  sensitive;
     FleetManage      "fleet.manage"       [-     -     -     -     -     -     -     -]  sensitive;
     QuotaSet         "quota.set"          [-     -     -     -     -     -     -     -]  sensitive;
     RatesManage      "rates.manage"       [-     -     -     -     -     -     -     -]  sensitive;
+    BillingManage    "billing.manage"     [-     -     -     -     -     -     -     -]  sensitive;
     TenantsCreate    "tenants.create"     [-     -     -     -     -     -     -     -]  sensitive;
     TenantsManage    "tenants.manage"     [-     -     -     -     -     -     -     -]  sensitive;
     PrincipalsErase  "principals.erase"   [-     -     -     -     -     -     -     -]  sensitive;

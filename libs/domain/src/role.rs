@@ -18,6 +18,9 @@ use crate::Permission;
 pub enum Role {
     #[strum(serialize = "Platform Super Admin")]
     PlatformSuperAdmin,
+    /// Looks after the sites of one provider, and nothing else.
+    #[strum(serialize = "Provider Admin")]
+    ProviderAdmin,
     #[strum(serialize = "Tenant Super Administrator")]
     TenantSuperAdministrator,
     #[strum(serialize = "Tenant Administrator")]
@@ -50,7 +53,7 @@ impl Role {
     pub fn reach(self) -> Reach {
         use Role::*;
         match self {
-            PlatformSuperAdmin => Reach::Platform,
+            PlatformSuperAdmin | ProviderAdmin => Reach::Platform,
             TenantSuperAdministrator | TenantAdministrator | TenantBillingAdmin | TenantViewer => {
                 Reach::Tenant
             }
@@ -63,6 +66,9 @@ impl Role {
             permission.holders();
         match self {
             Self::PlatformSuperAdmin => true,
+            Self::ProviderAdmin => {
+                matches!(permission, Permission::SitesRead | Permission::SitesManage)
+            }
             Self::TenantSuperAdministrator => super_admin,
             Self::TenantAdministrator => admin,
             Self::TenantBillingAdmin => billing,

@@ -3,13 +3,17 @@
 use std::time::Duration;
 
 use axum::{Router, routing::get};
-use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
+use metrics_exporter_prometheus::{Matcher, PrometheusBuilder, PrometheusHandle};
 use tokio::net::TcpListener;
 
 const BUCKETS: &[f64] = &[0.001, 0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 60.0];
+const SIZES: &[f64] = &[128.0, 512.0, 2048.0, 8192.0, 65536.0, 1_048_576.0];
 
 pub(crate) fn install_metrics() -> anyhow::Result<PrometheusHandle> {
-    Ok(PrometheusBuilder::new().set_buckets(BUCKETS)?.install_recorder()?)
+    let builder = PrometheusBuilder::new().set_buckets(BUCKETS)?;
+    Ok(builder
+        .set_buckets_for_metric(Matcher::Suffix("_bytes".into()), SIZES)?
+        .install_recorder()?)
 }
 
 pub(crate) async fn serve(listener: TcpListener, metrics: PrometheusHandle) -> anyhow::Result<()> {

@@ -28,7 +28,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::call::Call;
-use crate::{context::Origin, retry::Policy};
+use crate::{Peer, context::Origin, retry::Policy};
 
 /// The type of the event before a change. If none follows it, the change's result is unknown.
 pub const BEGUN: &str = "audit.begun";
@@ -107,6 +107,15 @@ impl Trail {
 
     pub fn entry(&self, kind: AuditKind, action: &str) -> AuditEntry {
         entry(self.0.service, kind, action)
+    }
+
+    /// For a caller that is known by its connection alone.
+    pub fn entry_of(&self, peer: &Peer, kind: AuditKind, action: &str) -> AuditEntry {
+        AuditEntry {
+            source_address: peer.source_address(),
+            peer: peer.identity.as_ref().map(ToString::to_string).unwrap_or_default(),
+            ..self.entry(kind, action)
+        }
     }
 
     /// Returns once the entry is durable.

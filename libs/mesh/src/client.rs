@@ -21,6 +21,9 @@ pub(crate) const MAX_CALL_TIME: Duration = Duration::from_secs(30);
 /// the request at hand.
 pub type Channel = InterceptedService<Replicas, Propagate>;
 
+/// The same to a service's own handlers, through its guard.
+pub type LocalChannel = InterceptedService<axum::Router, Propagate>;
+
 #[derive(Clone, Copy, Debug)]
 pub struct Propagate;
 

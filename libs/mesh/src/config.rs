@@ -7,12 +7,24 @@ use std::{
 
 use anyhow::{Context, anyhow};
 use domain::Service;
+use secrecy::SecretString;
 use serde::{Deserialize, de::DeserializeOwned};
 use url::Url;
 
 /// Reads a service's settings. An error names the key at fault.
 pub fn load<T: DeserializeOwned>(file: Option<&Path>) -> anyhow::Result<T> {
+    load_with(file, &[])
+}
+
+/// Like [`load`], but `flags` win. Each is a key, such as `mesh.log`, and its value.
+pub fn load_with<T: DeserializeOwned>(
+    file: Option<&Path>,
+    flags: &[(&str, String)],
+) -> anyhow::Result<T> {
     let mut sources = config::Config::builder();
+    for (key, value) in flags {
+        sources = sources.set_override(key, value.as_str())?;
+    }
     if let Some(path) = file {
         let text = std::fs::read_to_string(path)
             .with_context(|| format!("cannot read the settings in {}", path.display()))?;
@@ -60,11 +72,15 @@ pub struct Config {
     pub admin_listen: Option<SocketAddr>,
     /// Holds `ca.pem`, and the service's `NAME.pem` and `NAME.key`.
     pub pki_dir: PathBuf,
+    /// Off where something else, such as cert-manager, replaces the certificate's files.
+    pub renew: bool,
     pub peers: Peers,
     /// A `tracing` filter, such as `info` or `info,reconcile=debug`.
     pub log: String,
     /// An OTLP collector that takes traces over gRPC.
     pub otlp_endpoint: Option<Url>,
+    /// Where errors and panics are reported.
+    pub sentry_dsn: Option<SecretString>,
 }
 
 impl Default for Config {
@@ -73,9 +89,11 @@ impl Default for Config {
             listen: None,
             admin_listen: None,
             pki_dir: "pki".into(),
+            renew: true,
             peers: Peers::default(),
             log: "info".to_owned(),
             otlp_endpoint: None,
+            sentry_dsn: None,
         }
     }
 }
@@ -86,6 +104,7 @@ impl Default for Config {
 pub struct Peers {
     orbiter_auth: Option<String>,
     baremetal_manager: Option<String>,
+    compass_orchestrator: Option<String>,
     network_manager: Option<String>,
     storage_plugin: Option<String>,
     orbiter_metering: Option<String>,
@@ -99,6 +118,7 @@ impl Peers {
             Service::Edge => &None,
             Service::OrbiterAuth => &self.orbiter_auth,
             Service::BaremetalManager => &self.baremetal_manager,
+            Service::CompassOrchestrator => &self.compass_orchestrator,
             Service::NetworkManager => &self.network_manager,
             Service::StoragePlugin => &self.storage_plugin,
             Service::OrbiterMetering => &self.orbiter_metering,
@@ -119,6 +139,7 @@ pub(crate) fn default_port(service: Service) -> u16 {
         Service::OrbiterMetering => 7005,
         Service::AlertRelay => 7006,
         Service::SiteManager => 7007,
+        Service::CompassOrchestrator => 7008,
     }
 }
 

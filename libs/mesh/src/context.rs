@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use tracing::{Instrument, Span};
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 
-use crate::headers::TRACEPARENT;
+use crate::headers::{self, CORRELATION_ID, TRACEPARENT};
 
 tokio::task_local! {
     static CONTEXT: Context;
@@ -47,6 +47,12 @@ impl Origin {
             correlation_id: correlation_id.parse().unwrap_or_else(|_| CorrelationId::generate()),
             traceparent: traceparent.to_owned(),
         }
+    }
+
+    /// Like [`Self::received`], from a request's headers.
+    pub fn of_request(request: &http::HeaderMap) -> Self {
+        let header = |name| headers::get(request, name).unwrap_or_default();
+        Self::received(header(CORRELATION_ID), header(TRACEPARENT))
     }
 
     /// Runs `work` for this request in a span called `operation`. Its logs carry the correlation

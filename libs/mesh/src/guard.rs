@@ -8,7 +8,9 @@ use axum::{
     middleware::Next,
     response::Response,
 };
+use bytes::Bytes;
 use domain::{Code, Error, Grant, Identity, Passport, Permission, Result};
+use futures::{StreamExt, stream};
 use http::HeaderMap;
 use proto::{Access, Rpc};
 use tokio::{sync::Semaphore, time::Instant};
@@ -26,10 +28,12 @@ use crate::{
 /// Past this many calls at once, a listener sheds load instead of queueing it.
 const MAX_CALLS: usize = 4096;
 
+/// The flag and the length in front of a gRPC message.
+pub(crate) const FRAME_HEADER: usize = 5;
 /// gRPC's own limit on a message, and its frame.
-const MAX_REQUEST_BYTES: usize = (4 << 20) + 5;
+const MAX_REQUEST_BYTES: usize = (4 << 20) + FRAME_HEADER;
 /// Why a change is refused while its caller's tenant is suspended or being deleted.
-pub(crate) const FROZEN: &str = "tenant_frozen";
+pub(crate) const FROZEN: &str = "TENANT_FROZEN";
 
 /// Served to any service beside the contract.
 const STANDARD_SERVICES: [&str; 2] = ["/grpc.health.", "/grpc.reflection."];
@@ -102,14 +106,35 @@ impl Guard {
                 .ok_or_else(|| Error::new(Code::Unauthenticated, "this call needs a passport"))?;
             let passport = call.passport.insert(self.passports.verify(passport).await?);
             let grant = grant(passport, rpc, permission);
-            call.frame = (to_bytes(body, MAX_REQUEST_BYTES).await).map_err(|_| {
+            (call.frame, body) = (first_message(rpc, body).await).ok_or_else(|| {
                 Error::new(Code::TooLarge, "the request is too large, or broke off")
             })?;
-            body = call.frame.clone().into();
             head.extensions.insert(Admitted { grant: grant?, rpc: Arc::clone(rpc) });
         }
         Ok(Request::from_parts(head, body))
     }
+}
+
+/// The request's message, or the first of its stream, and a body that still holds all of it.
+async fn first_message(rpc: &Rpc, body: Body) -> Option<(Bytes, Body)> {
+    if !rpc.descriptor.is_client_streaming() {
+        let frame = to_bytes(body, MAX_REQUEST_BYTES).await.ok()?;
+        return Some((frame.clone(), frame.into()));
+    }
+    let (mut rest, mut read) = (body.into_data_stream(), Vec::new());
+    let end = loop {
+        if let Some(&[_, length @ ..]) = read.first_chunk::<FRAME_HEADER>() {
+            let end = FRAME_HEADER.saturating_add(u32::from_be_bytes(length) as usize);
+            if end > MAX_REQUEST_BYTES {
+                return None;
+            } else if end <= read.len() {
+                break end;
+            }
+        }
+        read.extend_from_slice(&rest.next().await?.ok()?);
+    };
+    let read = Bytes::from(read);
+    Some((read.slice(..end), Body::from_stream(stream::iter([Ok(read)]).chain(rest))))
 }
 
 fn grant(passport: &Passport, rpc: &Rpc, permission: Permission) -> Result<Grant> {
@@ -145,10 +170,7 @@ pub(crate) async fn observe(
 ) -> Response {
     // A peer must not be able to invent metric labels.
     let rpc = guard.rpcs.get(request.uri().path()).map_or("other", |rpc| &rpc.path[1..]);
-    let origin = {
-        let header = |name| headers::get(request.headers(), name).unwrap_or_default();
-        Origin::received(header(headers::CORRELATION_ID), header(headers::TRACEPARENT))
-    };
+    let origin = Origin::of_request(request.headers());
     let started = Instant::now();
     let deadline = started + timeout(request.headers()).unwrap_or(MAX_CALL_TIME).min(MAX_CALL_TIME);
 

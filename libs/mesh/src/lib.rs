@@ -12,20 +12,25 @@ pub mod context;
 pub mod events;
 mod guard;
 pub mod headers;
+pub mod keeper;
 mod listener;
 pub mod outside;
 pub mod passport;
+mod places;
 mod renewal;
 pub mod replicas;
+pub mod rest;
 pub mod retry;
 pub mod revocations;
 mod runtime;
 mod telemetry;
+pub mod trust;
 
 pub use call::{RepeatKey, UserCall};
-pub use client::Channel;
+pub use client::{Channel, LocalChannel};
 pub use config::Config;
 pub use listener::Peer;
+pub use places::{Place, Places};
 pub use runtime::{Grpc, Mesh};
 
 /// A whole service at work. It is boxed so that its code is compiled once, in its own crate, and

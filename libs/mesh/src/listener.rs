@@ -1,42 +1,75 @@
 //! The accept loop behind every TLS port.
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::{
+    net::SocketAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use axum::Router;
-use domain::Identity;
+use domain::{Identity, time};
 use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
     server::conn::auto,
     service::TowerToHyperService,
 };
-use rustls::ServerConfig;
-use tokio::net::{TcpListener, TcpStream};
-use tokio_rustls::TlsAcceptor;
+use pki::{Leaf, tls::Acceptor};
+use tokio::{
+    net::{TcpListener, TcpStream},
+    time::{sleep, timeout},
+};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tower::ServiceExt;
 
+use crate::client::MAX_CALL_TIME;
+
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// hyper would wait for ever for a first byte, and some listeners are open to anyone.
+const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 /// The passport of someone who is a member of many projects lists them all.
 const MAX_HEADER_BYTES: u32 = 256 << 10;
+/// Several times a stream's, so that an agent's stalled terminals do not hold up its heartbeats.
+const CONNECTION_WINDOW: u32 = 16 << 20;
 
 /// The other end of a connection. Every request has one in its extensions.
 #[derive(Clone, Debug)]
 pub struct Peer {
     pub address: SocketAddr,
-    /// Whether it proved to hold a certificate under the listener's roots.
-    pub certified: bool,
-    /// The mesh identity in that certificate.
+    /// What it proved to hold under the listener's roots. Where certificates are renewed, that
+    /// may be one that has lately expired.
+    pub certificate: Option<Arc<Leaf>>,
+    /// The mesh identity in that certificate, unless it has expired.
     pub identity: Option<Identity>,
+}
+
+impl Peer {
+    pub fn new(address: SocketAddr, certificate: Option<Leaf>) -> Self {
+        let valid = certificate.as_ref().filter(|leaf| !leaf.has_expired());
+        let identity = valid.and_then(|leaf| leaf.identity.clone());
+        Self { address, certificate: certificate.map(Arc::new), identity }
+    }
+
+    pub fn source_address(&self) -> String {
+        self.address.ip().to_canonical().to_string()
+    }
+
+    /// How long its connection may take new requests.
+    fn time_left(&self) -> Duration {
+        let Some(leaf) = &self.certificate else { return Duration::MAX };
+        (leaf.not_after - time::now()).to_std().unwrap_or(HANDSHAKE_TIMEOUT)
+    }
 }
 
 /// Serves until shutdown, then lets the requests in flight finish.
 pub(crate) async fn serve(
     listener: TcpListener,
-    tls: Arc<ServerConfig>,
+    acceptor: Acceptor,
     router: Router,
     shutdown: CancellationToken,
 ) {
-    let acceptor = TlsAcceptor::from(tls);
     let connections = TaskTracker::new();
     while let Some(accepted) = shutdown.run_until_cancelled(listener.accept()).await {
         match accepted {
@@ -52,7 +85,7 @@ pub(crate) async fn serve(
             // Usually too many open files, which passes as connections close.
             Err(error) => {
                 tracing::warn!(%error, "cannot accept a connection");
-                tokio::time::sleep(Duration::from_millis(100)).await;
+                sleep(Duration::from_millis(100)).await;
             }
         }
     }
@@ -64,19 +97,26 @@ pub(crate) async fn serve(
 async fn connection(
     tcp: TcpStream,
     address: SocketAddr,
-    acceptor: TlsAcceptor,
+    acceptor: Acceptor,
     router: Router,
     shutdown: CancellationToken,
 ) -> Result<(), tower::BoxError> {
     tcp.set_nodelay(true)?;
-    let stream = tokio::time::timeout(HANDSHAKE_TIMEOUT, acceptor.accept(tcp)).await??;
-    let (_, session) = stream.get_ref();
-    let peer = Peer {
-        address,
-        certified: session.peer_certificates().is_some(),
-        identity: pki::tls::peer_identity(session),
+    // Boxed, so that the handshake's buffers do not stay for the life of the connection.
+    let (stream, certificate) =
+        timeout(HANDSHAKE_TIMEOUT, Box::pin(acceptor.accept(tcp))).await??;
+    let peer = Peer::new(address, certificate);
+    let time_left = peer.time_left();
+    let has_asked = Arc::new(AtomicBool::new(false));
+    let asking = Arc::clone(&has_asked);
+    let welcome = async {
+        sleep(time_left.min(FIRST_REQUEST_TIMEOUT)).await;
+        if has_asked.load(Relaxed) {
+            sleep(time_left.saturating_sub(FIRST_REQUEST_TIMEOUT)).await;
+        }
     };
     let service = router.map_request(move |mut request: http::Request<_>| {
+        asking.store(true, Relaxed);
         request.extensions_mut().insert(peer.clone());
         request
     });
@@ -86,13 +126,17 @@ async fn connection(
     http.http2()
         .timer(TokioTimer::new())
         .max_concurrent_streams(1024)
+        .initial_connection_window_size(CONNECTION_WINDOW)
         .max_header_list_size(MAX_HEADER_BYTES)
         .keep_alive_interval(Duration::from_secs(60));
-    let served = http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(service));
+    let service = TowerToHyperService::new(service);
+    let served = http.serve_connection_with_upgrades(TokioIo::new(stream), service);
     tokio::pin!(served);
-    if let Some(ended) = shutdown.run_until_cancelled(served.as_mut()).await {
-        return ended;
+    tokio::select! {
+        ended = served.as_mut() => return ended,
+        () = shutdown.cancelled() => {}
+        () = welcome => {}
     }
     served.as_mut().graceful_shutdown();
-    served.await
+    timeout(MAX_CALL_TIME, served).await?
 }

@@ -1,5 +1,7 @@
 //! HTTP to the systems that drivers talk to.
 
+mod addresses;
+
 use std::{
     path::Path,
     time::{Duration, SystemTime},
@@ -8,13 +10,14 @@ use std::{
 use anyhow::{Context, ensure};
 use domain::{Error, Result};
 use reqwest::{
-    Certificate, Client, Method, RequestBuilder, Response, StatusCode,
+    Certificate, Client, Identity, Method, RequestBuilder, Response, StatusCode,
     header::{HeaderMap, RETRY_AFTER},
     redirect,
 };
 use serde::de::DeserializeOwned;
 use url::Url;
 
+use self::addresses::Addresses;
 use crate::retry::{Breaker, Policy, jitter};
 
 /// How much of a device's complaint is logged.
@@ -41,15 +44,11 @@ fn client(
     section: &str,
     url: &Url,
     ca_file: Option<&Path>,
+    identity: Option<Identity>,
     timeout: Duration,
 ) -> anyhow::Result<Client> {
     let bad = |key| format!("bad setting `{section}.{key}`");
-    let plain = url.username().is_empty() && url.password().is_none() && url.query().is_none();
-    ensure!(
-        matches!(url.scheme(), "http" | "https") && plain,
-        "{}: expected an http(s) URL without credentials or a query",
-        bad("url")
-    );
+    addresses::check(url).with_context(|| bad("url"))?;
     ensure!(!timeout.is_zero(), "{}: must be more than 0s", bad("timeout"));
 
     let mut client =
@@ -60,6 +59,9 @@ fn client(
         // Loading the system's roots fails where there are none.
         client = client.tls_certs_only([]);
     }
+    if let Some(identity) = identity {
+        client = client.identity(identity);
+    }
     client.build().with_context(|| bad("ca_file"))
 }
 
@@ -67,7 +69,7 @@ fn client(
 /// and leave its address and its own words to the log.
 pub struct Http {
     device: &'static str,
-    base: String,
+    addresses: Addresses,
     client: Client,
     breaker: Breaker,
     pauses_as_one: bool,
@@ -76,6 +78,7 @@ pub struct Http {
 
 pub struct Reply {
     device: &'static str,
+    address: usize,
     pub status: StatusCode,
     body: String,
 }
@@ -89,10 +92,22 @@ impl Http {
         timeout: Duration,
         policy: Policy,
     ) -> anyhow::Result<Self> {
+        Self::presenting(None, device, url, ca_file, timeout, policy)
+    }
+
+    /// Like [`Self::new`], for a device that may ask for a client certificate.
+    pub fn presenting(
+        identity: Option<Identity>,
+        device: &'static str,
+        url: &Url,
+        ca_file: Option<&Path>,
+        timeout: Duration,
+        policy: Policy,
+    ) -> anyhow::Result<Self> {
         Ok(Self {
             device,
-            base: url.as_str().trim_end_matches('/').to_owned(),
-            client: client(&device.to_ascii_lowercase(), url, ca_file, timeout)?,
+            addresses: Addresses::new(url),
+            client: client(&section_of(device), url, ca_file, identity, timeout)?,
             breaker: Breaker::new(device, policy),
             pauses_as_one: false,
             max_reply: MAX_REPLY,
@@ -111,21 +126,38 @@ impl Http {
         Self { max_reply: bytes, ..self }
     }
 
+    /// The device's further management addresses, each used once the one before it has failed.
+    pub fn with_standbys(mut self, urls: &[Url]) -> anyhow::Result<Self> {
+        let section = section_of(self.device);
+        for url in urls {
+            let added = self.addresses.add(url);
+            added.with_context(|| format!("bad setting `{section}.standby_urls`"))?;
+        }
+        Ok(self)
+    }
+
+    /// For a device that answers, but says that it is the standby.
+    pub fn fail_over(&self, reply: &Reply) {
+        self.addresses.give_up(reply.address);
+    }
+
+    pub fn address_count(&self) -> usize {
+        self.addresses.count()
+    }
+
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        self.client.request(method, format!("{}{path}", self.base))
+        self.client.request(method, format!("{}{path}", self.addresses.current()))
     }
 
     /// For an address that the device itself gave. It must not lead anywhere else.
     pub fn get_own(&self, url: &Url) -> Option<RequestBuilder> {
-        let own = Url::parse(&self.base).is_ok_and(|base| base.origin() == url.origin());
-        own.then(|| self.client.get(url.clone()))
+        self.addresses.has_origin_of(url).then(|| self.client.get(url.clone()))
     }
 
     /// Fails if no answer came, in which case the device may have acted all the same, or if the
     /// answer was to come back later.
     pub async fn send(&self, request: RequestBuilder) -> Result<Reply> {
-        self.breaker.admit()?;
-        let exchanged = self.exchange(request).await;
+        let exchanged = self.breaker.pass(self.exchange(request)).await?;
         let is_outage = |status: StatusCode| status.is_server_error() || is_busy(status);
         self.breaker.record(exchanged.as_ref().map_or(true, |(it, _)| is_outage(it.status)));
 
@@ -145,11 +177,36 @@ impl Http {
         }
     }
 
-    /// The reply, and the pause that it asks for.
+    /// The reply, and the pause that it asks for. A request goes on to the next address only if it
+    /// is a read, or cannot have been acted on.
     async fn exchange(&self, request: RequestBuilder) -> Result<(Reply, Option<Duration>)> {
-        let response = request.send().await.map_err(|error| self.silent().caused_by(error))?;
+        let mut request = request.build().map_err(|error| self.silent().caused_by(error))?;
+        let mut standbys = 1..self.addresses.count();
+        let (address, response) = loop {
+            let address = self.addresses.of(request.url());
+            let spare = standbys.next().and_then(|_| request.try_clone());
+            let sent = self.client.execute(request).await;
+            let (failed, untouched) = match &sent {
+                Ok(response) => {
+                    let status = response.status().as_u16();
+                    (matches!(status, 502..=504), status == 503)
+                }
+                Err(error) => (true, error.is_connect()),
+            };
+            if failed {
+                self.addresses.give_up(address);
+            }
+            let spare = spare.filter(|it| failed && (untouched || it.method() == Method::GET));
+            match spare.and_then(|spare| self.addresses.redirect(spare, address)) {
+                Some(again) => request = again,
+                None => break (address, sent.map_err(|error| self.silent().caused_by(error))?),
+            }
+        };
         let (status, asked) = (response.status(), retry_after(response.headers()));
-        Ok((Reply { device: self.device, status, body: self.read(response).await? }, asked))
+        Ok((
+            Reply { device: self.device, address, status, body: self.read(response).await? },
+            asked,
+        ))
     }
 
     async fn read(&self, mut response: Response) -> Result<String> {
@@ -168,6 +225,10 @@ impl Http {
     fn silent(&self) -> Error {
         Error::unavailable(format!("{} is not answering", self.device))
     }
+}
+
+fn section_of(device: &str) -> String {
+    device.to_ascii_lowercase().replace('-', "")
 }
 
 /// Whether a status says nothing about the request itself.
@@ -190,6 +251,10 @@ impl Reply {
         Err(error.caused_by(format!("{status}: {excerpt}")))
     }
 
+    pub fn text(&self) -> &str {
+        &self.body
+    }
+
     pub fn json<T: DeserializeOwned>(&self) -> Result<T> {
         serde_json::from_str(&self.body).map_err(|error| {
             Error::unavailable(format!("{}'s answer was not understood", self.device))
@@ -198,7 +263,8 @@ impl Reply {
     }
 }
 
-fn read_roots(path: &Path) -> anyhow::Result<Vec<Certificate>> {
+/// The certificates of a PEM file, of which there must be one at least.
+pub fn read_roots(path: &Path) -> anyhow::Result<Vec<Certificate>> {
     let pem = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
     let roots = Certificate::from_pem_bundle(&pem)?;
     ensure!(!roots.is_empty(), "{} holds no certificate", path.display());

@@ -1,59 +1,65 @@
-//! Keeps the service's certificate fresh, without a restart.
+//! A service's own certificate: loading it, and asking site-manager for the next.
 
-use std::{path::PathBuf, time::Duration};
+use std::time::Duration;
 
-use anyhow::ensure;
-use domain::time;
-use pki::{Credentials, Key, Leaf};
+use anyhow::{Context, ensure};
+use domain::{Identity, Service};
+use pki::{Credentials, Roots, files::Pair};
 use proto::site::v1::{
-    RenewCertificateRequest, certificate_service_client::CertificateServiceClient,
+    RecoverCertificateRequest, RenewCertificateRequest,
+    certificate_service_client::CertificateServiceClient,
+};
+use tokio::time::timeout;
+
+use crate::{
+    Channel, Config,
+    keeper::{Keeper, Renewed},
 };
 
-use crate::{Channel, retry::Policy};
+/// Short, so that a replica that hangs leaves time to ask another.
+const PATIENCE: Duration = Duration::from_secs(5);
+/// How long a start waits for an expired certificate to be renewed.
+const RECOVERY: Duration = Duration::from_secs(10);
 
-pub(crate) struct Renewal {
-    pub(crate) credentials: Credentials,
-    /// The key stays, so that one atomic write of `certificate_path` completes a renewal.
-    pub(crate) key: Key,
-    pub(crate) certificate_path: PathBuf,
-    pub(crate) site_manager: Channel,
+pub(crate) fn load_identity(
+    service: Service,
+    config: &Config,
+    roots: &Roots,
+) -> anyhow::Result<Keeper> {
+    let pair = Pair::named(&config.pki_dir, service.name());
+    let keeper = Keeper::load("service", pair, ["mesh.pki_dir"; 2], roots)?;
+    let (own, bad) = (keeper.credentials(), format!("bad setting `mesh.pki_dir`: {service}.pem"));
+    ensure!(
+        own.leaf().identity == Some(Identity::Service(service)),
+        "{bad} is not the certificate of {service}"
+    );
+    roots.vouch_for(&own.chain()).context(bad)?;
+    Ok(keeper)
 }
 
-impl Renewal {
-    pub(crate) async fn run(self) -> anyhow::Result<()> {
-        let mut failures = 0;
-        loop {
-            let leaf = self.credentials.leaf()?;
-            metrics::gauge!("gpuaas_certificate_expiry_timestamp_seconds")
-                .set(leaf.not_after.timestamp() as f64);
-            // Short naps, because a timer does not count the time that a machine is suspended.
-            if let Ok(left) = (leaf.renew_at() - time::now()).to_std() {
-                tokio::time::sleep(left.min(Duration::from_secs(60))).await;
-                continue;
-            }
-            match self.renew(&leaf).await {
-                Ok(()) => failures = 0,
-                Err(error) => {
-                    tracing::warn!(error = format!("{error:#}"), "cannot renew the certificate");
-                    failures += 1;
-                    tokio::time::sleep(Policy::UNAVAILABLE.backoff(failures)).await;
-                }
-            }
-        }
-    }
+/// Gives the certificate's keeper a moment, if it expired while the service was down.
+pub(crate) async fn await_valid(credentials: &Credentials) -> anyhow::Result<()> {
+    let renewed = credentials.swapped();
+    let leaf = credentials.leaf();
+    ensure!(
+        !leaf.has_expired() || timeout(RECOVERY, renewed).await.is_ok(),
+        "its certificate expired at {} and was not renewed; start site-manager, or make a new one \
+         with `gpuaas pki issue`",
+        leaf.not_after
+    );
+    Ok(())
+}
 
-    async fn renew(&self, old: &Leaf) -> anyhow::Result<()> {
-        let request = RenewCertificateRequest { signing_request: self.key.signing_request()? };
-        let mut site_manager = CertificateServiceClient::new(self.site_manager.clone());
-        let chain = site_manager.renew_certificate(request).await?.into_inner().chain;
-        let new = Leaf::from_pem(&chain)?;
-        ensure!(new.identity == old.identity, "the new certificate names someone else");
-        ensure!(new.renew_at() > time::now(), "the new certificate is already due for renewal");
-        self.credentials.renew(&chain)?;
-        tracing::info!(not_after = %new.not_after, "renewed the certificate");
-        if let Err(error) = pki::files::write_public(&self.certificate_path, &chain) {
-            tracing::warn!(error = domain::chain(&error), "the new certificate is only in memory");
+pub(crate) async fn ask(site_manager: Channel, own: Credentials) -> anyhow::Result<Renewed> {
+    let mut authority = CertificateServiceClient::new(site_manager);
+    let signing_request = own.signing_request()?;
+    let asked = async {
+        if own.leaf().has_expired() {
+            authority.recover_certificate(RecoverCertificateRequest { signing_request }).await
+        } else {
+            authority.renew_certificate(RenewCertificateRequest { signing_request }).await
         }
-        Ok(())
-    }
+    };
+    let reply = timeout(PATIENCE, asked).await.context("site-manager did not answer")?;
+    Ok(reply.map_err(domain::Error::from)?.into_inner().chain.into())
 }

@@ -18,7 +18,10 @@ use std::{
 use arc_swap::{ArcSwap, ArcSwapOption};
 use domain::Service;
 use pki::{Credentials, Roots};
-use tokio::{sync::watch, time::timeout};
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
+};
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{
     Streaming,
@@ -31,7 +34,7 @@ use tonic_health::pb::{
 };
 use tower::{ServiceExt, util::Oneshot};
 
-use crate::retry::jitter;
+use crate::{client::Propagate, retry::jitter};
 
 /// How quickly changes among the replicas are noticed.
 #[derive(Clone, Copy, Debug)]
@@ -81,10 +84,12 @@ type Departures = watch::Sender<()>;
 pub struct Replicas(Arc<Rotation>);
 
 struct Rotation {
-    slots: ArcSwap<Vec<Slot>>,
+    slots: ArcSwap<Vec<(SocketAddr, Slot)>>,
     turn: AtomicUsize,
     /// Tried while no replica is known to serve, as just after either side has started.
     first: Channel,
+    first_address: String,
+    dialer: Dialer,
 }
 
 #[derive(Clone)]
@@ -100,6 +105,11 @@ impl Dialer {
         let Self { service, roots, credentials, pace } = self;
         pki::tls::channel_pinging(pace.ping, address, *service, roots, Some(credentials))
     }
+
+    /// A new connection to the one replica at `address`.
+    pub fn channel(&self, address: &str) -> pki::Result<crate::Channel> {
+        Ok(Replicas::beginning_with(self, address)?.channel())
+    }
 }
 
 impl Replicas {
@@ -107,19 +117,46 @@ impl Replicas {
     pub fn discover(dialer: Dialer, resolver: impl Resolver, addresses: &str) -> pki::Result<Self> {
         let names: Vec<_> = addresses.split(',').map(|name| name.trim().to_owned()).collect();
         // Dialling is lazy, so this only checks that each is well formed.
-        let dialled: Vec<_> =
-            names.iter().map(|name| dialer.dial(name)).collect::<Result<_, _>>()?;
-        let first = dialled.into_iter().next().ok_or(pki::Error::BadAddress(addresses.into()))?;
-        let rotation = Arc::new(Rotation { slots: ArcSwap::default(), turn: 0.into(), first });
-        tokio::spawn(discover(Arc::downgrade(&rotation), dialer, resolver, names));
-        Ok(Self(rotation))
+        names.iter().try_for_each(|name| dialer.dial(name).map(drop))?;
+        let first = names.first().ok_or(pki::Error::BadAddress(addresses.into()))?;
+        let replicas = Self::beginning_with(&dialer, first)?;
+        tokio::spawn(discover(Arc::downgrade(&replicas.0), dialer, resolver, names));
+        Ok(replicas)
+    }
+
+    fn beginning_with(dialer: &Dialer, address: &str) -> pki::Result<Self> {
+        Ok(Self(Arc::new(Rotation {
+            slots: ArcSwap::default(),
+            turn: 0.into(),
+            first: dialer.dial(address)?,
+            first_address: address.to_owned(),
+            dialer: dialer.clone(),
+        })))
+    }
+
+    pub fn channel(&self) -> crate::Channel {
+        crate::Channel::new(self.clone(), Propagate)
+    }
+
+    /// A new connection to the next replica, for a stream whose reader may stall. On a shared one it
+    /// would use up the flow-control window of every other call.
+    pub fn private_channel(&self) -> pki::Result<crate::Channel> {
+        let address = self.next_serving().map(|(address, _)| address.to_string());
+        self.0.dialer.channel(address.as_ref().unwrap_or(&self.0.first_address))
     }
 
     fn next(&self) -> Channel {
-        let Rotation { slots, turn, first } = &*self.0;
-        let serving: Vec<_> = slots.load().iter().filter_map(|slot| slot.load_full()).collect();
-        let index = turn.fetch_add(1, Ordering::Relaxed).checked_rem(serving.len());
-        index.and_then(|index| serving.get(index)).map_or(first, |channel| channel).clone()
+        self.next_serving().map_or_else(|| self.0.first.clone(), |(_, it)| Channel::clone(&it))
+    }
+
+    fn next_serving(&self) -> Option<(SocketAddr, Arc<Channel>)> {
+        let slots = self.0.slots.load();
+        let mut serving: Vec<_> = slots
+            .iter()
+            .filter_map(|(address, slot)| Some((*address, slot.load_full()?)))
+            .collect();
+        let index = self.0.turn.fetch_add(1, Ordering::Relaxed).checked_rem(serving.len())?;
+        Some(serving.swap_remove(index))
     }
 }
 
@@ -164,7 +201,8 @@ async fn discover(
                 (slot, AbortOnDropHandle::new(tokio::spawn(watcher)))
             });
         }
-        let slots = Arc::new(watched.values().map(|(slot, _)| Arc::clone(slot)).collect());
+        let slots =
+            Arc::new(watched.iter().map(|(at, (slot, _))| (*at, Arc::clone(slot))).collect());
         match rotation.upgrade() {
             Some(rotation) => rotation.slots.store(slots),
             None => return,
@@ -178,12 +216,15 @@ async fn follow(dialer: Dialer, address: SocketAddr, slot: Slot, departures: Dep
     let Pace { reconnect, connection_age, .. } = dialer.pace;
     let mut departed = departures.subscribe();
     loop {
+        let renewed = dialer.credentials.swapped();
         if let Some((channel, mut health)) = connect(&dialer, address).await {
             slot.store(Some(Arc::new(channel)));
-            let stopped = async { while is_serving(&mut health).await {} };
-            if timeout(connection_age - jitter(connection_age), stopped).await.is_err() {
-                // The old connection serves on until the new one is up.
-                continue;
+            // The old connection serves on until the new one is up. The replica would end it when
+            // the certificate that we showed expires.
+            tokio::select! {
+                () = renewed => continue,
+                () = sleep(connection_age - jitter(connection_age)) => continue,
+                () = async { while is_serving(&mut health).await {} } => {}
             }
         }
         if slot.swap(None).is_some() {

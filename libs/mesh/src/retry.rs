@@ -41,6 +41,14 @@ impl Policy {
     pub const REDIS: Self = Self::new(5, 250, 4_000);
     /// An SSH server frees a closed channel within moments.
     pub const SSH_CHANNEL: Self = Self::new(5, 2, 250);
+    /// A renewal has three tenths of a certificate's life to succeed in.
+    pub const CERTIFICATE_RENEWAL: Self = Self::new(5, 1_000, 60_000);
+    /// site-manager cannot serve sites before their issuer has answered.
+    pub const FIRST_CERTIFICATE: Self = Self::new(5, 1_000, 10_000);
+    /// A cluster shows as DEGRADED once its agent has been away for a while.
+    pub const CLUSTER_AGENT: Self = Self::new(5, 250, 10_000);
+    /// Its failures are mostly a service or an agent that is restarting.
+    pub const CLUSTERS: Self = Self::new(5, 500, 10_000);
     /// For any other call that finds its server unavailable.
     pub const UNAVAILABLE: Self = Self::new(5, 1_000, 60_000);
 

@@ -3,11 +3,13 @@
 use std::{convert::Infallible, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, anyhow, ensure};
-use axum::{Router, middleware::from_fn_with_state};
+use axum::{Extension, Router, middleware::from_fn_with_state};
 use domain::{Identity, Service};
 use metrics_exporter_prometheus::PrometheusHandle;
-use pki::{Credentials, Key, Roots, tls::ClientCertificate};
-use rustls::ServerConfig;
+use pki::{
+    Credentials, Roots,
+    tls::{Acceptor, ClientCertificate},
+};
 use tokio::{
     net::TcpListener,
     signal::unix::{SignalKind, signal},
@@ -18,17 +20,19 @@ use tonic::{server::NamedService, service::Routes};
 use tonic_health::{ServingStatus, server::HealthReporter};
 
 use crate::{
-    Channel, Config, admin,
+    Channel, Config, LocalChannel, Peer, admin,
     audit::Trail,
     client::Propagate,
     config::{default_port, loopback},
     guard::{self, Guard},
+    keeper::{Keeper, Renewed},
     listener,
     passport::Verifier,
-    renewal::Renewal,
+    renewal::{self, await_valid, load_identity},
     replicas::{Dialer, Dns, Pace, Replicas},
     revocations::Revocations,
     telemetry::Telemetry,
+    trust::Trust,
 };
 
 /// How long callers get to turn to other replicas before the listeners close.
@@ -43,7 +47,9 @@ const LAST_WORDS: Duration = Duration::from_secs(2);
 pub struct Mesh {
     service: Service,
     config: Config,
-    roots: Roots,
+    trust: Trust,
+    /// How long after its expiry a peer's certificate still gets through the gRPC handshake.
+    grace: Duration,
     credentials: Credentials,
     shutdown: CancellationToken,
     tasks: JoinSet<anyhow::Result<()>>,
@@ -81,16 +87,32 @@ impl Grpc {
 impl Mesh {
     /// Installs telemetry and loads the service's certificate. Call it once in a process.
     pub fn start(service: Service, config: Config) -> anyhow::Result<Self> {
+        let (mut mesh, keeper) = Self::start_as_authority(service, config, Duration::ZERO)?;
+        let authority = mesh.channel(Service::SiteManager)?;
+        let following = mesh.trust.clone().follow(authority.clone(), mesh.credentials.clone());
+        mesh.spawn_endless("following trust", following);
+        mesh.keep(keeper, move |own| renewal::ask(authority.clone(), own));
+        Ok(mesh)
+    }
+
+    /// For the service that the others ask. It feeds [`Self::trust`] and renews its own certificate
+    /// itself, and it lets peers whose certificates expired within `grace` ask for new ones.
+    pub fn start_as_authority(
+        service: Service,
+        config: Config,
+        grace: Duration,
+    ) -> anyhow::Result<(Self, Keeper)> {
         let telemetry = Telemetry::install(service, &config)?;
-        let (roots, credentials, key) =
-            load_identity(service, &config).context("bad setting `mesh.pki_dir`")?;
+        let trust = Trust::load(&config.pki_dir).context("bad setting `mesh.pki_dir`")?;
+        let keeper = load_identity(service, &config, trust.roots())?;
         let (trail, noted) = Trail::new(service);
         let finished = CancellationToken::new();
         let mut mesh = Self {
             service,
             config,
-            roots,
-            credentials,
+            trust,
+            grace,
+            credentials: keeper.credentials().clone(),
             shutdown: CancellationToken::new(),
             tasks: JoinSet::new(),
             telemetry,
@@ -100,16 +122,30 @@ impl Mesh {
             trail,
             health: Vec::new(),
         };
-        let renewal = Renewal {
-            credentials: mesh.credentials.clone(),
-            key,
-            certificate_path: mesh.pki_file(&format!("{service}.pem")),
-            site_manager: mesh.channel(Service::SiteManager)?,
-        };
-        mesh.spawn("certificate renewal", renewal.run());
+        mesh.spawn_endless("watching the roots", mesh.trust.clone().watch_file());
         let following = mesh.revocations.clone().follow(mesh.channel(Service::OrbiterAuth)?);
-        mesh.spawn("following revocations", async { match following.await {} });
-        Ok(mesh)
+        mesh.spawn_endless("following revocations", following);
+        Ok((mesh, keeper))
+    }
+
+    /// Reloads a certificate's files from now on, and renews it at `issuer` unless `mesh.renew` is off.
+    pub fn keep<F>(&mut self, keeper: Keeper, issuer: impl Fn(Credentials) -> F + Send + 'static)
+    where
+        F: Future<Output = anyhow::Result<Renewed>> + Send + 'static,
+    {
+        if self.config.renew {
+            self.spawn_endless("renewing a certificate", keeper.renew(issuer));
+        } else {
+            self.spawn_endless("reloading a certificate", keeper.reload());
+        }
+    }
+
+    pub fn trust(&self) -> &Trust {
+        &self.trust
+    }
+
+    pub fn metrics(&self) -> &PrometheusHandle {
+        &self.metrics
     }
 
     pub fn revocations(&self) -> &Revocations {
@@ -121,9 +157,9 @@ impl Mesh {
         &self.trail
     }
 
-    /// The internal CA's roots.
+    /// The internal CA's roots and revocations, kept fresh.
     pub fn roots(&self) -> &Roots {
-        &self.roots
+        self.trust.roots()
     }
 
     /// This service's own certificate, kept fresh.
@@ -142,12 +178,29 @@ impl Mesh {
 
     /// The other service need not be up yet.
     pub fn channel(&self, to: Service) -> anyhow::Result<Channel> {
-        let address = self.config.peers.address(to);
-        let (roots, credentials) = (self.roots.clone(), self.credentials.clone());
-        let dialer = Dialer { service: to, roots, credentials, pace: Pace::default() };
-        let channel = Replicas::discover(dialer, Dns, &address)
-            .with_context(|| format!("bad setting `mesh.peers.{}`", to.name().replace('-', "_")))?;
-        Ok(Channel::new(channel, Propagate))
+        Ok(self.replicas(to)?.channel())
+    }
+
+    pub fn replicas(&self, of: Service) -> anyhow::Result<Replicas> {
+        Replicas::discover(self.dialer(of), Dns, &self.config.peers.address(of))
+            .with_context(|| format!("bad setting `mesh.peers.{}`", of.name().replace('-', "_")))
+    }
+
+    pub fn dialer(&self, service: Service) -> Dialer {
+        let (roots, credentials) = (self.roots().clone(), self.credentials.clone());
+        Dialer { service, roots, credentials, pace: Pace::default() }
+    }
+
+    /// Where this process serves the other services.
+    pub fn address(&self) -> SocketAddr {
+        self.config.listen.unwrap_or(loopback(default_port(self.service)))
+    }
+
+    /// Reaches handlers of this process as the service itself, with all the checks of a listener.
+    pub fn local_channel(&self, grpc: Grpc) -> anyhow::Result<LocalChannel> {
+        let identity = Some(Identity::Service(self.service));
+        let own = Peer { address: loopback(0), certificate: None, identity };
+        Ok(LocalChannel::new(self.guarded(grpc.routes)?.layer(Extension(own)), Propagate))
     }
 
     /// Runs a background task that is simply dropped at shutdown.
@@ -160,6 +213,15 @@ impl Mesh {
         self.spawn_graceful(name, async { task.await.unwrap_or(Ok(())) });
     }
 
+    /// Like [`Self::spawn`], for a task that cannot fail.
+    pub fn spawn_endless(
+        &mut self,
+        name: &'static str,
+        task: impl Future<Output = Infallible> + Send + 'static,
+    ) {
+        self.spawn(name, async { match task.await {} });
+    }
+
     /// Runs a background task that watches [`Self::shutdown`] itself, and is waited for.
     pub fn spawn_graceful(
         &mut self,
@@ -170,14 +232,15 @@ impl Mesh {
     }
 
     /// Serves HTTPS at the address that the setting `key` gave. Each request carries a
-    /// [`Peer`](crate::Peer), and the router decides whom to admit.
+    /// [`Peer`], and the router decides whom to admit.
     pub async fn listen_https(
         &mut self,
         key: &str,
         address: SocketAddr,
-        tls: Arc<ServerConfig>,
+        tls: Acceptor,
         router: Router,
     ) -> anyhow::Result<()> {
+        await_valid(tls.credentials()).await.with_context(|| format!("cannot serve `{key}`"))?;
         let served = listener::serve(bind(key, address).await?, tls, router, self.shutdown());
         self.spawn_graceful("a listener", async {
             served.await;
@@ -208,16 +271,21 @@ impl Mesh {
         };
         let (current, older) = (reflection().build_v1()?, reflection().build_v1alpha()?);
 
+        let router =
+            self.guarded(grpc.routes.add_service(health).add_service(current).add_service(older))?;
+        let roots = self.roots().forgiving(self.grace);
+        let tls = Acceptor::new(&self.credentials, &roots, client_certificate)?;
+        self.listen_https(key, address, tls, router).await
+    }
+
+    fn guarded(&self, routes: Routes) -> anyhow::Result<Router> {
         ensure!(self.trail.has_sink(), "the service must not serve without an audit trail");
         let passports =
             Verifier::new(self.channel(Service::OrbiterAuth)?, self.revocations.clone());
         let guard = Arc::new(Guard::new(passports, self.trail.clone())?);
-        let router = (grpc.routes.add_service(health).add_service(current).add_service(older))
-            .into_axum_router()
+        Ok((routes.into_axum_router())
             .layer(from_fn_with_state(Arc::clone(&guard), Guard::authorize))
-            .layer(from_fn_with_state(guard, guard::observe));
-        let tls = pki::tls::server_config(&self.credentials, &self.roots, client_certificate)?;
-        self.listen_https(key, address, tls, router).await
+            .layer(from_fn_with_state(guard, guard::observe)))
     }
 
     /// Serves `grpc` to the other services until SIGINT or SIGTERM, or until a task fails.
@@ -225,7 +293,7 @@ impl Mesh {
         let mut interrupt = signal(SignalKind::interrupt())?;
         let mut terminate = signal(SignalKind::terminate())?;
         let port = default_port(self.service);
-        let address = self.config.listen.unwrap_or(loopback(port));
+        let address = self.address();
         self.listen_grpc("mesh.listen", address, ClientCertificate::Required, grpc).await?;
         // Bound last, so that an answer on it means that every other port is open.
         let admin = self.config.admin_listen.unwrap_or(loopback(port + 100));
@@ -260,21 +328,6 @@ impl Mesh {
         self.telemetry.flush().await;
         outcome
     }
-}
-
-fn load_identity(service: Service, config: &Config) -> anyhow::Result<(Roots, Credentials, Key)> {
-    let read = |name: &str| pki::files::read(&config.pki_dir.join(name));
-    let roots = Roots::from_pem(&read("ca.pem")?).context("ca.pem")?;
-    let key = read(&format!("{service}.key"))?;
-    let credentials = Credentials::from_pem(&read(&format!("{service}.pem"))?, &key)
-        .with_context(|| format!("{service}.pem and {service}.key"))?;
-    let leaf = credentials.leaf()?;
-    ensure!(
-        leaf.identity == Some(Identity::Service(service)),
-        "{service}.pem is not the certificate of {service}"
-    );
-    ensure!(leaf.not_after > domain::time::now(), "{service}.pem expired at {}", leaf.not_after);
-    Ok((roots, credentials, Key::from_pem(&key)?))
 }
 
 async fn bind(key: &str, address: SocketAddr) -> anyhow::Result<TcpListener> {

@@ -1,18 +1,26 @@
-//! JSON logs on standard output, and traces to an OTLP collector.
+//! JSON logs on standard output, traces to an OTLP collector, and errors to Sentry.
 
 use anyhow::Context;
 use domain::Service;
 use opentelemetry::trace::TracerProvider;
 use opentelemetry_otlp::{SpanExporter, WithExportConfig};
 use opentelemetry_sdk::{Resource, trace::SdkTracerProvider};
+use secrecy::ExposeSecret;
+use sentry::{ClientInitGuard, ClientOptions, integrations::tracing::ErrorLayer};
 use tracing::Level;
 use tracing_subscriber::{
-    EnvFilter, Layer, filter::Targets, layer::SubscriberExt, util::SubscriberInitExt,
+    EnvFilter, Layer,
+    filter::{LevelFilter, Targets},
+    layer::SubscriberExt,
+    util::SubscriberInitExt,
 };
 
 use crate::Config;
 
-pub(crate) struct Telemetry(SdkTracerProvider);
+pub(crate) struct Telemetry {
+    traces: SdkTracerProvider,
+    sentry: Option<ClientInitGuard>,
+}
 
 impl Telemetry {
     pub(crate) fn install(service: Service, config: &Config) -> anyhow::Result<Self> {
@@ -31,17 +39,37 @@ impl Telemetry {
         let logs =
             tracing_subscriber::fmt::layer().json().flatten_event(true).with_span_list(false);
         let traces = tracing_opentelemetry::layer().with_tracer(provider.tracer("gpuaas"));
+        let sentry = start_sentry(service, config)?;
+        // No breadcrumbs: a thread's last lines would be of other requests.
+        let errors = sentry.as_ref().map(|_| ErrorLayer::new().with_filter(LevelFilter::ERROR));
         tracing_subscriber::registry()
+            .with(errors)
             .with(logs.with_filter(filter))
             .with(traces.with_filter(Targets::new().with_default(Level::WARN)))
             .try_init()?;
-        Ok(Self(provider))
+        Ok(Self { traces: provider, sentry })
     }
 
-    /// Sends the spans that are still buffered.
+    /// Sends the spans and errors that are still buffered.
     pub(crate) async fn flush(self) {
-        if let Ok(Err(error)) = tokio::task::spawn_blocking(move || self.0.shutdown()).await {
+        let flush = move || {
+            drop(self.sentry);
+            self.traces.shutdown()
+        };
+        if let Ok(Err(error)) = tokio::task::spawn_blocking(flush).await {
             tracing::warn!(%error, "some spans were not exported");
         }
     }
+}
+
+/// Panics are reported from now on. An empty DSN is none, as a deployment's unset secret gives.
+fn start_sentry(service: Service, config: &Config) -> anyhow::Result<Option<ClientInitGuard>> {
+    let dsn = config.sentry_dsn.as_ref().map(|dsn| dsn.expose_secret().trim());
+    let Some(dsn) = dsn.filter(|dsn| !dsn.is_empty()) else { return Ok(None) };
+    let mut options = ClientOptions::new()
+        .release(concat!("gpuaas@", env!("CARGO_PKG_VERSION")))
+        .server_name(service.name())
+        .attach_stacktrace(true);
+    options.dsn = Some(dsn.parse().context("bad setting `mesh.sentry_dsn`")?);
+    Ok(Some(sentry::init(options)))
 }

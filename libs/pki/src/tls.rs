@@ -1,6 +1,9 @@
 //! TLS settings. Resumption is off throughout, because a resumed session would keep showing the
 //! certificate from before a renewal.
 
+mod stream;
+mod verify;
+
 use std::{io, sync::Arc, time::Duration};
 
 use domain::{Identity, Service};
@@ -10,12 +13,17 @@ use rustls::{
     client::Resumption,
     crypto::{CryptoProvider, aws_lc_rs},
     pki_types::ServerName,
-    server::{NoServerSessionStorage, WebPkiClientVerifier},
+    server::NoServerSessionStorage,
 };
 use tokio::net::TcpStream;
-use tokio_rustls::TlsConnector;
+use tokio_rustls::{TlsAcceptor, TlsConnector};
 use tonic::transport::{Channel, Endpoint};
 
+pub use self::stream::Stream;
+use self::{
+    stream::Watch,
+    verify::{Clients, Servers},
+};
 use crate::{Credentials, Error, Leaf, Result, Roots};
 
 /// Whether a handshake needs a client certificate. One that is shown is always verified.
@@ -23,6 +31,39 @@ use crate::{Credentials, Error, Leaf, Result, Roots};
 pub enum ClientCertificate {
     Required,
     Optional,
+    /// A server that merely asks for a certificate makes browsers prompt for one.
+    NotAsked,
+}
+
+/// A listener's side of the handshake.
+#[derive(Clone)]
+pub struct Acceptor {
+    tls: TlsAcceptor,
+    roots: Roots,
+    credentials: Credentials,
+}
+
+impl Acceptor {
+    pub fn new(
+        credentials: &Credentials,
+        roots: &Roots,
+        clients: ClientCertificate,
+    ) -> Result<Self> {
+        let tls = server_config(credentials, roots, clients)?.into();
+        Ok(Self { tls, roots: roots.clone(), credentials: credentials.clone() })
+    }
+
+    pub fn credentials(&self) -> &Credentials {
+        &self.credentials
+    }
+
+    /// Also returns the certificate that the client proved to hold.
+    pub async fn accept(&self, tcp: TcpStream) -> io::Result<(Stream, Option<Leaf>)> {
+        let watch = Watch::begin(&self.roots);
+        let stream = watch.over(self.tls.accept(tcp).await?);
+        let leaf = stream.peer().map(Leaf::from_der).transpose().map_err(io::Error::other)?;
+        Ok((stream, leaf))
+    }
 }
 
 /// TLS 1.3, and for TLS 1.2 only the suite that the portal speaks.
@@ -38,14 +79,9 @@ pub fn server_config(
     client_roots: &Roots,
     client_certificate: ClientCertificate,
 ) -> Result<Arc<ServerConfig>> {
-    let verifier = WebPkiClientVerifier::builder_with_provider(client_roots.0.clone(), provider());
-    let verifier = match client_certificate {
-        ClientCertificate::Required => verifier,
-        ClientCertificate::Optional => verifier.allow_unauthenticated(),
-    };
     let mut config = ServerConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()?
-        .with_client_cert_verifier(verifier.build().map_err(|_| Error::BadCertificate)?)
+        .with_client_cert_verifier(Arc::new(Clients(client_roots.clone(), client_certificate)))
         .with_cert_resolver(Arc::new(credentials.clone()));
     config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
     config.session_storage = Arc::new(NoServerSessionStorage {});
@@ -56,7 +92,9 @@ pub fn server_config(
 pub fn client_config(roots: &Roots, credentials: Option<&Credentials>) -> Result<ClientConfig> {
     let builder = ClientConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()))
         .with_safe_default_protocol_versions()?
-        .with_root_certificates(roots.0.clone());
+        // rustls calls any verifier but its own dangerous. Ours makes the same checks, and one more.
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(Servers(roots.clone())));
     let mut config = match credentials {
         Some(credentials) => builder.with_client_cert_resolver(Arc::new(credentials.clone())),
         None => builder.with_no_client_auth(),
@@ -99,13 +137,14 @@ pub fn channel_pinging(
     let mut config = client_config(roots, credentials)?;
     config.alpn_protocols = vec![b"h2".to_vec()];
     let connector = TlsConnector::from(Arc::new(config));
-    let address = address.to_owned();
+    let (address, roots) = (address.to_owned(), roots.clone());
     let connect = tower::service_fn(move |_: http::Uri| {
         let (connector, name, address) = (connector.clone(), name.clone(), address.clone());
+        let watch = Watch::begin(&roots);
         async move {
             let tcp = TcpStream::connect(address).await?;
             tcp.set_nodelay(true)?;
-            io::Result::Ok(TokioIo::new(connector.connect(name, tcp).await?))
+            io::Result::Ok(TokioIo::new(watch.over(connector.connect(name, tcp).await?)))
         }
     });
     Ok(endpoint

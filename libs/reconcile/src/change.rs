@@ -1,19 +1,19 @@
 use std::sync::Arc;
 
 use mesh::context::Origin;
-use proto::events::v1::Event;
 
 use crate::{
     Record, Resource,
+    record::Addressed,
     storage::{Write, Writer},
 };
 
-/// A record's next version with its event, ready to be written. It belongs to the request during
+/// A record's next version with its events, ready to be written. It belongs to the request during
 /// which it was made, whichever task then commits it.
 #[derive(Clone, Debug)]
 pub struct Change<R> {
     pub(crate) write: Write<R>,
-    pub(crate) event: Option<Event>,
+    pub(crate) events: Vec<Addressed>,
     /// The phase that it begins.
     pub(crate) entered: Option<&'static str>,
     pub(crate) origin: Origin,
@@ -24,7 +24,7 @@ impl<R: Resource> Change<R> {
     pub(crate) fn new(before: &Record<R>, after: Option<Arc<Record<R>>>, writer: Writer) -> Self {
         let phase = after.as_ref().map(|after| after.resource.phase());
         Self {
-            event: after.as_ref().and_then(|after| after.event(Some(&before.resource))),
+            events: after.iter().flat_map(|after| after.events(Some(&before.resource))).collect(),
             entered: phase.filter(|&phase| phase != before.resource.phase()),
             origin: after.as_deref().unwrap_or(before).origin.clone(),
             write: Write {

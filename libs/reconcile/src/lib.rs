@@ -10,8 +10,11 @@
 mod agenda;
 mod batches;
 mod change;
+pub mod checkup;
 mod claim;
 mod dispatch;
+pub mod patrol;
+pub mod readings;
 mod record;
 mod records;
 pub mod sabotage;

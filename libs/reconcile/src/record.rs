@@ -23,7 +23,7 @@ pub trait Resource:
     const KIND: &'static str;
     /// The service that owns it.
     const SERVICE: Service;
-    /// Who hears its events.
+    /// Who hears its events, unless one [names others](Announcement::to).
     const CONSUMERS: &'static [Service] = &[];
     /// Every phase, if a loop runs for it. A test sabotages each, and fails on one that is missing.
     const PHASES: &'static [&'static str] = &[];
@@ -46,8 +46,11 @@ pub trait Resource:
         Some(Duration::ZERO)
     }
 
-    /// The event that a change amounts to, if any. It commits with the change, whoever makes that.
-    fn announce(_before: Option<&Self>, _after: &Record<Self>) -> Option<Announcement> {
+    /// The events that a change amounts to. They commit with the change, whoever makes that.
+    fn announce(
+        _before: Option<&Self>,
+        _after: &Record<Self>,
+    ) -> impl IntoIterator<Item = Announcement> {
         None
     }
 }
@@ -88,18 +91,45 @@ pub struct Announcement {
     pub tenant_id: Option<TenantId>,
     pub project_id: Option<ProjectId>,
     pub data: Any,
+    pub(crate) consumers: Option<&'static [Service]>,
 }
+
+/// An event, and who is to hear it.
+pub(crate) type Addressed = (Event, &'static [Service]);
 
 impl Announcement {
     /// `data` is the resource as the API shows it.
     pub fn new<M: prost::Name>(kind: impl Into<String>, data: &M) -> Self {
         let data = Any { type_url: M::type_url(), value: data.encode_to_vec() };
-        Self { kind: kind.into(), tenant_id: None, project_id: None, data }
+        Self { kind: kind.into(), tenant_id: None, project_id: None, data, consumers: None }
+    }
+
+    #[must_use]
+    pub fn to(self, consumers: &'static [Service]) -> Self {
+        Self { consumers: Some(consumers), ..self }
     }
 
     #[must_use]
     pub fn about(self, tenant_id: &TenantId, project_id: Option<&ProjectId>) -> Self {
         Self { tenant_id: Some(tenant_id.clone()), project_id: project_id.cloned(), ..self }
+    }
+
+    /// A [`Resource`] needs no such call: its records do it.
+    pub fn into_event(self, source: Service, id: &str, version: u64, origin: &Origin) -> Event {
+        let Self { kind, tenant_id, project_id, data, .. } = self;
+        Event {
+            event_id: EventId::generate().into(),
+            r#type: kind,
+            time: Some(proto::time::encode(time::now())),
+            source: source.to_string(),
+            tenant_id: tenant_id.map(String::from).unwrap_or_default(),
+            project_id: project_id.map(String::from).unwrap_or_default(),
+            resource_id: id.to_owned(),
+            resource_version: version,
+            correlation_id: origin.correlation_id.to_string(),
+            traceparent: Origin::current().traceparent,
+            data: Some(data),
+        }
     }
 }
 
@@ -138,21 +168,12 @@ impl<R: Resource> Record<R> {
         Self { resource, version: self.version + 1, progress, origin: self.origin.clone() }
     }
 
-    pub(crate) fn event(&self, before: Option<&R>) -> Option<Event> {
-        let Announcement { kind, tenant_id, project_id, data } = R::announce(before, self)?;
-        Some(Event {
-            event_id: EventId::generate().into(),
-            r#type: kind,
-            time: Some(proto::time::encode(time::now())),
-            source: R::SERVICE.to_string(),
-            tenant_id: tenant_id.map(String::from).unwrap_or_default(),
-            project_id: project_id.map(String::from).unwrap_or_default(),
-            resource_id: self.id().to_owned(),
-            resource_version: self.version,
-            correlation_id: self.origin.correlation_id.to_string(),
-            traceparent: Origin::current().traceparent,
-            data: Some(data),
-        })
+    pub(crate) fn events(&self, before: Option<&R>) -> Vec<Addressed> {
+        let address = |news: Announcement| {
+            let consumers = news.consumers.unwrap_or(R::CONSUMERS);
+            (news.into_event(R::SERVICE, self.id(), self.version, &self.origin), consumers)
+        };
+        R::announce(before, self).into_iter().map(address).collect()
     }
 }
 

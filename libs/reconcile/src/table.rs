@@ -1,11 +1,12 @@
 //! What every write does: it commits with its event, and then tells whoever is waiting.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use store::{Result, Transaction, outbox};
 
 use crate::{
     Change, Record, Resource,
+    record::Addressed,
     signals::Signals,
     storage::{Due, Storage},
 };
@@ -26,12 +27,21 @@ impl<R: Resource, D: Storage> Table<R, D> {
             return Ok(());
         }
         self.db.insert(tx, records).await?;
-        let events: Vec<_> = records.iter().filter_map(|record| record.event(None)).collect();
-        outbox::append(&self.db, tx, R::CONSUMERS, &events).await?;
+        let events: Vec<_> = records.iter().flat_map(|record| record.events(None)).collect();
+        self.append(tx, &events).await?;
 
         let due: Vec<_> = records.iter().filter_map(|it| Some(Due::of(it, it.due_at()?))).collect();
         let signals = Arc::clone(&self.signals);
         tx.after_commit(move || signals.wake(due));
+        Ok(())
+    }
+
+    async fn append(&self, tx: &mut D::Tx, events: &[Addressed]) -> Result<()> {
+        for consumer in BTreeSet::from_iter(events.iter().flat_map(|(_, consumers)| *consumers)) {
+            let its = events.iter().filter(|(_, consumers)| consumers.contains(consumer));
+            let its: Vec<_> = its.map(|(event, _)| event.clone()).collect();
+            outbox::append(&self.db, tx, &[*consumer], &its).await?;
+        }
         Ok(())
     }
 
@@ -46,11 +56,11 @@ impl<R: Resource, D: Storage> Table<R, D> {
         let (mut events, mut due, mut news) = (Vec::new(), Vec::new(), Vec::new());
         for (change, _) in changes.iter().zip(&written).filter(|(_, written)| **written) {
             let Some(record) = &change.write.record else { continue };
-            events.extend(change.event.clone());
+            events.extend(change.events.clone());
             due.extend(change.write.writer.wakes_at().map(|at| Due::of(record, at)));
             news.push((Arc::clone(record), change.entered));
         }
-        outbox::append(&self.db, tx, R::CONSUMERS, &events).await?;
+        self.append(tx, &events).await?;
 
         let signals = Arc::clone(&self.signals);
         tx.after_commit(move || {

@@ -10,6 +10,7 @@ pub mod idempotency;
 pub mod mongo;
 pub mod outbox;
 pub mod postgres;
+pub mod s3;
 mod seal;
 
 use secrecy::SecretString;

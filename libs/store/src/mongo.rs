@@ -48,8 +48,7 @@ impl Mongo {
         let mongo = Self { database, sealer, outbox_signal: watch::Sender::new(()), lone_writes };
         wait_until_up(|| async {
             mongo.index("outbox", doc! { "consumer": 1, "position": 1 }).await?;
-            let expiring = IndexOptions::builder().expire_after(Duration::ZERO).build();
-            mongo.create_index("first_answers", doc! { "expires_at": 1 }, expiring).await
+            mongo.expiring("first_answers").await
         })
         .await
         .context("bad setting `database.url`")?;
@@ -98,6 +97,12 @@ impl Mongo {
         let among = Some(among).filter(|filter| !filter.is_empty());
         let options = IndexOptions::builder().unique(true).partial_filter_expression(among).build();
         self.create_index(collection, keys, options).await
+    }
+
+    /// Each document is removed a while after the date in its `expires_at`.
+    pub async fn expiring(&self, collection: &str) -> Result<()> {
+        let options = IndexOptions::builder().expire_after(Duration::ZERO).build();
+        self.create_index(collection, doc! { "expires_at": 1 }, options).await
     }
 
     async fn create_index(&self, name: &str, keys: Document, options: IndexOptions) -> Result<()> {

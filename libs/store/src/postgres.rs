@@ -39,6 +39,8 @@ impl Postgres {
             .ok_or_else(|| anyhow!("bad setting `database.url`: expected a postgres:// URL"))?;
         let options = options.options([
             ("client_min_messages", "warning"),
+            // Compiling a large sum takes longer than running it.
+            ("jit", "off"),
             // Frees the rows that a frozen or cut-off replica has locked.
             ("idle_in_transaction_session_timeout", "15s"),
         ]);

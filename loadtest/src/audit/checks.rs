@@ -2,6 +2,7 @@
 
 mod bounded;
 mod clean;
+mod clusters;
 mod delivered;
 mod durable;
 mod exact;
@@ -32,6 +33,7 @@ pub fn run(guarantee: Guarantee, evidence: &Evidence) -> impl Iterator<Item = St
     };
     let mut found = Findings::default();
     check(evidence, &mut found);
+    clusters::check(guarantee, evidence, &mut found);
     found.0.into_iter()
 }
 

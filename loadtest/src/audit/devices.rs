@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
-use serde::Deserialize;
+use serde::{Deserialize, de::DeserializeOwned};
 
 use super::{
+    clusters::Registration,
     ids::{EventId, MachineId, NodeId, TenantId},
     views::Node,
 };
@@ -18,10 +19,13 @@ pub struct Devices {
     pub maas: Vec<Host>,
     pub ndfc: Fabric,
     pub ufm: Vec<Partition>,
+    pub panos: Firewall,
     pub lustre: Filesystem,
     pub realms: Vec<Realm>,
     /// In the order of arrival.
     pub inbox: Vec<Webhook>,
+    /// Likewise, of those that were accepted.
+    pub registrations: Vec<Registration>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
@@ -95,6 +99,41 @@ pub struct Partition {
 pub struct Filesystem {
     pub directories: Vec<Directory>,
     pub nodemaps: Vec<Nodemap>,
+    pub exports: Vec<Export>,
+}
+
+#[derive(Clone, Deserialize)]
+pub struct Export {
+    pub path: String,
+    pub clients: BTreeMap<String, ExportOptions>,
+}
+
+#[derive(Clone, Deserialize)]
+pub struct ExportOptions {
+    pub writable: bool,
+}
+
+#[derive(Clone, Deserialize)]
+pub struct Firewall {
+    /// Each kind of object in the running configuration.
+    pub running: BTreeMap<String, Vec<Named>>,
+    /// The administrators who have changes pending.
+    pub uncommitted: Vec<String>,
+}
+
+#[derive(Clone, Deserialize)]
+pub struct Named {
+    pub name: String,
+}
+
+impl Firewall {
+    /// The VNIs that our objects of each kind are named after.
+    pub fn ours(&self) -> impl Iterator<Item = (&str, u32)> {
+        let vni = |it: &Named| it.name.strip_prefix("gpuaas-")?.split('-').next()?.parse().ok();
+        self.running
+            .iter()
+            .flat_map(move |(kind, all)| all.iter().filter_map(vni).map(move |vni| (&**kind, vni)))
+    }
 }
 
 #[derive(Clone, Deserialize)]
@@ -148,15 +187,22 @@ impl Devices {
         struct Ufm {
             partitions: Vec<Partition>,
         }
+        let calls: Vec<Call> = sim.list("/inbox").await?;
+        let to = |end| calls.iter().filter(move |call| call.path.ends_with(end));
         Ok(Self {
             machines: hardware(sim).await?,
             deployments: sim.list("/deployments").await?,
             maas: sim.get::<Maas>("/devices/maas").await?.machines,
             ndfc: sim.get("/devices/ndfc").await?,
             ufm: sim.get::<Ufm>("/devices/ufm").await?.partitions,
+            panos: sim.get("/devices/panos").await?,
             lustre: sim.get("/devices/lustre").await?,
             realms: sim.list("/keycloak/realms").await?,
-            inbox: inbox(sim).await?,
+            inbox: to("/state-change").map(Call::webhook).collect::<Result<_>>()?,
+            registrations: to("/register")
+                .filter(|call| call.is_accepted())
+                .map(Call::read)
+                .collect::<Result<_>>()?,
         })
     }
 }
@@ -166,17 +212,25 @@ pub async fn hardware(sim: &Sim) -> Result<BTreeMap<MachineId, Hardware>> {
     Ok(machines.into_iter().map(|it| (it.machine_id.clone(), it)).collect())
 }
 
-async fn inbox(sim: &Sim) -> Result<Vec<Webhook>> {
-    #[derive(Deserialize)]
-    struct Call {
-        path: String,
-        body: String,
-        status: u16,
+/// To the portal.
+#[derive(Deserialize)]
+struct Call {
+    path: String,
+    body: String,
+    status: u16,
+}
+
+impl Call {
+    fn is_accepted(&self) -> bool {
+        (200..300).contains(&self.status)
     }
-    let read = |Call { body, status, .. }| {
-        let event = serde_json::from_str(&body).with_context(|| format!("a webhook is {body}"))?;
-        Ok(Webhook { accepted: (200..300).contains(&status), body, event })
-    };
-    let calls: Vec<Call> = sim.list("/inbox").await?;
-    calls.into_iter().filter(|call| call.path.ends_with("/state-change")).map(read).collect()
+
+    fn read<T: DeserializeOwned>(&self) -> Result<T> {
+        serde_json::from_str(&self.body)
+            .with_context(|| format!("a call to {} is {}", self.path, self.body))
+    }
+
+    fn webhook(&self) -> Result<Webhook> {
+        Ok(Webhook { accepted: self.is_accepted(), body: self.body.clone(), event: self.read()? })
+    }
 }

@@ -26,8 +26,8 @@ ids! {
     NetworkId,
     MachineId,
     OrderId,
-    NodeId,
-    EventId,
+    NodeId, VolumeId,
+    ClusterId, EventId,
     /// One entry of the audit log, which may become two records.
     EntryId,
     CorrelationId,

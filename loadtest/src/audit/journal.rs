@@ -1,12 +1,17 @@
 //! What clients asked and were told, and what was seen along the way.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
+use rust_decimal::Decimal;
 use serde::Deserialize;
 
 use super::{
+    clusters::Wish,
     devices::Hardware,
-    ids::{CorrelationId, IntentId, NodeId, OrderId, ProjectId, TenantId, Time},
+    ids::{
+        ClusterId, CorrelationId, IntentId, NodeId, OrderId, ProjectId, TenantId, Time, VolumeId,
+    },
+    ledger::Statement,
     records::{MachineRecord, Walls},
     views::Node,
 };
@@ -20,9 +25,18 @@ pub struct Journal {
     pub limits: Vec<Limit>,
     pub orders: Vec<Order>,
     pub releases: Vec<Release>,
+    pub clusters: BTreeMap<ClusterId, Wish>,
+    /// Volumes that were accepted, of tenants that stay.
+    pub volumes: BTreeSet<VolumeId>,
+    /// Volumes whose deletion was asked for.
+    pub doomed_volumes: BTreeSet<VolumeId>,
+    /// Each tenant's isolation report on the healed site, unless that was INTACT.
+    pub bad_reports: Vec<(TenantId, String)>,
     /// Tenants whose suspension was accepted, and not ended.
     pub suspended: BTreeSet<TenantId>,
     pub deletions: Vec<Deletion>,
+    pub payments: Vec<Payment>,
+    pub closings: Vec<Closing>,
     /// Every request other than a read that succeeded.
     pub changes: Vec<Change>,
     /// Nodes as clients read them.
@@ -91,6 +105,23 @@ pub struct Release {
     pub node_id: NodeId,
     pub drain: bool,
     pub span: Span,
+}
+
+/// An accepted top-up or correction.
+#[derive(Clone, Debug)]
+pub struct Payment {
+    pub tenant_id: TenantId,
+    pub reference: String,
+    /// What it adds to the tenant's debt.
+    pub amount: Decimal,
+}
+
+/// The answer to a request to close a month.
+#[derive(Clone, Debug)]
+pub struct Closing {
+    pub statement: Statement,
+    /// What the tenant's commitment costs in that month.
+    pub committed: Decimal,
 }
 
 /// A request to delete a tenant or a project.

@@ -7,8 +7,9 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use super::{
+    clusters,
     devices::{Access, Segment},
-    ids::{MachineId, NetworkId, NodeId, OrderId, ProjectId, TenantId, Time},
+    ids::{MachineId, NetworkId, NodeId, OrderId, ProjectId, TenantId, Time, VolumeId},
     stores::Dump,
 };
 
@@ -21,7 +22,10 @@ pub struct Records {
     pub networks: Vec<Network>,
     pub holdings: Vec<Holding>,
     pub directories: Vec<Directory>,
+    pub volumes: Vec<Volume>,
     pub shares: Vec<Share>,
+    pub cluster_shares: Vec<clusters::Share>,
+    pub storage_orders: Vec<StorageOrder>,
     pub leases: Vec<Lease>,
 }
 
@@ -58,7 +62,19 @@ pub struct Order {
 pub struct Network {
     pub id: NetworkId,
     pub tenant_id: TenantId,
+    pub is_default: bool,
     pub plan: Option<Plan>,
+    pub link: Option<Link>,
+}
+
+#[derive(Clone, Deserialize)]
+pub struct Link {
+    pub vpc: Vpc,
+}
+
+#[derive(Clone, Deserialize)]
+pub struct Vpc {
+    pub id: String,
 }
 
 #[derive(Clone, Deserialize)]
@@ -95,13 +111,58 @@ pub struct Directory {
     pub tenant_id: TenantId,
     pub live: bool,
     pub layout: Option<Layout>,
+    pub allowance: Allowance,
+    pub nfs: bool,
 }
 
 #[derive(Clone, Deserialize)]
 pub struct Layout {
-    pub path: String,
+    pub plot: Plot,
     pub fileset: String,
     pub nodemap: String,
+}
+
+#[derive(Clone, Deserialize)]
+pub struct Plot {
+    pub path: String,
+}
+
+#[derive(Clone, Deserialize)]
+pub struct Allowance {
+    pub gb: Option<u64>,
+    pub order: Option<OrderId>,
+}
+
+#[derive(Clone, Deserialize)]
+pub struct Volume {
+    pub volume_id: VolumeId,
+    pub owner: Owner,
+    pub name: String,
+    pub phase: String,
+    pub live: bool,
+    pub allowance: Allowance,
+    pub plot: Option<Plot>,
+    pub grants: Vec<Grant>,
+}
+
+#[derive(Clone, Deserialize)]
+pub struct Owner {
+    pub tenant_id: TenantId,
+    pub project_id: ProjectId,
+}
+
+#[derive(Clone, Deserialize)]
+pub struct Grant {
+    pub project_id: ProjectId,
+    pub access: String,
+}
+
+/// What a directory or a volume takes of its tenant's quota. A returned one has no size.
+#[derive(Clone, Deserialize)]
+pub struct StorageOrder {
+    pub tenant_id: TenantId,
+    pub order_id: OrderId,
+    pub gb: Option<u64>,
 }
 
 /// What one node takes of its tenant's quota.
@@ -111,18 +172,33 @@ pub struct Share {
     pub node_id: NodeId,
 }
 
-/// A usage record.
+/// A node's usage record.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 pub struct Lease {
+    #[serde(rename = "record_id")]
     pub node_id: NodeId,
     pub tenant_id: TenantId,
     pub project_id: ProjectId,
+    #[serde(rename = "starts_at")]
     pub active_at: Time,
+    #[serde(rename = "ends_at")]
     pub billed_until: Option<Time>,
 }
 
-/// The device writers never rest, and they move the placements, for which no loop runs.
-const WRITERS: &str = "network-manager.writers";
+/// These come round by the clock, or never rest.
+const RESTLESS: [&str; 6] = [
+    "baremetal-manager.surveys",
+    "compass-orchestrator.chores",
+    "network-manager.writers",
+    "network-manager.traffic",
+    "storage-plugin.duties",
+    "storage-plugin.usage",
+];
+const USAGE: &str = "orbiter-metering.usage_records";
+const NETWORKS: &str = "network-manager.networks";
+/// The exports that were asked for, and those that were written.
+const GATEWAY: &str = "storage-plugin.gateway";
+/// The writers move these, and a network's link. No loop runs for them.
 const PLACEMENTS: &str = "network-manager.machines";
 /// Changes that have begun, and are not yet in the audit log.
 const PENDING_ENTRIES: &str = "orbiter-auth.audit_pending";
@@ -133,23 +209,29 @@ impl Records {
             projects: table(&dump, "orbiter-auth.projects")?,
             machines: table(&dump, "baremetal-manager.machines")?,
             orders: table(&dump, "baremetal-manager.orders")?,
-            networks: table(&dump, "network-manager.networks")?,
+            networks: table(&dump, NETWORKS)?,
             holdings: table(&dump, "network-manager.holdings")?,
             directories: table(&dump, "storage-plugin.directories")?,
+            volumes: table(&dump, "storage-plugin.volumes")?,
             shares: table(&dump, "orbiter-metering.shares")?,
-            leases: table(&dump, "orbiter-metering.leases")?,
+            cluster_shares: table(&dump, "orbiter-metering.cluster_shares")?,
+            storage_orders: table(&dump, "orbiter-metering.storage_orders")?,
+            leases: table(&dump, USAGE)?,
             dump,
         })
     }
 
     /// Describes the work that is still under way.
     pub fn unsettled(&self) -> impl Iterator<Item = String> {
-        let is_busy = |table: &str, row: &Value| match table {
-            WRITERS => false,
+        let awaits = |record: &Value, devices: [&str; 2]| {
+            !record.is_null() && devices.iter().any(|it| record[it]["state"] != "verified")
+        };
+        let is_busy = move |table: &str, row: &Value| match table {
+            _ if RESTLESS.contains(&table) => false,
             PENDING_ENTRIES => true,
-            PLACEMENTS => {
-                ["ndfc", "ufm"].iter().any(|it| row["resource"][it]["state"] != "verified")
-            }
+            GATEWAY => row["drawn"] != row["served"]["ticket"],
+            PLACEMENTS => awaits(&row["resource"], ["ndfc", "ufm"]),
+            NETWORKS if awaits(&row["resource"]["link"], ["ndfc", "panos"]) => true,
             _ => table.ends_with(".outbox") || !row["due_at"].is_null(),
         };
         self.rows().filter(move |(table, row)| is_busy(table, row)).map(|(table, row)| {
@@ -160,7 +242,9 @@ impl Records {
 
     /// Differs after any change to any resource.
     pub(super) fn versions(&self) -> BTreeMap<(&str, String), u64> {
-        let rows = self.rows().filter(|&(table, _)| table != WRITERS);
+        let rows = self
+            .rows()
+            .filter(|&(table, row)| !RESTLESS.contains(&table) && !is_measurement(table, row));
         let versions = rows.map(|(table, row)| Some(((table, id(row)), row["version"].as_u64()?)));
         versions.flatten().collect()
     }
@@ -174,9 +258,20 @@ impl Records {
         live.filter_map(|directory| Some((&directory.tenant_id, directory.layout.as_ref()?)))
     }
 
-    /// All that a machine of `tenant` may be joined to.
-    pub fn access_of(&self, tenant: &TenantId) -> BTreeSet<Access> {
-        walls(&self.networks, &self.directories).remove(tenant).unwrap_or_default()
+    pub fn live_volumes(&self) -> impl Iterator<Item = &Volume> {
+        self.volumes.iter().filter(|volume| volume.live)
+    }
+
+    /// Of the directories and the volumes.
+    pub fn paths(&self) -> impl Iterator<Item = &String> {
+        let volumes = self.live_volumes().filter_map(|volume| volume.plot.as_ref());
+        self.layouts().map(|(_, layout)| &layout.plot).chain(volumes).map(|plot| &plot.path)
+    }
+
+    /// All that a machine in one of `tenant`'s networks is joined to.
+    pub fn access_of(&self, tenant: &TenantId, network: &NetworkId) -> BTreeSet<Access> {
+        let networks = Vec::from_iter(self.networks.iter().filter(|it| it.id == *network).cloned());
+        walls(&networks, &self.directories).remove(tenant).unwrap_or_default()
     }
 
     fn rows(&self) -> impl Iterator<Item = (&str, &Value)> {
@@ -225,7 +320,11 @@ pub fn walls(networks: &[Network], directories: &[Directory]) -> Walls {
 }
 
 fn id(row: &Value) -> String {
-    row.get("_id").or(row.get("entry_id")).unwrap_or(&row["id"]).to_string()
+    ["_id", "entry_id", "record_id"]
+        .iter()
+        .find_map(|key| row.get(key))
+        .unwrap_or(&row["id"])
+        .to_string()
 }
 
 /// The resources of a table that the control loop works on, or else its rows.
@@ -235,5 +334,10 @@ fn table<T: DeserializeOwned>(dump: &Dump, name: &str) -> Result<Vec<T>> {
         T::deserialize(row.get("resource").unwrap_or(row))
             .with_context(|| format!("cannot understand {row} in {name}"))
     };
-    rows.iter().map(parse).collect()
+    rows.iter().filter(|row| !is_measurement(name, row)).map(parse).collect()
+}
+
+/// These keep coming while all is at rest.
+fn is_measurement(table: &str, row: &Value) -> bool {
+    table == USAGE && row["kind"] != "NODE"
 }

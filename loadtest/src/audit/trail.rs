@@ -29,7 +29,9 @@ impl Trail {
         struct Record {
             entry: Entry,
         }
-        let records: Vec<Record> = operator.list("/api/audit/records?kind=CHANGE").await?;
+        let mut records: Vec<Record> = operator.list("/api/audit/records?kind=CHANGE").await?;
+        // A change that hands out a secret, such as a terminal's ticket, is filed under that.
+        records.extend(operator.list("/api/audit/records?kind=SECRET").await?);
         Ok(Self { changes: records.into_iter().map(|it| it.entry).collect(), damage: None })
     }
 

@@ -8,8 +8,13 @@ use rust_decimal::Decimal;
 use serde::Deserialize;
 
 use super::{
+    clusters::{self, CLUSTERS, Cluster},
     devices::Realm,
-    ids::{EventId, IntentId, MachineId, NetworkId, NodeId, OrderId, ProjectId, TenantId, Time},
+    ids::{
+        ClusterId, EventId, IntentId, MachineId, NetworkId, NodeId, OrderId, ProjectId, TenantId,
+        Time,
+    },
+    ledger::Ledger,
 };
 use crate::api::Api;
 
@@ -19,6 +24,7 @@ pub struct Views {
     pub at: Time,
     pub nodes: BTreeMap<NodeId, Node>,
     pub machines: Vec<Machine>,
+    pub clusters: Vec<Cluster>,
     pub tenants: BTreeMap<TenantId, Tenant>,
     /// Of the tenants that are in service, and of the deleted ones, whose bills stay.
     pub accounts: BTreeMap<TenantId, Account>,
@@ -45,6 +51,12 @@ pub struct Node {
     pub billed_until: Option<Time>,
     pub progress: Progress,
     pub version: u64,
+    pub powered_off: bool,
+    pub operation_error: String,
+    /// Empty unless it stands in for a reported node.
+    pub replaces: NodeId,
+    /// Empty unless it is a cluster's.
+    pub cluster_id: ClusterId,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, strum::Display)]
@@ -80,6 +92,14 @@ impl Node {
         matches!(self.state, NodeState::Released | NodeState::Failed)
     }
 
+    pub fn is_replacement(&self) -> bool {
+        !self.replaces.0.is_empty()
+    }
+
+    pub fn reinstalls(&self) -> usize {
+        self.progress.history.iter().filter(|entry| entry.phase == "UNINSTALLING").count()
+    }
+
     /// When it was released or began to fail.
     pub fn let_go_at(&self) -> Option<Time> {
         const WAY_DOWN: [&str; 5] =
@@ -101,16 +121,22 @@ pub struct Machine {
     pub machine_id: MachineId,
     pub state: MachineState,
     pub reason: String,
+    pub cordon: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "UPPERCASE")]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 pub enum MachineState {
     Onboarding,
     Available,
     Leased,
     Cleaning,
     Quarantined,
+    Testing,
+    AwaitingApproval,
+    Cordoned,
+    Maintenance,
+    Retired,
 }
 
 #[derive(Clone, Deserialize)]
@@ -152,8 +178,10 @@ pub enum TenantState {
 pub struct Account {
     pub quota: Quota,
     pub usage: Usage,
-    /// The CSV export of the present month.
+    pub cluster_usage: clusters::Hours,
+    /// The nodes' rows in the CSV export of the present month.
     pub charges: Vec<Charge>,
+    pub ledger: Ledger,
 }
 
 #[derive(Clone, Deserialize)]
@@ -161,6 +189,7 @@ pub struct Quota {
     pub nodes: Standing,
     pub gpus: Standing,
     pub vcpus: Standing,
+    pub storage_gb: Standing,
 }
 
 #[derive(Clone, Copy, Deserialize)]
@@ -216,11 +245,17 @@ impl Views {
         Ok(Self {
             at,
             nodes: nodes.into_iter().map(|node| (node.node_id.clone(), node)).collect(),
+            clusters: operator.list(CLUSTERS).await?,
             machines: operator.list("/api/baremetal-manager/machines").await?,
             tenants: tenants.into_iter().map(|it| (it.tenant_id.clone(), it)).collect(),
             accounts,
             dead_letters: operator.list("/api/alerts/dead-letters").await?,
         })
+    }
+
+    /// The ordered node whose quota this one holds, through any number of reports.
+    pub fn share_of<'a>(&'a self, node: &'a Node) -> &'a NodeId {
+        self.nodes.get(&node.replaces).map_or(&node.node_id, |earlier| self.share_of(earlier))
     }
 
     pub fn nodes_of<'a>(&'a self, tenant: &'a TenantId) -> impl Iterator<Item = &'a Node> + Clone {
@@ -234,25 +269,44 @@ impl Account {
         struct Quotas {
             resources: Quota,
         }
+        #[derive(Deserialize)]
+        struct Totals {
+            totals: clusters::Hours,
+        }
         let quotas: Quotas = operator.read(&format!("/api/metering/quota/{tenant}")).await?;
         let (to, period) = (at.to_rfc3339_opts(SecondsFormat::Millis, true), at.format("%Y-%m"));
         let usage = format!("/api/metering/usage?tenant_id={tenant}&from=2020-01-01&to={to}");
         let export = format!("/api/metering/export/csv?tenant_id={tenant}&period={period}");
-        let export = operator.get(&export).await?;
+        let (usage, export) = (operator.get(&usage).await?, operator.get(&export).await?);
         ensure!(export.is_success(), "cannot export {tenant}'s charges: {}", export.text);
         Ok(Self {
             quota: quotas.resources,
-            usage: operator.read(&usage).await?,
-            charges: export.text.lines().skip(1).map(Charge::parse).collect::<Result<_>>()?,
+            usage: usage.json()?,
+            cluster_usage: usage.json::<Totals>()?.totals,
+            charges: export
+                .text
+                .lines()
+                .skip(1)
+                .filter_map(|row| Charge::parse(row).transpose())
+                .collect::<Result<_>>()?,
+            ledger: Ledger::read(operator, tenant).await?,
         })
     }
 }
 
 impl Charge {
-    fn parse(row: &str) -> Result<Self> {
+    /// `None` for a row that is not a node's.
+    fn parse(row: &str) -> Result<Option<Self>> {
         let cells: Vec<_> = row.split(',').collect();
         let [_, _, node_id, _, _, start, end] =
             *cells.first_chunk().with_context(|| format!("the CSV row {row:?} is short"))?;
-        Ok(Self { node_id: NodeId(node_id.to_owned()), start: start.parse()?, end: end.parse()? })
+        if node_id.is_empty() {
+            return Ok(None);
+        }
+        Ok(Some(Self {
+            node_id: NodeId(node_id.to_owned()),
+            start: start.parse()?,
+            end: end.parse()?,
+        }))
     }
 }

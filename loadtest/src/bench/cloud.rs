@@ -15,7 +15,7 @@ use crate::{
     wait,
 };
 
-const PROJECT: &str = "bench";
+pub const PROJECT: &str = "bench";
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 const REPORT_INTERVAL: Duration = Duration::from_secs(15);
 /// How long a site may go without progress.
@@ -29,7 +29,7 @@ pub struct Cloud {
     pub processes: Processes,
     pub inbox: Inbox,
     portal: Api,
-    operator: Api,
+    pub operator: Api,
 }
 
 impl Cloud {
@@ -39,9 +39,20 @@ impl Cloud {
         machines: u32,
         work: impl AsyncFnOnce(&mut Self) -> Result<T>,
     ) -> Result<T> {
+        // Scraping thousands of machines would take the cores that are being measured.
+        Self::with_settings(gpuaas, machines, json!({"prometheus": false}), work).await
+    }
+
+    pub async fn with_settings<T>(
+        gpuaas: &Path,
+        machines: u32,
+        mut overrides: Value,
+        work: impl AsyncFnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
         eprintln!("Starting a site of {machines} machines");
         let started = Instant::now();
-        let overrides = toml::to_string(&json!({"simulator": {"delays": delays(Duration::ZERO)}}))?;
+        overrides["simulator"]["delays"] = delays(Duration::ZERO);
+        let overrides = toml::to_string(&overrides)?;
         let stack = Stack::start(&Spec { overrides, ..Spec::new(gpuaas, machines) }).await?;
         eprintln!("  ready after {:.0?}, in {}", started.elapsed(), stack.dir.display());
         match async { work(&mut Self::open(&stack).await?).await }.await {
@@ -93,13 +104,13 @@ impl Cloud {
 
 fn delays(fabric: Duration) -> Value {
     let fabric = format!("{}ms", fabric.as_millis());
-    json!({"deploy": "0s", "erase": "0s", "release": "0s", "fabric": fabric})
+    json!({"deploy": "0s", "erase": "0s", "release": "0s", "kubeadm": "0s", "fabric": fabric})
 }
 
 pub struct Tenant {
     pub token: String,
-    id: String,
-    api: Api,
+    pub id: String,
+    pub api: Api,
 }
 
 impl Tenant {
@@ -191,6 +202,7 @@ impl Inbox {
     async fn catch_up(&mut self) -> Result<usize> {
         #[derive(Deserialize)]
         struct Call {
+            path: String,
             body: String,
             status: u16,
             received_at: DateTime<Utc>,
@@ -201,7 +213,8 @@ impl Inbox {
             data: Node,
         }
         let calls: Vec<Call> = self.site.sim.list(&format!("/inbox?offset={}", self.read)).await?;
-        for Call { body, status, received_at } in &calls {
+        let changes = calls.iter().filter(|call| call.path.ends_with("/state-change"));
+        for Call { body, status, received_at, .. } in changes {
             ensure!(*status == 200, "the portal answered {status} to {body}");
             let Event { time, data } =
                 serde_json::from_str(body).with_context(|| format!("cannot parse {body}"))?;

@@ -7,12 +7,15 @@ use serde::Serialize;
 
 use super::{
     FULL_SIZE,
+    billing::Billing,
+    clusters::Clusters,
     crowd::{Fabric, Fairness},
     fill::Fill,
     idle::Idle,
     ironic::Ironic,
     latency::Latency,
     orders::Orders,
+    placement::Placement,
     reads::Reads,
     resources::Shares,
 };
@@ -32,6 +35,11 @@ pub struct Figures {
     pub fairness: Option<Fairness>,
     pub fabric: Option<Fabric>,
     pub revocation: Option<Latency>,
+    pub certificates: Option<Latency>,
+    pub placement: Option<Placement>,
+    pub agent_mib: Option<f64>,
+    pub billing: Option<Billing>,
+    pub clusters: Option<Clusters>,
 }
 
 impl Figures {

@@ -94,6 +94,13 @@ fn family<'a>(root: &'a Stat, all: &'a [Stat]) -> Vec<&'a Stat> {
     children.flat_map(|child| family(child, all)).chain([root]).collect()
 }
 
+/// The most that a process has had resident.
+pub fn peak_mib(pid: u32) -> Result<f64> {
+    let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
+    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
+    Ok(peak.context("/proc has no VmHWM")?.trim().parse::<f64>()? / 1024.)
+}
+
 fn pss_kib(pid: i32) -> Option<f64> {
     let rollup = fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).ok()?;
     let line = rollup.lines().find_map(|line| line.strip_prefix("Pss:"))?;

@@ -5,10 +5,13 @@ use std::fmt;
 use serde::Serialize;
 
 use super::{
+    billing::Billing,
+    clusters::{Clusters, WORKERS},
     crowd::{FABRIC_DELAY, FABRIC_ORDER, LARGEST_ORDER},
     figures::Figures,
     fill::Fill,
     orders::PER_SECOND,
+    placement::{ORDER, Placement},
     resources::Role::{self, Service, Store},
 };
 
@@ -96,8 +99,24 @@ impl Row {
 
 /// A row for each figure that was measured.
 pub fn rows(figures: &Figures) -> Vec<Row> {
-    let sections =
-        [speed, cost, growth, reads, orders, webhooks, memory, idle, fabric, fairness, revocation];
+    let sections = [
+        speed,
+        cost,
+        growth,
+        reads,
+        orders,
+        webhooks,
+        memory,
+        idle,
+        fabric,
+        fairness,
+        revocation,
+        certificates,
+        placement,
+        agent,
+        billing,
+        clusters,
+    ];
     sections.iter().filter_map(|section| section(figures)).flatten().collect()
 }
 
@@ -177,6 +196,51 @@ fn revocation(figures: &Figures) -> Section {
     let slowest =
         Row::new("Revocation on every replica, slowest", figures.revocation?.max_ms, "ms");
     Some(vec![slowest.aiming(Target::AtMost(2000.))])
+}
+
+fn certificates(figures: &Figures) -> Section {
+    let slowest = Row::new(
+        "A revoked certificate's last connection, slowest",
+        figures.certificates?.max_ms,
+        "ms",
+    );
+    Some(vec![slowest.aiming(Target::AtMost(5000.))])
+}
+
+fn placement(figures: &Figures) -> Section {
+    let Placement { among, latency } = figures.placement.as_ref()?;
+    let measure = format!("Placing {ORDER} nodes among {among}, slowest");
+    Some(vec![Row::new(measure, latency.max_ms, "ms").aiming(Target::Under(1000.))])
+}
+
+fn agent(figures: &Figures) -> Section {
+    Some(vec![
+        Row::new("Memory of the real agent, peak", figures.agent_mib?, "MiB")
+            .aiming(Target::Under(20.)),
+    ])
+}
+
+fn billing(figures: &Figures) -> Section {
+    let Billing { records, tenants, usage, largest_usage, closing_seconds, export_mib } =
+        figures.billing.as_ref()?;
+    Some(vec![
+        Row::new("A month's usage by day, any tenant, p99", usage.p99_ms, "ms")
+            .aiming(Target::Under(200.)),
+        Row::new("The same, the largest tenant, p99", largest_usage.p99_ms, "ms")
+            .aiming(Target::Under(200.)),
+        Row::new(format!("Closing {records} records of {tenants} tenants"), *closing_seconds, "s")
+            .aiming(Target::Under(30.)),
+        Row::new("Memory that an export adds", *export_mib, "MiB").aiming(Target::Under(50.)),
+    ])
+}
+
+fn clusters(figures: &Figures) -> Section {
+    let Clusters { order_seconds, cluster_seconds } = figures.clusters.as_ref()?;
+    Some(vec![
+        Row::new(format!("A cluster of {WORKERS} workers"), *cluster_seconds, "s"),
+        Row::new("The same, less a plain order of its nodes", cluster_seconds - order_seconds, "s")
+            .aiming(Target::Under(30.)),
+    ])
 }
 
 fn memory(figures: &Figures) -> Section {

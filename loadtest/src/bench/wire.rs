@@ -1,7 +1,7 @@
 //! The least of an HTTP/1.1 client. The load shares its cores with the server, so whatever it
 //! spends is taken from the figure.
 
-use std::{net::SocketAddr, sync::Arc};
+use std::{net::SocketAddr, path::Path, sync::Arc};
 
 use anyhow::{Context, Result, ensure};
 use rustls::{
@@ -33,18 +33,8 @@ impl Server {
     /// The site's API, reached with the portal's certificate.
     pub fn edge_of(site: &Site) -> Result<Self> {
         let manifest = &site.manifest;
-        let certificates = |file| -> Result<Vec<_>> {
-            Ok(CertificateDer::pem_file_iter(site.dir.join(file))?.collect::<Result<_, _>>()?)
-        };
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(certificates(&manifest.ca)?);
-        let key = PrivateKeyDer::from_pem_file(site.dir.join(&manifest.key))?;
-        let config = ClientConfig::builder_with_provider(aws_lc_rs::default_provider().into())
-            .with_safe_default_protocol_versions()?
-            .with_root_certificates(roots)
-            .with_client_auth_cert(certificates(&manifest.cert)?, key)?;
-        let address = manifest.api.trim_start_matches("https://").parse()?;
-        Ok(Self { address, tls: Some(Arc::new(config).into()) })
+        let tls = connector(site, &manifest.cert, &manifest.key)?;
+        Ok(Self { address: manifest.api.trim_start_matches("https://").parse()?, tls: Some(tls) })
     }
 
     async fn dial(&self) -> Result<Box<dyn Stream>> {
@@ -55,6 +45,21 @@ impl Server {
             None => Box::new(tcp),
         })
     }
+}
+
+/// Trusts the site's CA, and shows these files of its directory.
+pub fn connector(site: &Site, certificate: &Path, key: &Path) -> Result<TlsConnector> {
+    let certificates = |file| -> Result<Vec<_>> {
+        Ok(CertificateDer::pem_file_iter(site.dir.join(file))?.collect::<Result<_, _>>()?)
+    };
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(certificates(site.manifest.ca.as_path())?);
+    let key = PrivateKeyDer::from_pem_file(site.dir.join(key))?;
+    let config = ClientConfig::builder_with_provider(aws_lc_rs::default_provider().into())
+        .with_safe_default_protocol_versions()?
+        .with_root_certificates(roots)
+        .with_client_auth_cert(certificates(certificate)?, key)?;
+    Ok(Arc::new(config).into())
 }
 
 trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}

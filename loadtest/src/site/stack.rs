@@ -48,7 +48,7 @@ pub struct Spec {
     pub machines: u32,
     pub replicas: u8,
     pub mongo_members: u8,
-    /// The text of `overrides.toml`.
+    /// The text of `overrides.toml`. API servers are models, unless it has `simulator.kubernetes`.
     pub overrides: String,
 }
 
@@ -57,6 +57,14 @@ impl Spec {
     pub fn new(gpuaas: impl Into<PathBuf>, machines: u32) -> Self {
         let overrides = String::new();
         Self { gpuaas: gpuaas.into(), machines, replicas: 1, mongo_members: 1, overrides }
+    }
+
+    fn settings(&self) -> Result<String> {
+        let mut settings: serde_json::Value = toml::from_str(&self.overrides)?;
+        if settings["simulator"]["kubernetes"].is_null() {
+            settings["simulator"]["kubernetes"]["api_server"] = "model".into();
+        }
+        Ok(toml::to_string(&settings)?)
     }
 
     fn arguments(&self) -> Vec<String> {
@@ -81,7 +89,7 @@ impl Stack {
         // Here, where its progress can be seen.
         devstack::install(&devstack::Store::ALL).await?;
         let dir = tempfile::Builder::new().prefix("gpuaas-site-").tempdir()?.keep();
-        fs::write(dir.join("overrides.toml"), &spec.overrides)?;
+        fs::write(dir.join("overrides.toml"), spec.settings()?)?;
         let mut guard = Guard::spawn(spec, &dir)?;
         match Site::await_ready(&dir).await {
             Ok(site) => Ok(Self { site, guard }),

@@ -15,7 +15,7 @@ use super::rig::{self, BAREMETAL_MANAGER, CLAIM, EDGE, MONGO_MEMBERS, PEERS, Rig
 use crate::{audit::devices, wait};
 
 const MONGODB: &str = "mongodb";
-const DEVICES: [&str; 6] = ["maas", "ndfc", "ufm", "lustre", "keycloak", "portal"];
+const DEVICES: [&str; 7] = ["maas", "ndfc", "ufm", "panos", "lustre", "keycloak", "portal"];
 /// A machine fault strikes one in this many, so that it meets a deployment or an erase.
 const FAULTY_SHARE: usize = 3;
 const ELECTION: Duration = Duration::from_secs(90);
@@ -142,7 +142,7 @@ impl Fault {
             FailDeploys => self.break_machines(rig, "deploy").await,
             FailErases => self.break_machines(rig, "erase").await,
             DropAgents => {
-                rig.agents.black_hole();
+                rig.agents.iter().for_each(|proxy| proxy.black_hole());
                 Ok(())
             }
             DropLinks => {

@@ -31,7 +31,7 @@ pub struct Portal {
     pub journal: Mutex<Journal>,
     /// How often each status came. `None` is no answer at all.
     pub statuses: Mutex<BTreeMap<Option<u16>, usize>>,
-    sim: Sim,
+    pub sim: Sim,
     edges: Vec<Api>,
     turn: AtomicUsize,
 }
@@ -66,6 +66,10 @@ impl Token {
 
     pub fn post(&self, path: impl Into<String>, body: &Value) -> Request<'_> {
         Request { method: Method::POST, body: body.to_string(), ..self.get(path) }
+    }
+
+    pub fn put(&self, path: impl Into<String>, body: &Value) -> Request<'_> {
+        Request { method: Method::PUT, ..self.post(path, body) }
     }
 
     pub fn delete(&self, path: impl Into<String>) -> Request<'_> {

@@ -28,7 +28,7 @@ pub struct Report {
     progress: [(&'static str, usize); 3],
     /// What the live checks had to go on. Each must be above zero too.
     looks: [(&'static str, usize); 4],
-    seen: [(&'static str, usize); 5],
+    seen: [(&'static str, usize); 7],
     settled_at: [Time; 2],
     violations: BTreeSet<Violation>,
 }
@@ -63,6 +63,11 @@ impl Report {
                 ("deletions asked for", journal.deletions.len()),
                 ("nodes FAILED", views.nodes.values().filter(is(NodeState::Failed)).count()),
                 ("races won", races),
+                ("clusters", views.clusters.len()),
+                (
+                    "clusters that ran",
+                    views.clusters.iter().filter(|it| it.active_at.is_some()).count(),
+                ),
             ],
             looks: [
                 ("probes", journal.probes.len()),

@@ -24,10 +24,12 @@ use crate::{
 
 pub const EDGE: &str = "edge";
 pub const BAREMETAL_MANAGER: &str = "baremetal-manager";
+const ORCHESTRATOR: &str = "compass-orchestrator";
 /// Every service that another calls.
-pub const PEERS: [&str; 7] = [
+pub const PEERS: [&str; 8] = [
     "orbiter-auth",
     BAREMETAL_MANAGER,
+    ORCHESTRATOR,
     "network-manager",
     "storage-plugin",
     "orbiter-metering",
@@ -35,8 +37,14 @@ pub const PEERS: [&str; 7] = [
     "site-manager",
 ];
 /// The services that run the control loop.
-pub const WORKERS: [&str; 5] =
-    ["orbiter-auth", BAREMETAL_MANAGER, "network-manager", "storage-plugin", "alert-relay"];
+pub const WORKERS: [&str; 6] = [
+    "orbiter-auth",
+    BAREMETAL_MANAGER,
+    ORCHESTRATOR,
+    "network-manager",
+    "storage-plugin",
+    "alert-relay",
+];
 
 pub const REPLICAS: u8 = 2;
 pub const MONGO_MEMBERS: u8 = 3;
@@ -47,8 +55,12 @@ pub const CLAIM: Duration = Duration::from_secs(3);
 
 /// Slow devices leave faults time to strike mid-operation, and quick retries reach dead letters.
 const SETTINGS: &str = "
+prometheus = false
 simulator.delays = { deploy = '400ms', erase = '400ms', fabric = '100ms', slow = '1500ms' }
 baremetal-manager.deadlines.drain = '5s'
+compass-orchestrator.deadlines = { step = '60s', drain = '20s', jobs = '20s' }
+    network-manager.patrol_every = '5s'
+storage-plugin.storage = { grace = '5s', patrol_every = '5s', measure_every = '5s' }
 orbiter-auth.audit.pending_timeout = '5s'
 alert-relay.portal = { first_backoff = '50ms', max_backoff = '400ms' }
 ";
@@ -58,8 +70,8 @@ pub struct Rig {
     pub stores: Stores,
     /// The way to each replica of each peer, by its name.
     pub links: BTreeMap<String, Proxy>,
-    /// The way to both replicas of baremetal-manager.
-    pub agents: Proxy,
+    /// The ways of nodes' and clusters' agents, each to both replicas.
+    pub agents: Vec<Proxy>,
     _ports: Vec<Port>,
 }
 
@@ -79,9 +91,13 @@ impl Rig {
                 overrides.set(caller, &key, ways.join(","));
             }
         }
-        let listeners = replicas(BAREMETAL_MANAGER).map(|it| overrides.listen(&it, "agents"));
-        let agents = Proxy::start(listeners.collect::<Result<_>>()?).await?;
-        overrides.set(BAREMETAL_MANAGER, "agents.endpoint", agents.address());
+        let mut agents = Vec::new();
+        for service in [BAREMETAL_MANAGER, ORCHESTRATOR] {
+            let listeners = replicas(service).map(|it| overrides.listen(&it, "agents"));
+            let proxy = Proxy::start(listeners.collect::<Result<_>>()?).await?;
+            overrides.set(service, "agents.endpoint", proxy.address());
+            agents.push(proxy);
+        }
         for worker in WORKERS {
             overrides.set(worker, "reconcile.claim", format!("{CLAIM:?}"));
             overrides.set(worker, "reconcile.sweep", "1s");

@@ -39,6 +39,7 @@ impl Round {
         let storm = self.storm(faults, pace).await?;
         let held = self.watching(self.audit()).await?;
         patiently("the outcasts", self.workload.try_outcasts()).await?;
+        patiently("the reports", self.workload.read_reports()).await?;
         let mut emptied = self.watching(self.empty(&held)).await?;
         emptied.trail.verify(&self.gpuaas, &self.rig.stack).await?;
         let statuses = self.workload.portal.statuses.lock().clone();
@@ -56,7 +57,7 @@ impl Round {
         };
         let clients = async {
             tokio::select! {
-                served = self.workload.run(rng, &over) => served.context("a client was let down"),
+                served = self.workload.run(rng, pace, &over) => served.context("a client was let down"),
                 () = async { over.cancelled().await; sleep(PATIENCE).await } => {
                     anyhow::bail!("clients still get no clear answer {PATIENCE:?} after the last fault")
                 }
@@ -78,7 +79,12 @@ impl Round {
 
     /// Releases every node and mends all that waits for an operator, then audits again.
     async fn empty(&self, held: &Evidence) -> Result<Evidence> {
-        let live = held.views.nodes.values().filter(|node| !node.has_ended());
+        let live = held
+            .views
+            .nodes
+            .values()
+            .filter(|node| !node.has_ended() && node.cluster_id.0.is_empty());
+        patiently("the clusters' deletion", self.workload.delete_clusters()).await?;
         patiently("the releases", self.workload.release_all(live.map(|it| &it.node_id))).await?;
         patiently("the repairs", self.workload.mend()).await?;
         self.workload.portal.journal.lock().mended = true;

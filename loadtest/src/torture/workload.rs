@@ -1,16 +1,22 @@
-//! The clients: customers, guests, an operator, and a crowd that races for quota.
+//! The clients: customers, guests, an operator, an accountant, and a crowd that races for quota.
 
+mod accountant;
+mod actions;
+mod clusters;
 mod guests;
 mod nodes;
 mod operator;
 mod outcasts;
 mod probes;
 mod race;
+mod storage;
 mod tenants;
+mod vpcs;
 
 use std::{
+    path::PathBuf,
     sync::{
-        Arc,
+        Arc, OnceLock,
         atomic::{AtomicUsize, Ordering},
     },
     time::Duration,
@@ -36,25 +42,32 @@ use crate::{
 };
 
 /// Many, and each in no hurry, so that those who wait out a fault leave others to carry on.
-const CUSTOMERS: usize = 48;
+const CUSTOMERS: u64 = 48;
 const GUESTS: usize = 4;
 const FIRST_TENANTS: usize = 3;
+/// Milliseconds between two faults.
+pub const USUAL_PACE: u64 = 900;
 
 pub struct Workload {
     pub(super) portal: Portal,
     operator: Token,
     /// Those that are ACTIVE, and stay so.
     tenants: Mutex<Vec<Arc<Tenant>>>,
+    /// It is not among them, since its nodes are not its own to release.
+    cluster_tenant: OnceLock<Tenant>,
     guests: AtomicUsize,
     outcasts: Mutex<Vec<Outcast>>,
     races: AtomicUsize,
     /// Stands for a password in a tenant's cloud-init data.
     canary: String,
+    /// Where the agent's releases go.
+    releases: PathBuf,
 }
 
 impl Workload {
     /// Does a little of everything while all is calm, so that the first fault has something to
-    /// break. Each tenant but the guests is left with two ACTIVE nodes and a released one.
+    /// break. Each tenant but the guests is left with two ACTIVE nodes, a released one, a volume
+    /// and a VPC.
     pub async fn open(site: &Site, seed: u64) -> Result<Self> {
         let rng = &mut Rng::with_seed(seed);
         let portal = Portal::new(site)?;
@@ -66,14 +79,18 @@ impl Workload {
             portal,
             operator,
             tenants: Mutex::default(),
+            cluster_tenant: OnceLock::new(),
             guests: AtomicUsize::new(0),
             outcasts: Mutex::default(),
             races: AtomicUsize::new(0),
             canary,
+            releases: site.dir.join("releases"),
         };
         try_join_all((0..FIRST_TENANTS).map(|nth| workload.settle_in(nth))).await?;
         workload.tenants.lock().sort_by(|one, other| one.id.cmp(&other.id));
+        workload.keep_books(&*workload.any_tenant(rng)?, rng).await?;
         workload.host_first_guests(rng).await?;
+        workload.found_first_cluster().await?;
         while workload.portal.journal.lock().probes.is_empty() {
             workload.probe(rng).await?;
         }
@@ -84,11 +101,21 @@ impl Workload {
         self.portal.journal.lock().clone()
     }
 
-    /// Once `over`, each client finishes what it has begun.
-    pub(super) async fn run(&self, mut rng: Rng, over: &CancellationToken) -> Result<()> {
+    /// The pauses are those of the usual `pace`, and grow with it. Once `over`, each client finishes
+    /// what it has begun.
+    pub(super) async fn run(
+        &self,
+        mut rng: Rng,
+        pace: Duration,
+        over: &CancellationToken,
+    ) -> Result<()> {
         let racer = self.onboard("racer", race::LIMIT).await?;
-        let mut every = |millis| Routine { rng: rng.fork(), millis, over };
-        let customers = (0..CUSTOMERS).map(|_| every(4_000).run(async |rng| self.shop(rng).await));
+        let stretch = (pace.as_millis() as u64).max(USUAL_PACE);
+        let mut every =
+            |millis: u64| Routine { rng: rng.fork(), millis: millis * stretch / USUAL_PACE, over };
+        // Longer pauses alone would not spare a slow site, because a customer that retries takes none.
+        let customers = (CUSTOMERS * USUAL_PACE).div_ceil(stretch);
+        let customers = (0..customers).map(|_| every(4_000).run(async |rng| self.shop(rng).await));
         let customers = try_join_all(customers);
         let guests = (0..GUESTS).map(|_| every(4_000).run(async |rng| self.host_guest(rng).await));
         tokio::try_join!(
@@ -97,7 +124,16 @@ impl Workload {
             every(5_000).run(async |rng| self.dismiss(&*self.any_tenant(rng)?).await),
             every(7_000).run(async |rng| self.add_tenant(rng).await),
             every(2_000).run(async |rng| self.change_quota(rng).await),
+            every(2_000).run(async |rng| self.keep_books(&*self.any_tenant(rng)?, rng).await),
             every(3_000).run(async |_| self.mend().await),
+            every(1_500).run(async |rng| self.act_on_a_node(rng).await),
+            every(1_500).run(async |rng| self.act_on_a_node(rng).await),
+            every(2_000).run(async |rng| self.meddle(rng).await),
+            every(1_000).run(async |rng| self.use_storage(rng).await),
+            every(1_000).run(async |rng| self.use_storage(rng).await),
+            every(2_000).run(async |rng| self.use_vpc(rng).await),
+            every(2_000).run(async |rng| self.use_vpc(rng).await),
+            every(1_000).run(async |rng| self.use_cluster(rng).await),
             every(1_000).run(async |rng| self.probe(rng).await),
             every(12_000).run(async |_| self.race(&racer).await),
         )?;
@@ -112,6 +148,8 @@ impl Workload {
     async fn settle_in(&self, nth: usize) -> Result<()> {
         let tenant = self.onboard(&format!("tenant-{nth}"), 8).await?;
         let (user, key) = (&tenant.admin, Key::Idempotency);
+        self.keep_volume(&tenant, user, 1).await?;
+        self.link(&tenant, 0).await?;
         for count in [1, 2] {
             self.place(&tenant, user, Wish { count, waves: &[2], ..Wish::one(key) }).await?;
         }

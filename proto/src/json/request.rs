@@ -9,7 +9,7 @@ use super::{
     Path, Reader, document,
     read::{set, unknown},
 };
-use crate::is_required;
+use crate::{HttpBody, is_required};
 
 /// What a caller sent. Parameters are pairs of name and value, already percent-decoded.
 #[derive(Clone, Copy, Default)]
@@ -23,18 +23,41 @@ pub struct Request<'a> {
 impl Request<'_> {
     /// A refusal is an `INVALID_ARGUMENT` that names the field and what is allowed.
     pub fn read(self, descriptor: &MessageDescriptor) -> Result<DynamicMessage> {
+        self.read_parts(descriptor, None)
+    }
+
+    /// For a route whose body is a file, which goes into `field`.
+    pub fn read_with_file(
+        self,
+        descriptor: &MessageDescriptor,
+        field: &str,
+        file: &HttpBody,
+    ) -> Result<DynamicMessage> {
+        self.read_parts(descriptor, Some((field, super::reflect(file)?)))
+    }
+
+    fn read_parts(
+        self,
+        descriptor: &MessageDescriptor,
+        file: Option<(&str, DynamicMessage)>,
+    ) -> Result<DynamicMessage> {
         let body = document::parse(self.body.unwrap_or_default())?;
         let mut message = Reader::Request.message(descriptor, body, &Path::Body)?;
-        self.read_query(&mut message)?;
+        self.read_query(&mut message, file.as_ref().map(|(field, _)| *field))?;
+        if let Some((field, file)) = file {
+            message.try_set_field_by_name(field, Value::Message(file)).map_err(Error::internal)?;
+        }
         self.read_path(&mut message)?;
         check_required(&message, &Path::Body)?;
         Ok(message)
     }
 
-    fn read_query(self, message: &mut DynamicMessage) -> Result<()> {
+    fn read_query(self, message: &mut DynamicMessage, file_field: Option<&str>) -> Result<()> {
         let descriptor = message.descriptor();
         let in_query = |field: &FieldDescriptor| {
-            self.body.is_none() && self.path.iter().all(|(name, _)| *name != field.name())
+            self.body.is_none()
+                && file_field != Some(field.name())
+                && self.path.iter().all(|(name, _)| *name != field.name())
         };
         let mut seen = HashSet::new();
         for (name, text) in self.query {

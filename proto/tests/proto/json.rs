@@ -92,7 +92,7 @@ fn null_is_unset_and_zero_is_not() {
 #[test]
 fn an_empty_body_and_a_byte_order_mark_are_fine() {
     assert_eq!(body(" \n"), Ok(ReleaseNodeRequest::default()));
-    assert!(body::<ReleaseNodeRequest>("\u{feff}{\"drain\": true}").unwrap().drain);
+    assert!(body::<ReleaseNodeRequest>("\u{feff}{\"drain\": true}").unwrap().drain());
 }
 
 #[test]

@@ -1,11 +1,13 @@
 use std::collections::HashSet;
 
-use domain::{Identity, NodeId, Service, Service::*};
+use domain::{ClusterId, Identity, NodeId, Service, Service::*};
 use prost_reflect::{
     DescriptorPool,
     prost_types::{FileDescriptorProto, MethodDescriptorProto, ServiceDescriptorProto},
 };
 use proto::{Access, Caller, Rpc, auth::v1::ExchangeTokenRequest, baremetal::v1::AllocateRequest};
+
+const FOR_AGENTS: [&str; 4] = ["Attach", "FetchRelease", "Renew", "ServeTerminal"];
 
 /// Whom each service may call. Whatever must travel the other way is an event.
 fn below(caller: Service) -> &'static [Service] {
@@ -13,15 +15,27 @@ fn below(caller: Service) -> &'static [Service] {
         Edge => &[
             OrbiterAuth,
             BaremetalManager,
+            CompassOrchestrator,
             NetworkManager,
             StoragePlugin,
             OrbiterMetering,
             AlertRelay,
             SiteManager,
         ],
-        OrbiterAuth => &[BaremetalManager, NetworkManager, StoragePlugin, OrbiterMetering],
-        BaremetalManager => &[NetworkManager, StoragePlugin, OrbiterMetering, SiteManager],
-        NetworkManager | StoragePlugin | OrbiterMetering | AlertRelay | SiteManager => &[],
+        CompassOrchestrator => {
+            &[BaremetalManager, NetworkManager, StoragePlugin, OrbiterMetering, SiteManager]
+        }
+        OrbiterAuth => {
+            &[CompassOrchestrator, BaremetalManager, NetworkManager, StoragePlugin, OrbiterMetering]
+        }
+        // Its replicas forward to the one that holds an agent's stream.
+        BaremetalManager => {
+            &[BaremetalManager, NetworkManager, StoragePlugin, OrbiterMetering, SiteManager]
+        }
+        // Its listener for sites is a small edge of its own.
+        SiteManager => &[OrbiterAuth, SiteManager],
+        StoragePlugin => &[OrbiterMetering],
+        NetworkManager | OrbiterMetering | AlertRelay => &[],
     }
 }
 
@@ -32,12 +46,20 @@ fn calls_only_go_down() {
         for &caller in &rpc.callers {
             let allowed = match caller {
                 Caller::Service(caller) => below(caller).contains(&rpc.server().unwrap()),
-                Caller::AnyService => {
-                    ["Deliver", "ListPassportKeys", "RenewCertificate", "WatchRevocations"]
+                Caller::AnyService => [
+                    "Deliver",
+                    "ListPassportKeys",
+                    "RenewCertificate",
+                    "WatchRevocations",
+                    "WatchTrust",
+                ]
+                .contains(&name),
+                Caller::Node => FOR_AGENTS.contains(&name),
+                Caller::Cluster => name == "AttachCluster",
+                Caller::Anonymous => {
+                    ["Enroll", "EnrollCluster", "RecoverCertificate", "ReportBurnIn"]
                         .contains(&name)
                 }
-                Caller::Node => name == "Attach",
-                Caller::Anonymous => name == "Enroll",
             };
             assert!(allowed, "{caller:?} may not call {}", rpc.path);
         }
@@ -45,22 +67,34 @@ fn calls_only_go_down() {
 }
 
 #[test]
-fn the_edge_needs_a_passport_for_all_but_getting_one() {
+fn the_edge_needs_a_passport_for_all_that_it_does_for_a_caller() {
     let edge = Caller::Service(Edge);
     for rpc in Rpc::all().unwrap().iter().filter(|rpc| rpc.callers.contains(&edge)) {
-        let exchange = rpc.descriptor.name() == "ExchangeToken";
-        assert_eq!(rpc.access == Access::Background, exchange, "{}", rpc.path);
+        let for_itself =
+            ["ExchangeToken", "RenewServerCertificate"].contains(&rpc.descriptor.name());
+        assert_eq!(rpc.access == Access::Background, for_itself, "{}", rpc.path);
         let oauth = rpc.route().is_some_and(|route| route.contains(" /realms/"));
         assert_eq!(rpc.access == Access::Public, oauth, "{}", rpc.path);
     }
 }
 
 #[test]
-fn a_node_and_the_portal_reach_no_service_call() {
+fn only_services_reach_a_service_call() {
     let node = Identity::Node(NodeId::generate());
+    let site = Identity::Site("7f3c9a52-1d4e-4b8a-9c60-2e5f8d1b7a34".parse().unwrap());
     for rpc in Rpc::all().unwrap() {
-        assert!(!rpc.admits(Some(&Identity::Portal)), "{}", rpc.path);
-        assert_eq!(rpc.admits(Some(&node)), rpc.descriptor.name() == "Attach", "{}", rpc.path);
+        for outsider in [&Identity::Portal, &site, &Identity::Client("app".parse().unwrap())] {
+            assert!(!rpc.admits(Some(outsider)), "{}", rpc.path);
+        }
+        let for_agents = FOR_AGENTS.contains(&rpc.descriptor.name());
+        assert_eq!(rpc.admits(Some(&node)), for_agents, "{}", rpc.path);
+        let cluster = Identity::Cluster(ClusterId::generate());
+        assert_eq!(
+            rpc.admits(Some(&cluster)),
+            rpc.path.ends_with("/AttachCluster"),
+            "{}",
+            rpc.path
+        );
     }
 }
 

@@ -3,6 +3,7 @@
 //! Quota lives in another service, so this is no single transaction: store the order, reserve under
 //! its id, then claim the machines. If we die in between, the loop finds the order and cancels it.
 
+mod for_clusters;
 mod leasing;
 
 use std::{
@@ -10,16 +11,17 @@ use std::{
     sync::Arc,
 };
 
-use domain::{Code, FlavorName, NetworkId, NodeId, OrderId, Owner};
+use domain::{ClusterId, Code, FlavorName, NetworkId, NodeId, OrderId, Owner};
 use mesh::{RepeatKey, context::Origin};
 use parking_lot::Mutex;
-use proto::{baremetal::v1::AllocateResponse, metering::v1::ReserveRequest};
+use proto::baremetal::v1::AllocateResponse;
 use store::{Batcher, Database, Error, Pace, Result};
 
 use self::leasing::{Draft, Leasing};
 use crate::{
     drivers::Peers,
-    model::{Flavor, Image, Order, OrderPhase},
+    model::{Flavor, Image, Order, OrderPhase, Setup},
+    placement::Placement,
     store::Store,
 };
 
@@ -33,6 +35,7 @@ pub struct Admission {
 /// A request that has passed validation.
 pub struct Wish {
     pub owner: Owner,
+    pub cluster_id: Option<ClusterId>,
     pub flavor: Flavor,
     pub image: Image,
     pub network_id: Option<NetworkId>,
@@ -40,6 +43,8 @@ pub struct Wish {
     pub ssh_keys: Vec<String>,
     pub user_data: Option<String>,
     pub labels: BTreeMap<String, String>,
+    pub placement: Placement,
+    pub protected: bool,
 }
 
 impl Admission {
@@ -56,7 +61,7 @@ impl Admission {
         let draft = Draft {
             wish: Arc::clone(wish),
             order_id: OrderId::generate(),
-            network_id: self.peers.network(&wish.owner.tenant_id, wish.network_id.as_ref()).await?,
+            network_id: self.peers.network(&wish.owner, wish.network_id.as_ref()).await?,
             node_ids: (0..wish.count).map(|_| NodeId::generate()).collect(),
             repeat_key: key.cloned(),
             origin: Origin::current(),
@@ -65,17 +70,21 @@ impl Admission {
         let order_id = draft.order_id.clone();
         let admitted = self.reserve_and_lease(draft).await;
         if let Err(error) = &admitted {
-            let cancelling = Origin::current().run("cancellation", None, {
-                let store = self.store.clone();
-                async move { cancel(&store, &order_id).await }
-            });
-            let cancelling = tokio::spawn(cancelling);
-            // Any other refused caller should find its quota unused.
-            if !matches!(error, Error::Refused(refusal) if refusal.code == Code::QuotaExceeded) {
-                let _ = cancelling.await;
-            }
+            self.withdraw(order_id, error).await;
         }
         admitted
+    }
+
+    async fn withdraw(&self, order_id: OrderId, error: &Error) {
+        let cancelling = Origin::current().run("cancellation", None, {
+            let store = self.store.clone();
+            async move { cancel(&store, &order_id).await }
+        });
+        let cancelling = tokio::spawn(cancelling);
+        // Any other refused caller should find its quota unused.
+        if !matches!(error, Error::Refused(refusal) if refusal.code == Code::QuotaExceeded) {
+            let _ = cancelling.await;
+        }
     }
 
     async fn record(&self, draft: &Draft) -> Result<()> {
@@ -86,8 +95,10 @@ impl Admission {
             owner: wish.owner.clone(),
             phase: OrderPhase::Admitting,
             repeat_key: draft.repeat_key.as_ref().map(|key| key.id.clone()),
-            ssh_keys: wish.ssh_keys.clone(),
-            user_data: wish.user_data.as_ref().map(seal).transpose()?,
+            setup: Setup {
+                ssh_keys: wish.ssh_keys.clone(),
+                user_data: wish.user_data.as_ref().map(seal).transpose()?,
+            },
             quota_returned: false,
         };
         self.store.orders.create(order).await
@@ -100,17 +111,8 @@ impl Admission {
         {
             return Err(Error::Duplicate);
         }
-        let Wish { owner, flavor, .. } = &*draft.wish;
-        let reservation = ReserveRequest {
-            order_id: draft.order_id.to_string(),
-            tenant_id: owner.tenant_id.to_string(),
-            project_id: owner.project_id.to_string(),
-            node_ids: draft.node_ids.iter().map(NodeId::to_string).collect(),
-            gpus_per_node: flavor.gpu_count,
-            vcpus_per_node: flavor.vcpus,
-        };
-        self.peers.reserve(&reservation).await?;
-        Ok(self.leasing_of(&flavor.name).submit(draft).await??)
+        self.peers.reserve(&draft.reservation()).await?;
+        Ok(self.leasing_of(&draft.wish.flavor.name).submit(draft).await??)
     }
 
     fn leasing_of(&self, flavor: &FlavorName) -> Batcher<Leasing> {

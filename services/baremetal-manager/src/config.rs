@@ -1,8 +1,11 @@
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
+use anyhow::ensure;
 use secrecy::SecretString;
 use serde::Deserialize;
 use url::Url;
+
+use crate::{discovery::DiscoveryConfig, drivers::RedfishConfig};
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -13,10 +16,37 @@ pub struct Config {
     #[serde(default)]
     pub reconcile: reconcile::Config,
     pub maas: MaasConfig,
+    /// Without it, no BMC is read.
+    pub redfish: Option<RedfishConfig>,
     #[serde(default)]
     pub agents: AgentsConfig,
+    /// Without it, Prometheus is told no targets.
+    pub discovery: Option<DiscoveryConfig>,
+    #[serde(default)]
+    pub burn_in: BurnInConfig,
+    #[serde(default)]
+    pub fleet: FleetConfig,
     #[serde(default)]
     pub deadlines: Deadlines,
+}
+
+impl Config {
+    pub(crate) fn validate(&self) -> anyhow::Result<()> {
+        ensure!(
+            (1..=4).contains(&self.burn_in.level),
+            "bad setting `burn_in.level`: must be from 1 to 4"
+        );
+        ensure!(
+            self.fleet.survey_interval >= Duration::from_secs(1),
+            "bad setting `fleet.survey_interval`: must be at least 1s"
+        );
+        ensure!(
+            self.agents.advertise.is_some()
+                || self.mesh.listen.is_none_or(|it| !it.ip().is_unspecified()),
+            "bad setting `agents.advertise`: is needed, since `mesh.listen` names no one address"
+        );
+        self.discovery.as_ref().map_or(Ok(()), DiscoveryConfig::validate)
+    }
 }
 
 #[derive(Debug, Deserialize)]
@@ -24,6 +54,9 @@ pub struct Config {
 pub struct MaasConfig {
     /// Up to and including `/MAAS`.
     pub url: Url,
+    /// Further region controllers.
+    #[serde(default)]
+    pub standby_urls: Vec<Url>,
     pub api_key: SecretString,
     /// Trusted in place of the system's authorities.
     pub ca_file: Option<PathBuf>,
@@ -35,11 +68,59 @@ pub struct AgentsConfig {
     pub listen: SocketAddr,
     /// Where agents reach that listener from the management VLAN, as `host:port`.
     pub endpoint: Option<String>,
+    /// Where the other replicas reach this one's `mesh.listen`, as `host:port`.
+    pub advertise: Option<String>,
+    /// Whose terminal is opened, and whose SSH keys are set.
+    pub login_user: String,
+    /// Holds each release of the agent, as `gpuaas-agent-VERSION`.
+    pub releases_dir: Option<PathBuf>,
 }
 
 impl Default for AgentsConfig {
     fn default() -> Self {
-        Self { listen: mesh::config::loopback(8030), endpoint: None }
+        Self {
+            listen: mesh::config::loopback(8030),
+            endpoint: None,
+            advertise: None,
+            login_user: "ubuntu".into(),
+            releases_dir: None,
+        }
+    }
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct BurnInConfig {
+    pub maas_image: String,
+    /// Of `dcgmi diag`.
+    pub level: u8,
+    /// Whether a new machine also waits for an operator's word.
+    pub needs_approval: bool,
+}
+
+impl Default for BurnInConfig {
+    fn default() -> Self {
+        Self { maas_image: "custom/ubuntu-24.04".into(), level: 3, needs_approval: false }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct FleetConfig {
+    /// Between two comparisons with MAAS.
+    #[serde(with = "humantime_serde")]
+    pub survey_interval: Duration,
+    /// A machine is not offered for this long before its maintenance.
+    #[serde(with = "humantime_serde")]
+    pub maintenance_lead: Duration,
+}
+
+impl Default for FleetConfig {
+    fn default() -> Self {
+        Self {
+            survey_interval: Duration::from_mins(10),
+            maintenance_lead: Duration::from_hours(24),
+        }
     }
 }
 
@@ -58,6 +139,12 @@ pub struct Deadlines {
     pub drain: Duration,
     #[serde(with = "humantime_serde")]
     pub erase: Duration,
+    /// From the start of the installation to the agent's report.
+    #[serde(with = "humantime_serde")]
+    pub burn_in: Duration,
+    /// For one wave of a rollout.
+    #[serde(with = "humantime_serde")]
+    pub upgrade: Duration,
     /// An erase that ends unseen for longer than this is not trusted.
     #[serde(with = "humantime_serde")]
     pub unwatched_erase: Duration,
@@ -74,6 +161,8 @@ impl Default for Deadlines {
             link: Duration::from_mins(5),
             drain: Duration::from_mins(5),
             erase: Duration::from_hours(24),
+            burn_in: Duration::from_hours(4),
+            upgrade: Duration::from_mins(10),
             unwatched_erase: Duration::from_secs(30),
             other: Duration::from_mins(15),
         }

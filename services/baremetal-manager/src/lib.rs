@@ -9,69 +9,94 @@ mod agents;
 mod api;
 mod cloud_init;
 mod config;
+mod discovery;
 mod drivers;
 mod model;
+mod placement;
 mod reconcile;
+mod sheet;
 mod store;
 
 use std::sync::Arc;
 
 use domain::Service;
-use mesh::{Grpc, Mesh};
+use mesh::Mesh;
 use pki::tls::ClientCertificate;
-use proto::{
-    agent::v1::agent_service_server::AgentServiceServer,
-    baremetal::v1::{
-        fleet_service_server::FleetServiceServer, node_service_server::NodeServiceServer,
-    },
-};
 
 pub use crate::config::Config;
 use crate::{
-    admission::Admission,
-    agents::Agents,
-    api::{AgentApi, FleetApi, NodeApi},
+    agents::{Agents, Releases, Switchboard, briefing::Briefing},
     cloud_init::CloudInit,
-    drivers::{Maas, Peers},
-    reconcile::{MachineFlow, NodeFlow, OrderFlow, Site},
+    drivers::{Maas, Peers, Redfish},
+    reconcile::{MachineFlow, NodeFlow, OrderFlow, RolloutFlow, Site, SurveyFlow},
     store::Store,
 };
 
-const CONSUMERS: &[Service] = &[Service::OrbiterMetering, Service::AlertRelay];
+const CONSUMERS: &[Service] =
+    &[Service::OrbiterMetering, Service::AlertRelay, Service::SiteManager];
+
+/// Only the nodes of clusters concern the orchestrator.
+const ALL_CONSUMERS: &[Service] = &[
+    Service::OrbiterMetering,
+    Service::AlertRelay,
+    Service::SiteManager,
+    Service::CompassOrchestrator,
+];
 
 pub fn serve(config: Config) -> mesh::Serving {
     Box::pin(run(config))
 }
 
 async fn run(config: Config) -> anyhow::Result<()> {
+    config.validate()?;
     let mut mesh = Mesh::start(Service::BaremetalManager, config.mesh)?;
     let maas = Maas::new(&config.maas)?;
+    let redfish = config.redfish.as_ref().map(Redfish::new).transpose()?;
     let peers = Peers::new(&mesh)?;
-    let store = Store::open(&config.database).await?;
+    let store = Store::open(&config.database, !config.burn_in.needs_approval).await?;
     ::store::audit::start(&mut mesh, &store.db)?;
-    let agents = Arc::new(Agents::open(&store).await?);
-    let cloud_init = CloudInit {
-        agent_endpoint: config.agents.endpoint.unwrap_or_else(|| config.agents.listen.to_string()),
-        ca: pki::files::read(&mesh.pki_file("ca.pem"))?,
-    };
 
-    let deadlines = config.deadlines;
-    let site = Arc::new(Site { store: store.clone(), maas, peers: peers.clone(), deadlines });
-    let nodes = NodeFlow { site: Arc::clone(&site), agents: Arc::clone(&agents), cloud_init };
-    ::reconcile::start(&mut mesh, config.reconcile, &store.nodes, nodes);
-    ::reconcile::start(&mut mesh, config.reconcile, &store.orders, OrderFlow(Arc::clone(&site)));
-    ::reconcile::start(&mut mesh, config.reconcile, &store.machines, MachineFlow(site));
-    ::store::outbox::start(&mut mesh, &store.db, CONSUMERS)?;
-    mesh.spawn("the agents' task sweep", Arc::clone(&agents).sweep(store.clone()));
+    let agents =
+        Arc::new(Agents::open(&store, mesh.roots().clone(), config.agents.login_user).await?);
+    mesh.spawn_endless("the agents' task sweep", Arc::clone(&agents).sweep(store.clone()));
+    mesh.spawn_endless("telling agents the roots", Arc::clone(&agents).spread_roots());
+    let briefing = Briefing::run(Arc::clone(&agents), store.clone(), peers.clone());
+    mesh.spawn_endless("telling agents their mounts", briefing);
+    let address = config.agents.advertise.unwrap_or_else(|| mesh.address().to_string());
+    let dialer = mesh.dialer(Service::BaremetalManager);
+    let site = Arc::new(Site {
+        switchboard: Switchboard::new(agents, address, store.clone(), dialer),
+        cloud_init: CloudInit {
+            agent_endpoint: config
+                .agents
+                .endpoint
+                .unwrap_or_else(|| config.agents.listen.to_string()),
+            roots: mesh.roots().clone(),
+        },
+        releases: Releases::new(config.agents.releases_dir),
+        store: store.clone(),
+        maas,
+        redfish,
+        peers,
+        burn_in: config.burn_in,
+        fleet: config.fleet,
+        deadlines: config.deadlines,
+    });
 
-    let shutdown = mesh.shutdown();
-    let agent_api = AgentApi { store: store.clone(), peers: peers.clone(), agents, shutdown };
-    let for_agents = Grpc::default().with(AgentServiceServer::new(agent_api));
+    let (loops, flow) = (config.reconcile, || Arc::clone(&site));
+    ::reconcile::start(&mut mesh, loops, &store.nodes, NodeFlow(flow()));
+    ::reconcile::start(&mut mesh, loops, &store.orders, OrderFlow(flow()));
+    ::reconcile::start(&mut mesh, loops, &store.machines, MachineFlow(flow()));
+    ::reconcile::start(&mut mesh, loops, &store.surveys, SurveyFlow(flow()));
+    ::reconcile::start(&mut mesh, loops, &store.rollouts, RolloutFlow(flow()));
+    ::store::outbox::start(&mut mesh, &store.db, ALL_CONSUMERS)?;
+
+    if let Some(discovery) = config.discovery {
+        discovery::listen(&mut mesh, discovery, store.clone()).await?;
+    }
+    let api = api::Api::new(&mesh, site)?;
     // An agent has no certificate until it has enrolled.
     let certificate = ClientCertificate::Optional;
-    mesh.listen_grpc("agents.listen", config.agents.listen, certificate, for_agents).await?;
-
-    let admission = Admission::new(store.clone(), peers);
-    let node_api = NodeServiceServer::new(NodeApi::new(store.clone(), admission));
-    mesh.run(Grpc::default().with(node_api).with(FleetServiceServer::new(FleetApi { store }))).await
+    mesh.listen_grpc("agents.listen", config.agents.listen, certificate, api.for_agents()).await?;
+    mesh.run(api.for_services()).await
 }

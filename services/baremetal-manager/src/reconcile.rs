@@ -1,20 +1,35 @@
 //! The workflows: a function for each phase.
 
+mod burn_in;
+mod cleaning;
 mod machine;
 mod node;
+mod operate;
 mod order;
 mod provision;
+mod rollout;
+mod survey;
 
 use std::time::Duration;
 
+use domain::{
+    Error, NodeId, Result,
+    time::{self, Time},
+};
 pub use machine::MachineFlow;
 pub use node::NodeFlow;
 pub use order::OrderFlow;
 use reconcile::Outcome;
+pub use rollout::{MAX_WAVE, RolloutFlow};
+use secrecy::ExposeSecret;
+use store::{Database, Sealed, Sealer};
+pub use survey::SurveyFlow;
 
 use crate::{
-    config::Deadlines,
-    drivers::{Maas, Peers},
+    agents::{Releases, Switchboard},
+    cloud_init::CloudInit,
+    config::{BurnInConfig, Deadlines, FleetConfig},
+    drivers::{Maas, Peers, Redfish},
     store::Store,
 };
 
@@ -22,11 +37,36 @@ use crate::{
 pub struct Site {
     pub store: Store,
     pub maas: Maas,
+    pub redfish: Option<Redfish>,
     pub peers: Peers,
+    pub switchboard: Switchboard,
+    pub releases: Releases,
+    pub cloud_init: CloudInit,
+    pub burn_in: BurnInConfig,
+    pub fleet: FleetConfig,
     pub deadlines: Deadlines,
+}
+
+impl Site {
+    /// What an agent will prove itself with, for one lease or burn-in.
+    fn new_token(&self, lease: &NodeId) -> Result<Sealed> {
+        self.store
+            .db
+            .sealer()
+            .seal(lease.as_str(), Sealer::generate_key()?.expose_secret().as_bytes())
+    }
+
+    pub fn token(&self, lease: &NodeId, token: &Sealed) -> Result<String> {
+        String::from_utf8(self.store.db.sealer().open(lease.as_str(), token)?)
+            .map_err(Error::internal)
+    }
 }
 
 /// For a call that itself waits a moment for progress, and so can be repeated almost at once.
 fn ask_again(reason: impl Into<String>) -> Outcome {
     Outcome::wait(reason, Duration::from_millis(100))
+}
+
+fn wait_until(reason: &str, at: Time) -> Outcome {
+    Outcome::wait(reason, (at - time::now()).to_std().unwrap_or_default())
 }

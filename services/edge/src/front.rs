@@ -8,17 +8,9 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use bytes::Bytes;
-use domain::{Code, CorrelationId, Error, TenantId, quoted};
-use http::{
-    HeaderValue, StatusCode,
-    header::{CACHE_CONTROL, CONTENT_TYPE, STRICT_TRANSPORT_SECURITY, X_CONTENT_TYPE_OPTIONS},
-};
-use mesh::{
-    Peer,
-    audit::Trail,
-    context::Origin,
-    headers::{self, CORRELATION_ID, TRACEPARENT},
-};
+use domain::{Code, Error, SiteId, TenantId, quoted};
+use http::{StatusCode, header::CONTENT_TYPE};
+use mesh::{Peer, audit::Trail, context::Origin, rest::with_common_headers};
 use proto::auth::v1::{AuditEntry, AuditKind};
 use serde_json::json;
 use tokio::{
@@ -64,8 +56,7 @@ impl Front {
     async fn handle(&self, admission: Admission, request: Request) -> Response {
         let started = Instant::now();
         let (head, body) = request.into_parts();
-        let header = |name| headers::get(&head.headers, name).unwrap_or_default();
-        let origin = Origin::received(header(CORRELATION_ID), header(TRACEPARENT));
+        let origin = Origin::of_request(&head.headers);
         let correlation_id = origin.correlation_id.clone();
 
         let lookup = self.routes.find(&head.method, head.uri.path());
@@ -110,13 +101,11 @@ impl Front {
             }
             _ => "Connect",
         };
-        let peer = exchange.head.extensions.get::<Peer>().and_then(|peer| peer.identity.as_ref());
+        let Some(peer) = exchange.head.extensions.get() else { return };
         self.trail.note(&AuditEntry {
-            source_address: exchange.source_address(),
-            peer: peer.map(ToString::to_string).unwrap_or_default(),
             result: error.code.to_string(),
             reason: error.detail.clone(),
-            ..self.trail.entry(AuditKind::Denial, action)
+            ..self.trail.entry_of(peer, AuditKind::Denial, action)
         });
     }
 
@@ -174,24 +163,12 @@ fn log(
     );
 }
 
-/// A caller may paste a secret where its id belongs. None of ours passes for an id.
+/// A caller may paste a secret where its id belongs. Only a site's OTP would pass for one.
 fn loggable(path: &str) -> String {
-    let is_id = |segment: &str| segment.is_empty() || segment.parse::<TenantId>().is_ok();
-    let segments = path.split('/').take(MAX_LOGGED_SEGMENTS);
-    segments.map(|it| if is_id(it) { it } else { "*" }).collect::<Vec<_>>().join("/")
-}
-
-fn with_common_headers(mut response: Response, correlation_id: &CorrelationId) -> Response {
-    let headers = response.headers_mut();
-    for (name, value) in [
-        (STRICT_TRANSPORT_SECURITY, "max-age=31536000; includeSubDomains"),
-        (CACHE_CONTROL, "no-store"),
-        (X_CONTENT_TYPE_OPTIONS, "nosniff"),
-    ] {
-        headers.insert(name, HeaderValue::from_static(value));
-    }
-    if let Ok(id) = HeaderValue::from_str(correlation_id.as_str()) {
-        headers.insert(CORRELATION_ID, id);
-    }
-    response
+    let is_id = |at: usize, segment: &str| match at {
+        3 if path.starts_with("/api/sites/") => segment.parse::<SiteId>().is_ok(),
+        _ => segment.is_empty() || segment.parse::<TenantId>().is_ok(),
+    };
+    let segments = path.split('/').take(MAX_LOGGED_SEGMENTS).enumerate();
+    segments.map(|(at, it)| if is_id(at, it) { it } else { "*" }).collect::<Vec<_>>().join("/")
 }

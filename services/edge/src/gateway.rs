@@ -13,6 +13,7 @@ use mesh::{
         AUTHORIZATION, CORRELATION_ID, CORRELATION_IS_OWN, IDEMPOTENCY_KEY, PASSPORT, REQUEST_PATH,
         SOURCE_ADDRESS,
     },
+    rest,
     revocations::is_stale_refusal,
 };
 use prost::Message;
@@ -21,9 +22,10 @@ use proto::Access;
 use tonic::Request;
 
 use crate::{
-    Call, Limiter, headers, oauth,
-    passports::{Application, Named, Passports},
+    Call, Limiter, oauth,
+    passports::{Application, Holder, Named, Passports},
     problem::Problem,
+    socket::{Sockets, handshake},
     upload,
     upstream::Upstream,
 };
@@ -42,6 +44,7 @@ pub(crate) struct Gateway {
     passports: Arc<Passports>,
     limiter: Arc<Limiter>,
     upstream: Upstream,
+    sockets: Sockets,
 }
 
 /// One request on its way through the edge.
@@ -57,15 +60,19 @@ pub(crate) struct Exchange<'a> {
 impl Exchange<'_> {
     pub(crate) fn source_address(&self) -> String {
         let peer = self.head.extensions.get::<Peer>();
-        peer.map(|peer| peer.address.ip().to_canonical().to_string()).unwrap_or_default()
+        peer.map(Peer::source_address).unwrap_or_default()
     }
 }
 
 impl Gateway {
-    pub(crate) fn new(mesh: &Mesh, limiter: Arc<Limiter>) -> anyhow::Result<Self> {
+    pub(crate) fn new(
+        mesh: &Mesh,
+        limiter: Arc<Limiter>,
+        sockets: Sockets,
+    ) -> anyhow::Result<Self> {
         let passports =
             Passports::new(mesh.channel(Service::OrbiterAuth)?, mesh.revocations().clone());
-        Ok(Self { passports: passports.into(), limiter, upstream: Upstream::new(mesh)? })
+        Ok(Self { passports: passports.into(), limiter, upstream: Upstream::new(mesh)?, sockets })
     }
 
     pub(crate) async fn forward(
@@ -87,13 +94,16 @@ impl Gateway {
         path: &Path<'_>,
         exchange: &mut Exchange<'_>,
     ) -> Result<Response, Problem> {
-        let token = headers::bearer_token(&exchange.head.headers)?.to_owned();
+        let token = if call.rpc.is_socket() {
+            handshake::bearer_token(&exchange.head.headers)?
+        } else {
+            rest::bearer_token(&exchange.head.headers)?.to_owned()
+        };
         // The passport depends on what the request names, so that is read first. Its faults are
         // held back, since a caller with a bad token should learn only that.
         let message = read_message(call, path, exchange).await;
         let named = message.as_ref().map(Named::in_request).unwrap_or_default();
-        let application =
-            Arc::new(Application { token, named, source_address: exchange.source_address() });
+        let application = Application { token, named, source_address: exchange.source_address() };
         exchange.forwarded = true;
         let mut caller = self.passports.get(&application).await?;
         exchange.principal = Some(caller.principal.clone());
@@ -103,9 +113,14 @@ impl Gateway {
         let (message, mut renewals) = (message?, RENEWALS.into_iter());
         loop {
             let request = user_request(&message, &caller.passport, exchange)?;
-            let (passports, applied) = (Arc::clone(&self.passports), Arc::clone(&application));
-            let withdrawal = async move { passports.withdrawal(&applied, caller).await };
-            match self.upstream.call(call, request, withdrawal.boxed()).await {
+            let passports = Arc::clone(&self.passports);
+            let holder = Holder { passports, application: application.clone(), held: caller };
+            let answer = if call.rpc.is_socket() {
+                self.sockets.open(call, request, exchange.head, holder).await
+            } else {
+                self.upstream.call(call, request, holder.withdrawal().boxed()).await
+            };
+            match answer {
                 // The guard refused it, so no handler has run.
                 Err(error) if is_stale_refusal(&error) => {
                     let busy =
@@ -145,9 +160,19 @@ async fn read_message(
 ) -> Result<DynamicMessage, Problem> {
     let body = if call.has_body { Some(upload::read(&mut exchange.body).await?) } else { None };
     let query = exchange.head.uri.query().unwrap_or_default();
-    let query: Vec<_> = form_urlencoded::parse(query.as_bytes()).collect();
+    let mut query: Vec<_> = form_urlencoded::parse(query.as_bytes()).collect();
+    if call.rpc.is_socket() {
+        handshake::add_secrets(exchange.head, &call.rpc.descriptor.input(), &mut query)?;
+    }
     let request = proto::json::Request { path, query: &query, body: body.as_deref() };
-    Ok(request.read(&call.rpc.descriptor.input())?)
+    let input = call.rpc.descriptor.input();
+    let Some(field) = &call.file_field else { return Ok(request.read(&input)?) };
+    let content_type = mesh::headers::get(&exchange.head.headers, "content-type");
+    let file = proto::HttpBody {
+        content_type: content_type.unwrap_or_default().to_owned(),
+        data: upload::read(&mut exchange.body).await?.into(),
+    };
+    Ok(request.read_with_file(&input, field, &file)?)
 }
 
 /// No header of the caller's is passed on unasked. The channel adds the correlation id and trace.
@@ -166,7 +191,7 @@ fn user_request(
     add(&mut request, PASSPORT, passport)?;
     if head.method == Method::POST {
         add(&mut request, REQUEST_PATH, head.uri.path())?;
-        if let Some(key) = headers::idempotency_key(&head.headers)? {
+        if let Some(key) = rest::idempotency_key(&head.headers)? {
             add(&mut request, IDEMPOTENCY_KEY, &key)?;
         }
     }

@@ -7,7 +7,6 @@ mod codec;
 mod config;
 mod front;
 mod gateway;
-mod headers;
 mod limiter;
 mod listener;
 mod oauth;
@@ -15,6 +14,7 @@ mod openapi;
 mod passports;
 mod problem;
 mod routes;
+mod socket;
 mod upload;
 mod upstream;
 
@@ -31,7 +31,7 @@ pub use limiter::{Limited, Limiter, purge};
 pub use openapi::openapi;
 pub use routes::{Call, Lookup, Route, Routes, Target};
 
-use crate::{front::Front, gateway::Gateway};
+use crate::{front::Front, gateway::Gateway, socket::Sockets};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -47,12 +47,13 @@ async fn run(config: Config) -> anyhow::Result<()> {
 
     let mut mesh = Mesh::start(Service::Edge, config.mesh)?;
     send_audit_entries(&mesh)?;
-    let gateway = Gateway::new(&mesh, Arc::clone(&limiter))?;
+    let sockets = Sockets::new(&mut mesh, &routes)?;
+    let gateway = Gateway::new(&mesh, Arc::clone(&limiter), sockets)?;
     let front = Arc::new(Front::new(routes, gateway, mesh.trail().clone()));
     if let Some(redis) = redis {
-        mesh.spawn("sharing rate limits", async move { match limiter.share(redis).await {} });
+        mesh.spawn_endless("sharing rate limits", async move { limiter.share(redis).await });
     }
-    for listener in listener::configure(&config.api, &mesh)? {
+    for listener in listener::configure(&config.api, &mut mesh)? {
         let router = Arc::clone(&front).router(listener.admission);
         mesh.listen_https(listener.key, listener.address, listener.tls, router).await?;
     }

@@ -1,16 +1,21 @@
 //! The public ports, and whom each admits.
 
-use std::{
-    net::SocketAddr,
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::{net::SocketAddr, path::PathBuf};
 
 use anyhow::Context;
-use domain::{Code, Error, Identity};
-use mesh::{Mesh, Peer};
-use pki::{Credentials, Leaf, Roots, tls::ClientCertificate};
-use rustls::ServerConfig;
+use domain::{Code, Error, Identity, Service};
+use mesh::{
+    Channel, Mesh, Peer,
+    keeper::{Keeper, Renewed},
+};
+use pki::{
+    Credentials,
+    files::Pair,
+    tls::{Acceptor, ClientCertificate},
+};
+use proto::site::v1::{
+    RenewServerCertificateRequest, certificate_service_client::CertificateServiceClient,
+};
 
 use crate::Api;
 
@@ -18,7 +23,7 @@ pub(crate) struct Listener {
     /// The setting that gave the address.
     pub(crate) key: &'static str,
     pub(crate) address: SocketAddr,
-    pub(crate) tls: Arc<ServerConfig>,
+    pub(crate) tls: Acceptor,
     pub(crate) admission: Admission,
 }
 
@@ -33,7 +38,8 @@ pub(crate) enum Admission {
 
 impl Admission {
     pub(crate) fn check(self, peer: Option<&Peer>) -> domain::Result<()> {
-        let certified = peer.filter(|peer| peer.certified).map(|peer| peer.identity.as_ref());
+        let certified =
+            peer.and_then(|peer| peer.certificate.as_ref()).map(|it| it.identity.as_ref());
         let detail = match (self, certified) {
             (Self::Anyone, _)
             | (_, Some(Some(Identity::Portal)))
@@ -45,46 +51,46 @@ impl Admission {
     }
 }
 
-pub(crate) fn configure(api: &Api, mesh: &Mesh) -> anyhow::Result<Vec<Listener>> {
-    let file = |set: &Option<PathBuf>, default| set.clone().unwrap_or(mesh.pki_file(default));
-    let chain =
-        read_chain(&file(&api.certificate, "api.pem")).context("bad setting `api.certificate`")?;
-    let credentials = pki::files::read(&file(&api.key, "api.key"))
-        .and_then(|key| Credentials::from_pem(&chain, &key))
-        .context("bad setting `api.key`")?;
-
+pub(crate) fn configure(api: &Api, mesh: &mut Mesh) -> anyhow::Result<Vec<Listener>> {
+    let credentials = keep_certificate(api, mesh)?;
     let (roots, admission) = match &api.portal_ca_file {
         Some(path) => {
-            let roots = pki::files::read(path).and_then(|pem| Roots::from_pem(&pem));
-            (roots.context("bad setting `api.portal_ca_file`")?, Admission::PortalAuthority)
+            let roots = pki::files::read(path).and_then(|pem| mesh.roots().beside(&pem));
+            let roots = roots.context("bad setting `api.portal_ca_file`")?;
+            let reload = mesh::trust::reload(roots.clone(), path.clone());
+            mesh.spawn_endless("watching the portal's roots", reload);
+            (roots, Admission::PortalAuthority)
         }
         None => (mesh.roots().clone(), Admission::PortalIdentity),
     };
-    // Optional, so that a caller without a certificate is told so and does not see a TLS alert.
-    let tls = pki::tls::server_config(&credentials, &roots, ClientCertificate::Optional)?;
 
     let mut listeners = Vec::new();
     if let Some(address) = api.token_only_listen {
-        let (key, tls) = ("api.token_only_listen", without_client_certificates(&tls)?);
+        let tls = Acceptor::new(&credentials, &roots, ClientCertificate::NotAsked)?;
+        let key = "api.token_only_listen";
         listeners.push(Listener { key, address, tls, admission: Admission::Anyone });
     }
+    // Optional, so that a caller without a certificate is told so and does not see a TLS alert.
+    let tls = Acceptor::new(&credentials, &roots, ClientCertificate::Optional)?;
     listeners.push(Listener { key: "api.listen", address: api.listen, tls, admission });
     Ok(listeners)
 }
 
-fn read_chain(path: &Path) -> anyhow::Result<String> {
-    let chain = pki::files::read(path)?;
-    let expiry = Leaf::from_pem(&chain)?.not_after;
-    anyhow::ensure!(expiry > domain::time::now(), "{} expired at {expiry}", path.display());
-    Ok(chain)
+fn keep_certificate(api: &Api, mesh: &mut Mesh) -> anyhow::Result<Credentials> {
+    let file = |set: &Option<PathBuf>, default| set.clone().unwrap_or(mesh.pki_file(default));
+    let pair =
+        Pair { certificate: file(&api.certificate, "api.pem"), key: file(&api.key, "api.key") };
+    let keeper = Keeper::load("api", pair, ["api.certificate", "api.key"], mesh.roots())?;
+    let (credentials, authority) =
+        (keeper.credentials().clone(), mesh.channel(Service::SiteManager)?);
+    mesh.keep(keeper, move |present| renew(authority.clone(), present));
+    Ok(credentials)
 }
 
-/// A server that merely asks for a certificate makes browsers prompt for one.
-fn without_client_certificates(like: &ServerConfig) -> anyhow::Result<Arc<ServerConfig>> {
-    let mut config = ServerConfig::builder_with_provider(Arc::clone(like.crypto_provider()))
-        .with_safe_default_protocol_versions()?
-        .with_no_client_auth()
-        .with_cert_resolver(Arc::clone(&like.cert_resolver));
-    config.alpn_protocols.clone_from(&like.alpn_protocols);
-    Ok(Arc::new(config))
+/// site-manager declines a certificate from another CA, which leaves a warning that it is due.
+async fn renew(authority: Channel, present: Credentials) -> anyhow::Result<Renewed> {
+    let (signing_request, chain) = (present.signing_request()?, present.chain());
+    let request = RenewServerCertificateRequest { signing_request, chain };
+    let reply = CertificateServiceClient::new(authority).renew_server_certificate(request).await;
+    Ok(reply.map_err(Error::from)?.into_inner().chain.into())
 }

@@ -3,6 +3,7 @@
 mod comments;
 mod components;
 mod schema;
+mod socket;
 
 use http::Method;
 use prost_reflect::FieldDescriptor;
@@ -67,11 +68,14 @@ fn operation(route: &Route, call: &Call, schemas: &mut Schemas) -> Value {
     let comment = comments::leading(&method.parent_file(), method.path());
     let (summary, details) = comment.split_once("\n\n").unwrap_or((&comment, ""));
     let in_path = |field: &FieldDescriptor| route.parameters().any(|name| name == field.name());
-    let (path_fields, other_fields): (Vec<_>, Vec<_>) = input.fields().partition(in_path);
+    let fields = input.fields().filter(|field| call.file_field.as_deref() != Some(field.name()));
+    let (path_fields, other_fields): (Vec<_>, Vec<_>) = fields.partition(in_path);
 
     let mut parameters: Vec<_> =
         path_fields.iter().map(|field| parameter(field, "path", schemas)).collect();
-    if !call.has_body {
+    if call.rpc.is_socket() {
+        parameters.extend(socket::parameters(&other_fields, schemas));
+    } else if !call.has_body {
         parameters.extend(other_fields.iter().map(|field| parameter(field, "query", schemas)));
     }
     parameters.push(reference("parameters", "X-Correlation-ID"));
@@ -91,6 +95,9 @@ fn operation(route: &Route, call: &Call, schemas: &mut Schemas) -> Value {
         operation["description"] = description.trim_start().into();
         operation["x-permission"] = permission.to_string().into();
     }
+    if call.rpc.is_socket() {
+        socket::describe(&mut operation, method, &other_fields, schemas);
+    }
     let mut media_type = "application/json";
     if call.rpc.access == Access::Public {
         operation["security"] = json!([{"portal_certificate": []}, {}]);
@@ -103,8 +110,14 @@ fn operation(route: &Route, call: &Call, schemas: &mut Schemas) -> Value {
             "required": other_fields.iter().any(proto::is_required),
             "content": {media_type: {"schema": schemas.body(&input, &other_fields)}},
         });
+    } else if call.file_field.is_some() {
+        operation["requestBody"] = json!({"required": true, "content": any_file()});
     }
     operation
+}
+
+fn any_file() -> Value {
+    json!({"*/*": {"schema": {"type": "string", "format": "binary"}}})
 }
 
 fn takes_idempotency_key(route: &Route, call: &Call) -> bool {
@@ -124,7 +137,7 @@ fn parameter(field: &FieldDescriptor, place: &str, schemas: &mut Schemas) -> Val
 
 fn responses(route: &Route, call: &Call, schemas: &mut Schemas) -> Value {
     let content = if call.raw {
-        json!({"*/*": {"schema": {"type": "string", "format": "binary"}}})
+        any_file()
     } else {
         let schema = schemas.message(&call.rpc.descriptor.output(), Direction::Reply);
         json!({"application/json": {"schema": schema}})
@@ -140,7 +153,7 @@ fn responses(route: &Route, call: &Call, schemas: &mut Schemas) -> Value {
 
     let mut responses = json!({call.status.as_str(): success});
     for refusal in components::REFUSALS {
-        if route.method != Method::GET || !refusal.writes_only {
+        if !call.rpc.only_reads() || !refusal.writes_only {
             responses[refusal.status] = reference("responses", refusal.status);
         }
     }

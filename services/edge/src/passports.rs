@@ -10,9 +10,14 @@ use prost_reflect::DynamicMessage;
 use proto::auth::v1::{
     ExchangeTokenRequest, ExchangeTokenResponse, passport_service_client::PassportServiceClient,
 };
-use tokio::time::Instant;
+use tokio::{
+    sync::mpsc,
+    time::{Instant, sleep},
+};
 
 const CAPACITY: usize = 20_000;
+/// Between two new tokens on one WebSocket, which no rate limit counts.
+const RENEWAL_PAUSE: Duration = Duration::from_secs(1);
 
 type Key = (Vec<u8>, Named);
 
@@ -29,6 +34,13 @@ pub(crate) struct Application {
     pub(crate) token: String,
     pub(crate) named: Named,
     pub(crate) source_address: String,
+}
+
+/// A caller who keeps something open.
+pub(crate) struct Holder {
+    pub(crate) passports: Arc<Passports>,
+    pub(crate) application: Application,
+    pub(crate) held: Arc<ExchangeTokenResponse>,
 }
 
 struct Cached {
@@ -55,6 +67,36 @@ impl Named {
 impl Application {
     fn key(&self) -> Key {
         (digest(&SHA256, self.token.as_bytes()).as_ref().to_vec(), self.named.clone())
+    }
+}
+
+impl Holder {
+    pub(crate) async fn withdrawal(self) -> Error {
+        self.passports.withdrawal(&self.application, self.held).await
+    }
+
+    /// Like [`Self::withdrawal`], for a caller who may show newer `tokens` as its own run out.
+    pub(crate) async fn withdrawal_despite(self, mut tokens: mpsc::Receiver<String>) -> Error {
+        let Self { passports, mut application, mut held } = self;
+        let mut pause = Duration::ZERO;
+        loop {
+            let renewal = async {
+                sleep(pause).await;
+                tokens.recv().await
+            };
+            application.token = tokio::select! {
+                error = passports.withdrawal(&application, Arc::clone(&held)) => return error,
+                Some(token) = renewal => token,
+            };
+            pause = RENEWAL_PAUSE;
+            held = match passports.get(&application).await {
+                Ok(new) if new.principal == held.principal && new.standing == held.standing => new,
+                Ok(_) => {
+                    return Error::forbidden("the new token has another caller or other roles");
+                }
+                Err(error) => return error,
+            };
+        }
     }
 }
 
@@ -102,7 +144,7 @@ impl Passports {
 
     /// Waits until the holder may no longer do all that `held` allowed. Whatever stays open for a
     /// caller ends then.
-    pub(crate) async fn withdrawal(
+    async fn withdrawal(
         &self,
         application: &Application,
         mut held: Arc<ExchangeTokenResponse>,
@@ -112,7 +154,7 @@ impl Passports {
             // Most likely it is someone else of the same tenant whose access has changed.
             match self.get(application).await {
                 Ok(renewed) if renewed.standing == held.standing => held = renewed,
-                Ok(_) => return Error::forbidden("the caller's roles have changed"),
+                Ok(_) => return Error::forbidden("the caller's access has changed"),
                 Err(error) => return error,
             }
         }

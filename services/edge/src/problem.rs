@@ -8,11 +8,9 @@ use http::{
     HeaderValue, StatusCode,
     header::{ALLOW, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE},
 };
-use serde_json::json;
+use mesh::rest::{self, PROBLEM};
 
 use crate::{Limited, oauth};
-
-pub(crate) const MEDIA_TYPE: &str = "application/problem+json";
 
 /// An error with what only HTTP has to say about it.
 #[derive(Debug)]
@@ -48,24 +46,19 @@ impl Problem {
 
     pub(crate) fn response(&self, correlation_id: &CorrelationId) -> Response {
         let oauth = self.oauth.then(|| oauth::refusal(&self.error, self.status()));
-        let (code, status) = (self.error.code, oauth.map_or(self.status(), |(_, status)| status));
-        let words = code.to_string().to_ascii_lowercase();
-        let mut document = json!({
-            "type": format!("urn:gpuaas:problem:{}", words.replace('_', "-")),
-            "title": words.replace('_', " "),
-            "status": status.as_u16(),
-            "code": code.to_string(),
-            "detail": self.error.detail,
-            "correlation_id": correlation_id,
-        });
+        let status = oauth.map_or(self.status(), |(_, status)| status);
+        let mut document = rest::problem(&self.error, status, correlation_id);
         if let Some(breach) = &self.error.quota {
             document["resource"] = breach.resource.as_str().into();
             document["limit"] = breach.limit.into();
             document["used"] = breach.used.into();
             document["requested"] = breach.requested.into();
         }
+        if let (Code::Conflict, Some(reason)) = (self.error.code, &self.error.reason) {
+            document["reason"] = (&**reason).into();
+        }
 
-        let (mut media_type, mut challenge) = (MEDIA_TYPE, "Bearer realm=\"gpuaas\"");
+        let (mut media_type, mut challenge) = (PROBLEM, "Bearer realm=\"gpuaas\"");
         if let Some((word, _)) = oauth {
             document["error"] = word.into();
             document["error_description"] = document["detail"].clone();

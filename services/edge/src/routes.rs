@@ -7,7 +7,7 @@ use domain::{Identity, Service};
 use http::{Method, StatusCode, uri::PathAndQuery};
 use percent_encoding::percent_decode_str;
 use prost::Name;
-use proto::{Binding, HttpBody, Rpc};
+use proto::{Access, Binding, HttpBody, Rpc};
 
 /// Sorted so that, from the left, a literal segment is tried before a parameter.
 #[derive(Debug)]
@@ -37,6 +37,8 @@ pub struct Call {
     pub server: Service,
     pub status: StatusCode,
     pub has_body: bool,
+    /// The field that takes the body as it is.
+    pub file_field: Option<String>,
     /// The reply is a file, sent as it is.
     pub raw: bool,
     pub(crate) grpc_path: PathAndQuery,
@@ -122,14 +124,21 @@ impl Route {
     fn bound(rpc: Rpc, binding: &Binding) -> anyhow::Result<Self> {
         let (method, input) = (&rpc.descriptor, rpc.descriptor.input());
         let raw = method.output().full_name() == HttpBody::full_name();
-        ensure!(!method.is_client_streaming(), "a request cannot be a stream");
-        ensure!(raw || !method.is_server_streaming(), "only HttpBody replies can be a stream");
+        if rpc.is_socket() {
+            let opens = binding.method == "GET" && binding.status == 101;
+            ensure!(opens, "a WebSocket must be a GET with the status 101");
+            ensure!(matches!(rpc.access, Access::User(_)), "a WebSocket needs a permission");
+        } else {
+            ensure!(!method.is_client_streaming(), "only a WebSocket's request can be a stream");
+            ensure!(raw || !method.is_server_streaming(), "only HttpBody replies can be a stream");
+        }
         ensure!(rpc.admits(Some(&Identity::Service(Service::Edge))), "the edge may not call it");
 
         let call = Call {
             server: rpc.server().context("no one service serves it")?,
             status: StatusCode::from_u16(binding.status)?,
             has_body: binding.has_body,
+            file_field: binding.file_field.clone(),
             raw,
             grpc_path: rpc.path.parse()?,
             rpc,

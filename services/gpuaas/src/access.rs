@@ -50,8 +50,8 @@ pub fn permissions() -> anyhow::Result<String> {
     let mut page = String::from(
         "# Permissions\n\n\
          `gpuaas permissions` writes this page from the role map and the contract.\n\n\
-         Platform Super Admin holds every permission. Tenant roles act in their whole tenant, and \
-         Cell roles in their project. No service account holds a sensitive permission, and \
+         Platform Super Admin holds every permission. Provider Admin acts on one provider's sites, \
+         Tenant roles in their whole tenant, and Cell roles in their project. No service account holds a sensitive permission, and \
          [one setting](identity.md#second-factors) asks for a second factor on all of them.\n\n",
     );
     let roles = || Role::ALL.iter().filter(|&&role| role != Role::PlatformSuperAdmin);

@@ -31,7 +31,7 @@ const HOLD: Duration = Duration::from_secs(2);
 
 pub async fn run() -> anyhow::Result<()> {
     let show = Show::start();
-    show.step("Start PostgreSQL, MongoDB, Valkey, the services and a simulated data centre");
+    show.step("Start the stores, Prometheus, the services and a simulated data centre");
     let mut dir = tempfile::Builder::new().prefix("gpuaas-demo-").tempdir()?;
     let options = dev::Options {
         dir: dir.path().to_owned(),
@@ -50,12 +50,12 @@ pub async fn run() -> anyhow::Result<()> {
 
 async fn play(stack: &Stack, show: &Show) -> anyhow::Result<()> {
     show.note(format!("the API is at {}, behind mTLS", stack.plan.api_url()));
-    let operator = stack.portal.with_token(stack.sim.platform_token().await?);
+    let operator = stack.portal.client()?.with_token(stack.sim.platform_token().await?);
     onboard(&operator, show).await?;
 
     let claims =
         json!({ "domain_id": TENANT, "project_id": PROJECT, "roles": ["Cell Administrator"] });
-    let user = stack.portal.with_token(stack.sim.token(TENANT, claims).await?);
+    let user = stack.portal.client()?.with_token(stack.sim.token(TENANT, claims).await?);
     let demo = Demo { stack, show, operator, user };
     let node = demo.order().await?;
     demo.exceed_quota().await?;
@@ -144,7 +144,11 @@ impl Demo<'_> {
 
     async fn release(&self, node: Node) -> anyhow::Result<Node> {
         self.show.step("Drain and release the node");
-        let release = ReleaseNodeRequest { node_id: node.node_id.clone(), drain: true };
+        let release = ReleaseNodeRequest {
+            node_id: node.node_id.clone(),
+            drain: Some(true),
+            drain_seconds: None,
+        };
         let _: Node = self.user.call(&release).await?;
         let shown = node.progress.map_or(0, |progress| progress.history.len());
         let node = self.follow(&node.node_id, NodeState::Released, shown).await?;

@@ -1,7 +1,11 @@
 //! `gpuaas dev`: the whole product on loopback, with real stores and a simulated data centre.
 
+mod certificates;
+mod kept;
 mod manifest;
 mod plan;
+mod portal;
+mod prometheus;
 mod replica;
 mod seed;
 mod settings;
@@ -13,7 +17,10 @@ use std::path::PathBuf;
 use devstack::DirLock;
 
 use self::manifest::Manifest;
-pub use self::stack::{Stack, with_stack};
+pub use self::{
+    manifest::operator_of,
+    stack::{Stack, with_stack},
+};
 
 #[derive(Default, clap::Args)]
 pub struct Options {
@@ -58,6 +65,9 @@ fn announce(stack: &Stack, manifest: &Manifest) {
     println!("gpuaas is ready. Stop it with Ctrl-C.");
     println!("  API         {}", stack.plan.api_url());
     println!("  Simulator   {}", stack.plan.sim_url());
+    if let Some(prometheus) = &stack.prometheus {
+        println!("  Prometheus  {}", prometheus.url());
+    }
     println!("  Details     {}", manifest.path().display());
     println!("  Logs        {}", stack.dir.join("logs").display());
 }

@@ -1,16 +1,23 @@
-//! The one binary: every service, the CA's first certificates, dev mode and the demo.
+//! The one binary: every service, the commands for certificates and sites, dev mode and the demo.
 
 mod access;
 mod audit;
+mod certificates;
+mod cluster_agent;
 #[cfg(feature = "dev")]
 mod demo;
 #[cfg(feature = "dev")]
 mod dev;
+mod doctor;
+mod link;
+mod process;
+mod saved;
 mod serve;
+mod site;
 
-use std::{io::Write, path::PathBuf, process::ExitCode};
+use std::{io::Write, process::ExitCode};
 
-use clap::{Parser, Subcommand};
+use clap::Parser;
 
 /// The system's allocator would take a quarter of the services' time.
 #[global_allocator]
@@ -21,10 +28,17 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[command(name = "gpuaas", version)]
 enum Command {
     /// Run one service until SIGINT or SIGTERM.
-    Serve(serve::Options),
+    Serve(Box<serve::Options>),
     /// Manage the internal certificate authority.
     #[command(subcommand)]
-    Pki(Pki),
+    Pki(certificates::Command),
+    /// Act as a remote site.
+    #[command(subcommand)]
+    Site(site::Command),
+    /// Report on a Kubernetes cluster, from a pod in it.
+    ClusterAgent(cluster_agent::Options),
+    /// Check that a site's devices are reachable, known and safe for tenants.
+    Doctor(doctor::Options),
     /// Verify or export the audit log.
     #[command(subcommand)]
     Audit(audit::Command),
@@ -44,19 +58,6 @@ enum Command {
     Demo,
 }
 
-#[derive(Subcommand)]
-enum Pki {
-    /// Create the CA, and first certificates for the services, the API and the portal.
-    Init {
-        /// Where to write them.
-        #[arg(long, default_value = "pki")]
-        dir: PathBuf,
-        /// A name or address under which clients reach the API. Repeat it for more.
-        #[arg(long = "host", value_name = "HOST", default_values = LOOPBACK_HOSTS)]
-        hosts: Vec<String>,
-    },
-}
-
 const LOOPBACK_HOSTS: [&str; 2] = ["localhost", "127.0.0.1"];
 
 #[tokio::main]
@@ -72,13 +73,11 @@ async fn main() -> ExitCode {
 
 async fn run(command: Command) -> anyhow::Result<()> {
     match command {
-        Command::Serve(options) => serve::run(options).await,
-        Command::Pki(Pki::Init { dir, hosts }) => {
-            pki::init(&dir, &hosts)?;
-            println!("Wrote the CA and the first certificates to {}.", dir.display());
-            println!("No service needs ca.key: keep it offline.");
-            Ok(())
-        }
+        Command::Serve(options) => serve::run(*options).await,
+        Command::Pki(command) => certificates::run(command).await,
+        Command::Site(command) => site::run(command).await,
+        Command::ClusterAgent(options) => cluster_agent::run(options).await,
+        Command::Doctor(options) => doctor::run(options).await,
         Command::Audit(command) => audit::run(command).await,
         Command::Openapi => Ok(writeln!(std::io::stdout(), "{:#}", edge::openapi()?)?),
         Command::Permissions => Ok(write!(std::io::stdout(), "{}", access::permissions()?)?),

@@ -1,12 +1,16 @@
 //! `gpuaas serve`.
 
+mod site_manager_flags;
+
 use std::path::PathBuf;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use clap::builder::PossibleValuesParser;
 use domain::Service;
-use mesh::config::load;
+use mesh::config::load_with;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use self::site_manager_flags::SiteManagerFlags;
 
 /// Served like a service, though it is no member of the mesh.
 pub const SIMULATOR: &str = "simulator";
@@ -18,6 +22,14 @@ pub struct Options {
     /// A TOML file. Variables such as GPUAAS__DATABASE__URL override it.
     #[arg(long, short, env = "GPUAAS_CONFIG")]
     config: Option<PathBuf>,
+    /// Log at the debug level.
+    #[arg(long)]
+    debug: bool,
+    /// Report errors and panics to Sentry.
+    #[arg(long, value_name = "DSN", env = "SENTRY_DSN", hide_env_values = true)]
+    sentry_dsn: Option<String>,
+    #[command(flatten)]
+    site_manager: SiteManagerFlags,
 }
 
 fn names() -> PossibleValuesParser {
@@ -27,21 +39,30 @@ fn names() -> PossibleValuesParser {
 
 pub async fn run(options: Options) -> anyhow::Result<()> {
     raise_open_file_limit().context("cannot raise the limit on open files")?;
-    let file = options.config.as_deref();
+    let Options { service, config, debug, sentry_dsn, site_manager } = options;
+    ensure!(
+        service == Service::SiteManager.name() || !site_manager.any(),
+        "one of those flags is only for site-manager; see --help"
+    );
+    let file = config.as_deref();
     #[cfg(feature = "dev")]
-    if options.service == SIMULATOR {
+    if service == SIMULATOR {
         tracing_subscriber::fmt().json().flatten_event(true).init();
-        return simulator::serve(load(file)?).await;
+        return simulator::serve(load_with(file, &[])?).await;
     }
-    match options.service.parse()? {
-        Service::Edge => edge::serve(load(file)?).await,
-        Service::OrbiterAuth => orbiter_auth::serve(load(file)?).await,
-        Service::BaremetalManager => baremetal_manager::serve(load(file)?).await,
-        Service::NetworkManager => network_manager::serve(load(file)?).await,
-        Service::StoragePlugin => storage_plugin::serve(load(file)?).await,
-        Service::OrbiterMetering => orbiter_metering::serve(load(file)?).await,
-        Service::AlertRelay => alert_relay::serve(load(file)?).await,
-        Service::SiteManager => site_manager::serve(load(file)?).await,
+    let mut flags = Vec::new();
+    flags.extend(debug.then(|| ("mesh.log", "debug".to_owned())));
+    flags.extend(sentry_dsn.filter(|dsn| !dsn.is_empty()).map(|dsn| ("mesh.sentry_dsn", dsn)));
+    match service.parse()? {
+        Service::Edge => edge::serve(load_with(file, &flags)?).await,
+        Service::OrbiterAuth => orbiter_auth::serve(load_with(file, &flags)?).await,
+        Service::BaremetalManager => baremetal_manager::serve(load_with(file, &flags)?).await,
+        Service::CompassOrchestrator => compass_orchestrator::serve(load_with(file, &flags)?).await,
+        Service::NetworkManager => network_manager::serve(load_with(file, &flags)?).await,
+        Service::StoragePlugin => storage_plugin::serve(load_with(file, &flags)?).await,
+        Service::OrbiterMetering => orbiter_metering::serve(load_with(file, &flags)?).await,
+        Service::AlertRelay => alert_relay::serve(load_with(file, &flags)?).await,
+        Service::SiteManager => site_manager::serve(site_manager.load(file, flags)?).await,
     }
 }
 

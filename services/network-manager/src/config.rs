@@ -1,15 +1,21 @@
 //! The service's settings.
 
-use std::{net::Ipv4Addr, ops::RangeInclusive, path::PathBuf, time::Duration};
+mod firewall;
+mod pools;
+
+use std::{num::NonZeroU64, path::PathBuf, time::Duration};
 
 use anyhow::ensure;
 use domain::PortGuid;
-use ipnet::Ipv4Net;
 use secrecy::SecretString;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use url::Url;
 
-use crate::model::Layout;
+use self::pools::VLANS;
+pub use self::{
+    firewall::{Egress, PanosConfig},
+    pools::{Pools, Span},
+};
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -22,8 +28,13 @@ pub struct Config {
     pub ndfc: NdfcConfig,
     /// Left out on a site without InfiniBand.
     pub ufm: Option<UfmConfig>,
+    /// Left out on a site without a firewall.
+    pub panos: Option<PanosConfig>,
     #[serde(default)]
     pub pools: Pools,
+    /// How often each device is compared with the records.
+    #[serde(default = "default_patrol", with = "humantime_serde")]
+    pub patrol_every: Duration,
 }
 
 /// The `[ndfc]` section.
@@ -31,6 +42,8 @@ pub struct Config {
 #[serde(deny_unknown_fields)]
 pub struct NdfcConfig {
     pub url: Url,
+    #[serde(default)]
+    pub standby_urls: Vec<Url>,
     pub username: String,
     pub password: SecretString,
     #[serde(default = "default_login_domain")]
@@ -44,6 +57,15 @@ pub struct NdfcConfig {
     pub provisioning: SharedNetwork,
     #[serde(default = "default_management")]
     pub management: SharedNetwork,
+    pub route_targets: Option<RouteTargets>,
+}
+
+/// Lead each tenant's VRF to the site's services, such as the NFS gateway. Their VRF has the reverse.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RouteTargets {
+    pub import: String,
+    pub export: String,
 }
 
 /// A network that the operator made, and that every tenant's machines use.
@@ -59,71 +81,69 @@ pub struct SharedNetwork {
 #[serde(deny_unknown_fields)]
 pub struct UfmConfig {
     pub url: Url,
+    #[serde(default)]
+    pub standby_urls: Vec<Url>,
     pub token: SecretString,
     /// The storage servers' ports, which are members of every tenant's partition.
     #[serde(default)]
     pub storage_guids: Vec<PortGuid>,
+    /// Given to every tenant's partition, in place of UFM's defaults.
+    pub qos: Option<Qos>,
+    /// Left out, InfiniBand traffic is not metered.
+    pub telemetry: Option<Telemetry>,
     /// Trusted in place of the system's roots.
     pub ca_file: Option<PathBuf>,
     #[serde(default = "default_timeout", with = "humantime_serde")]
     pub timeout: Duration,
 }
 
-/// The `[pools]` section: what is ours to hand out.
-#[derive(Clone, Debug, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Pools {
-    pub vrf_vlans: Span,
-    pub network_vlans: Span,
-    pub vrf_vnis: Span,
-    pub network_vnis: Span,
-    pub pkeys: Span,
-    /// Cut into one block for each network.
-    pub subnets: Ipv4Net,
-    /// The prefix length of a worker subnet, which is half a block.
-    pub worker_prefix: u8,
-}
-
-/// Both ends are included.
-#[derive(Clone, Copy, Debug, Deserialize)]
+/// In UFM's own terms.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Span {
-    pub first: u32,
-    pub last: u32,
+pub struct Qos {
+    pub mtu_limit: u8,
+    pub service_level: u8,
+    pub rate_limit: f64,
 }
 
-impl Default for Pools {
-    fn default() -> Self {
-        Self {
-            vrf_vlans: Span { first: 2000, last: 2299 },
-            network_vlans: Span { first: 2300, last: 2999 },
-            vrf_vnis: Span { first: 50_000, last: 59_000 },
-            network_vnis: Span { first: 30_000, last: 49_000 },
-            pkeys: Span { first: 0x100, last: 0x7ffe },
-            subnets: Ipv4Net::new_assert(Ipv4Addr::new(10, 128, 0, 0), 9),
-            worker_prefix: 20,
-        }
-    }
+/// The `[ufm.telemetry]` section.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Telemetry {
+    pub url: Url,
+    /// A running total of what a port has sent.
+    #[serde(default = "default_counter")]
+    pub counter: String,
+    #[serde(default = "default_bytes_per_count")]
+    pub bytes_per_count: NonZeroU64,
+    #[serde(default = "default_reading", with = "humantime_serde")]
+    pub every: Duration,
 }
 
-impl Span {
-    pub(crate) fn values(self) -> RangeInclusive<u32> {
-        self.first..=self.last
-    }
-
-    fn overlaps(self, other: Self) -> bool {
-        self.first <= other.last && other.first <= self.last
+impl UfmConfig {
+    fn validate(&self) -> anyhow::Result<()> {
+        let sound = |qos: Qos| {
+            matches!(qos.mtu_limit, 2 | 4) && qos.service_level <= 15 && qos.rate_limit >= 2.5
+        };
+        ensure!(
+            self.qos.is_none_or(sound),
+            "bad setting `ufm.qos`: expected an mtu_limit of 2 or 4, a service_level of 0 to 15, \
+             and a rate_limit of 2.5 or more"
+        );
+        ensure!(
+            self.telemetry.as_ref().is_none_or(|it| !it.every.is_zero()),
+            "bad setting `ufm.telemetry.every`: must be more than 0s"
+        );
+        Ok(())
     }
 }
-
-const VLANS: RangeInclusive<u32> = 2..=4094;
-const VNIS: RangeInclusive<u32> = 1..=16_777_214;
-/// Short of 0x7fff, the default partition.
-const PKEYS: RangeInclusive<u32> = 1..=0x7ffe;
 
 impl Config {
     pub(crate) fn validate(&self) -> anyhow::Result<()> {
         self.ndfc.validate()?;
+        self.ufm.as_ref().map(UfmConfig::validate).transpose()?;
+        self.panos.as_ref().map(PanosConfig::validate).transpose()?;
+        ensure!(!self.patrol_every.is_zero(), "bad setting `patrol_every`: must be more than 0s");
         self.pools.validate()
     }
 }
@@ -152,41 +172,16 @@ impl NdfcConfig {
             provisioning.name != management.name && provisioning.vlan != management.vlan,
             "bad setting `ndfc.management`: its name and VLAN must differ from `ndfc.provisioning`"
         );
-        Ok(())
-    }
-}
-
-impl Pools {
-    fn validate(&self) -> anyhow::Result<()> {
-        for (key, span, bounds) in [
-            ("vrf_vlans", self.vrf_vlans, VLANS),
-            ("network_vlans", self.network_vlans, VLANS),
-            ("vrf_vnis", self.vrf_vnis, VNIS),
-            ("network_vnis", self.network_vnis, VNIS),
-            ("pkeys", self.pkeys, PKEYS),
-        ] {
-            let (low, high) = bounds.into_inner();
-            ensure!(
-                [low, span.first, span.last, high].is_sorted(),
-                "bad setting `pools.{key}`: expected {low} <= first <= last <= {high}"
-            );
-        }
+        let numbers = |target: &str| {
+            let (system, number) = target.split_once(':')?;
+            system.parse::<u32>().ok().zip(number.parse::<u32>().ok())
+        };
+        let keep_apart = |it: &RouteTargets| {
+            numbers(&it.import).zip(numbers(&it.export)).is_some_and(|(one, other)| one != other)
+        };
         ensure!(
-            !self.vrf_vlans.overlaps(self.network_vlans),
-            "bad setting `pools.network_vlans`: it overlaps `pools.vrf_vlans`"
-        );
-        ensure!(
-            !self.vrf_vnis.overlaps(self.network_vnis),
-            "bad setting `pools.network_vnis`: it overlaps `pools.vrf_vnis`"
-        );
-        ensure!(
-            (16..=21).contains(&self.worker_prefix),
-            "bad setting `pools.worker_prefix`: expected 16 to 21, so that the largest order fits"
-        );
-        let block = Layout::block_prefix(self.worker_prefix);
-        ensure!(
-            self.subnets.prefix_len() <= block && self.subnets == self.subnets.trunc(),
-            "bad setting `pools.subnets`: expected the address of a network of /{block} or larger"
+            self.route_targets.as_ref().is_none_or(keep_apart),
+            "bad setting `ndfc.route_targets`: expected two different ones, each such as 65000:1"
         );
         Ok(())
     }
@@ -206,4 +201,20 @@ fn default_provisioning() -> SharedNetwork {
 
 fn default_management() -> SharedNetwork {
     SharedNetwork { name: "management".to_owned(), vlan: 901 }
+}
+
+fn default_patrol() -> Duration {
+    Duration::from_mins(2)
+}
+
+fn default_counter() -> String {
+    "PortXmitDataExtended".to_owned()
+}
+
+fn default_bytes_per_count() -> NonZeroU64 {
+    NonZeroU64::MIN
+}
+
+fn default_reading() -> Duration {
+    Duration::from_mins(1)
 }

@@ -1,4 +1,5 @@
-//! Gives each tenant a VRF, VLANs and an InfiniBand partition, and moves machines in and out.
+//! Gives each tenant VRFs, VLANs, an InfiniBand partition and a way to its VPCs, and moves machines
+//! in and out.
 //!
 //! Handlers record what is wanted of networks and machines. Each device has one writer, which
 //! compares every open wish with what the device shows, and closes the gap in one change.
@@ -6,20 +7,29 @@
 mod api;
 pub mod config;
 mod drivers;
+mod firewall;
+mod inspect;
 mod model;
 mod reconcile;
 mod store;
 
+use std::sync::Arc;
+
 use anyhow::ensure;
 use domain::Service;
+use futures::future::OptionFuture;
 use mesh::{Grpc, Mesh};
-use proto::network::v1::network_service_server::NetworkServiceServer;
+use proto::network::v1::{
+    network_inspection_service_server::NetworkInspectionServiceServer,
+    network_service_server::NetworkServiceServer, vpc_service_server::VpcServiceServer,
+};
 use tokio_util::sync::CancellationToken;
 
 pub use crate::{api::Api, config::Config};
 use crate::{
-    drivers::{ndfc::Ndfc, ufm::Ufm},
-    reconcile::{Networks, Writers},
+    drivers::Devices,
+    inspect::Inspector,
+    reconcile::{Meter, Networks, Writers},
     store::{Stock, Store},
 };
 
@@ -31,30 +41,50 @@ pub fn serve(config: Config) -> mesh::Serving {
 async fn run(config: Config) -> anyhow::Result<()> {
     let mut mesh = Mesh::start(Service::NetworkManager, config.mesh.clone())?;
     let (api, loops) = open(&config).await?;
-    ::store::audit::start(&mut mesh, loops.store.networks.db())?;
+    let db = loops.store.networks.db();
+    ::store::audit::start(&mut mesh, db)?;
+    ::store::outbox::start(&mut mesh, db, &[Service::OrbiterMetering, Service::AlertRelay])?;
     mesh.spawn_graceful("the control loops", loops.run(mesh.shutdown()));
-    mesh.run(Grpc::default().with(NetworkServiceServer::new(api))).await
+    let grpc = Grpc::default()
+        .with(NetworkServiceServer::new(api.clone()))
+        .with(VpcServiceServer::new(api.clone()))
+        .with(NetworkInspectionServiceServer::new(api));
+    mesh.run(grpc).await
 }
 
 /// The two halves of the service, without the mesh around them.
 pub async fn open(config: &Config) -> anyhow::Result<(Api, Loops)> {
     config.validate()?;
-    let ndfc = Ndfc::new(&config.ndfc)?;
-    let ufm = config.ufm.as_ref().map(Ufm::new).transpose()?;
+    let (devices, stock) = (Arc::new(Devices::new(config)?), Arc::new(Stock::new(config)));
+    let meter = config.ufm.as_ref().map(Meter::new).transpose()?.flatten().map(Arc::new);
     let store = Store::open(&config.database).await?;
+    require_nothing_stranded(config, &store).await?;
 
+    let writers = Writers::new(store.clone(), devices.clone(), stock.clone(), config.patrol_every);
+    let inspector = Arc::new(Inspector::new(store.clone(), devices.clone()));
+    let api = Api { store: store.clone(), stock, devices, meter: meter.clone(), inspector };
+    Ok((api, Loops { config: config.reconcile, store, writers, meter }))
+}
+
+async fn require_nothing_stranded(config: &Config, store: &Store) -> anyhow::Result<()> {
+    let Config { pools, ufm, panos, .. } = config;
     ensure!(
-        !store.has_other_worker_prefix(config.pools.worker_prefix).await?,
+        !store.has_other_worker_prefix(pools.worker_prefix).await?,
         "bad setting `pools.worker_prefix`: networks of another size exist, and could be overlapped"
     );
     ensure!(
         ufm.is_some() || !store.has_partitions().await?,
         "bad setting `ufm`: it is required while tenants hold partitions"
     );
-
-    let api = Api::new(store.clone(), Stock::new(config));
-    let writers = Writers::new(store.clone(), ndfc, &config.ndfc, ufm);
-    Ok((api, Loops { config: config.reconcile, store, writers }))
+    ensure!(
+        panos.is_some() || !store.has_firewalls().await?,
+        "bad setting `panos`: it is required while VPCs are linked through the firewall"
+    );
+    ensure!(
+        panos.as_ref().is_some_and(|it| it.egress.is_some()) || !store.has_egress().await?,
+        "bad setting `panos.egress`: it is required while tenants use egress NAT"
+    );
+    Ok(())
 }
 
 /// The background work, which does nothing until it is run.
@@ -62,15 +92,18 @@ pub struct Loops {
     config: ::reconcile::Config,
     store: Store,
     writers: Writers,
+    meter: Option<Arc<Meter>>,
 }
 
 impl Loops {
     pub async fn run(self, shutdown: CancellationToken) -> anyhow::Result<()> {
-        let Self { config, store, writers } = self;
+        let Self { config, store, writers, meter } = self;
+        let metering = meter.as_ref().map(|meter| meter.run(&store, shutdown.clone()));
         let networks = Networks::new(store.clone());
         tokio::try_join!(
-            ::reconcile::run(config, store.networks, networks, shutdown.clone()),
-            ::reconcile::run(config, store.writers, writers, shutdown),
+            ::reconcile::run(config, store.networks.clone(), networks, shutdown.clone()),
+            ::reconcile::run(config, store.writers.clone(), writers, shutdown.clone()),
+            async { Ok(OptionFuture::from(metering).await) },
         )?;
         Ok(())
     }

@@ -1,98 +1,157 @@
-//! A real machine. Programs are run by argument list, never through a shell.
+//! A real machine.
 
 use std::io::{self, ErrorKind};
-use std::path::PathBuf;
-use std::process::Stdio;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use agent::{Gpu, Host};
+use agent::mounts::Mount;
+use agent::{Gpu, Host, IbPort, Record, Release, Size};
 use tokio::fs;
-use tokio::process::Command;
 
-/// The first query after boot waits for the driver to bring up every GPU.
-const QUERY_TIMEOUT: Duration = Duration::from_secs(120);
-const DRAIN_TIMEOUT: Duration = Duration::from_secs(600);
-/// `ARPHRD_ETHER`, as sysfs prints it.
-const ETHERNET: &str = "1";
+use crate::program::{QUICK, run};
+use crate::terminal::{Keyboard, Screen};
+use crate::upgrade::{self, Download, Installation};
+use crate::{dcgm, hardware, mounts, terminal, users};
+
+/// The control plane's deadline comes first.
+const DRAIN_TIMEOUT: Duration = Duration::from_hours(25);
+const NODE_EXPORTER: &str = "prometheus-node-exporter.service";
+const DCGM_EXPORTER: &str = "nvidia-dcgm-exporter.service";
 
 pub struct Linux {
-    state: PathBuf,
+    pub state: PathBuf,
+    pub sysfs: PathBuf,
+    pub check_every: Duration,
+    pub installation: Installation,
 }
 
 impl Linux {
-    pub fn new(state: PathBuf) -> Self {
-        Self { state }
+    fn path_of(&self, record: Record) -> PathBuf {
+        match record {
+            Record::Identity => self.state.clone(),
+            Record::Results => self.state.with_extension("results.json"),
+        }
     }
 }
 
 impl Host for Linux {
+    type Screen = Screen;
+    type Keyboard = Keyboard;
+    type Download = Download;
+
     async fn mac_addresses(&self) -> io::Result<Vec<String>> {
-        let mut addresses = Vec::new();
-        let mut interfaces = fs::read_dir("/sys/class/net").await?;
-        while let Some(interface) = interfaces.next_entry().await? {
-            let path = interface.path();
-            let read = async |name| fs::read_to_string(path.join(name)).await;
-            // Bonds, bridges and tunnels have no device behind them.
-            let physical = fs::metadata(path.join("device")).await.is_ok();
-            if physical && read("type").await?.trim() == ETHERNET {
-                // A bond's members all show the bond's address in place of their own.
-                let address = match read("bonding_slave/perm_hwaddr").await {
-                    Ok(permanent) => permanent,
-                    Err(_) => read("address").await?,
-                };
-                addresses.push(address.trim().to_owned());
-            }
-        }
-        addresses.sort();
-        Ok(addresses)
+        hardware::mac_addresses(&self.sysfs).await
     }
 
     async fn gpus(&self) -> io::Result<Vec<Gpu>> {
-        let query = ["--query-gpu=uuid,name", "--format=csv,noheader"];
-        let table = match run("nvidia-smi", &query, QUERY_TIMEOUT).await {
-            // An image for machines without GPUs has no driver.
-            Err(error) if error.kind() == ErrorKind::NotFound => String::new(),
-            table => table?,
-        };
-        let rows = table.lines().filter_map(|row| row.split_once(','));
-        Ok(rows
-            .map(|(uuid, model)| Gpu { uuid: uuid.into(), model: model.trim().into() })
-            .collect())
+        hardware::gpus(&self.sysfs).await
+    }
+
+    async fn ib_ports(&self) -> io::Result<Vec<IbPort>> {
+        hardware::ib_ports(&self.sysfs).await
+    }
+
+    async fn tend(&self, has_gpus: bool) -> Vec<String> {
+        let mut problems = Vec::new();
+        for unit in [NODE_EXPORTER].into_iter().chain(has_gpus.then_some(DCGM_EXPORTER)) {
+            if let Err(error) = keep_running(unit).await {
+                problems.push(format!("{unit} is not running: {error}"));
+            }
+        }
+        problems
+    }
+
+    async fn next_check(&self) {
+        tokio::time::sleep(self.check_every).await;
+    }
+
+    async fn diagnose(&self, level: u8) -> io::Result<Vec<String>> {
+        dcgm::diagnose(level).await
     }
 
     async fn drain(&self) -> io::Result<()> {
         run("systemctl", &["stop", "gpuaas-workloads.target"], DRAIN_TIMEOUT).await.map(drop)
     }
 
-    async fn load_state(&self) -> io::Result<Option<String>> {
-        match fs::read_to_string(&self.state).await {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            state => state.map(Some),
+    async fn boot_log(&self) -> io::Result<String> {
+        run("journalctl", &["--boot", "--no-pager", "--quiet", "--lines=2000"], QUICK).await
+    }
+
+    async fn set_user(
+        &self,
+        name: &str,
+        ssh_keys: &[String],
+        withdrawn: &[String],
+    ) -> io::Result<()> {
+        users::set(name, ssh_keys, withdrawn).await
+    }
+
+    async fn mounts(&self) -> io::Result<Vec<Mount>> {
+        mounts::list().await
+    }
+
+    async fn mount(&self, mount: &Mount) -> io::Result<()> {
+        mounts::mount(mount).await
+    }
+
+    async fn unmount(&self, target: &str) -> io::Result<()> {
+        mounts::unmount(target).await
+    }
+
+    async fn open_terminal(&self, user: &str, size: Size) -> io::Result<(Screen, Keyboard)> {
+        terminal::open(user, size).await
+    }
+
+    fn release(&self) -> Release {
+        self.installation.release.clone()
+    }
+
+    async fn kept(&self, release: &Release) -> Option<Download> {
+        self.installation.kept(release).await.ok()?
+    }
+
+    async fn start_download(&self) -> io::Result<Download> {
+        self.installation.start_download().await
+    }
+
+    async fn switch_to(&self, download: Download, _: &Release) -> io::Result<()> {
+        Err(self.installation.switch_to(download).await)
+    }
+
+    fn attached(&self) {
+        if std::env::var_os(upgrade::ON_TRIAL).is_some() {
+            println!("{}", upgrade::ATTACHED);
         }
     }
 
-    async fn save_state(&self, state: &str) -> io::Result<()> {
-        let (path, state) = (std::path::absolute(&self.state)?, state.to_owned());
-        if let Some(dir) = path.parent() {
-            fs::DirBuilder::new().recursive(true).mode(0o700).create(dir).await?;
+    async fn load(&self, record: Record) -> io::Result<Option<String>> {
+        match fs::read_to_string(self.path_of(record)).await {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            text => text.map(Some),
         }
-        tokio::task::spawn_blocking(move || pki::files::write_private(&path, &state))
-            .await?
-            .map_err(io::Error::other)
+    }
+
+    async fn save(&self, record: Record, text: &str) -> io::Result<()> {
+        write_private(&self.path_of(record), text).await
     }
 }
 
-/// The program's output. It is killed if it takes longer than `limit`.
-async fn run(program: &str, arguments: &[&str], limit: Duration) -> io::Result<String> {
-    let child =
-        Command::new(program).args(arguments).stdin(Stdio::null()).kill_on_drop(true).output();
-    let late = |_| io::Error::new(ErrorKind::TimedOut, format!("{program} ran for over {limit:?}"));
-    let output = tokio::time::timeout(limit, child).await.map_err(late)??;
-    let stdout = String::from_utf8_lossy(&output.stdout);
-    if output.status.success() {
-        return Ok(stdout.into_owned());
+pub async fn write_private(path: &Path, text: &str) -> io::Result<()> {
+    let (path, text) = (std::path::absolute(path)?, text.to_owned());
+    if let Some(dir) = path.parent() {
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(dir).await?;
     }
-    // nvidia-smi complains on stdout.
-    let said = stdout + String::from_utf8_lossy(&output.stderr);
-    Err(io::Error::other(format!("{program} ended with {}: {}", output.status, said.trim())))
+    tokio::task::spawn_blocking(move || pki::files::write_private(&path, &text))
+        .await?
+        .map_err(io::Error::other)
+}
+
+async fn keep_running(unit: &str) -> io::Result<()> {
+    if run("systemctl", &["is-active", "--quiet", unit], QUICK).await.is_err() {
+        tracing::info!(unit, "starting an exporter");
+        // One that has failed too often does not start until that is forgotten.
+        let _ = run("systemctl", &["reset-failed", unit], QUICK).await;
+        run("systemctl", &["start", unit], QUICK).await?;
+    }
+    Ok(())
 }

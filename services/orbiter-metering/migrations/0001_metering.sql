@@ -9,7 +9,9 @@ CREATE TABLE accounts (
     nodes      bigint CHECK (nodes >= 0),
     vcpus      bigint CHECK (vcpus >= 0),
     clusters   bigint CHECK (clusters >= 0),
-    storage_gb bigint CHECK (storage_gb >= 0)
+    storage_gb bigint CHECK (storage_gb >= 0),
+    -- Numbers its alerts.
+    alerts_sent bigint NOT NULL DEFAULT 0
 );
 
 -- Who may reserve no more. Written under the account's lock, and outlives the account.
@@ -40,23 +42,14 @@ CREATE TABLE shares (
     FOREIGN KEY (tenant_id, order_id) REFERENCES orders
 );
 
--- The latest that is known of each node that became ACTIVE.
-CREATE TABLE leases (
-    node_id      text COLLATE "C" PRIMARY KEY,
-    version      bigint           NOT NULL,
-    tenant_id    text             NOT NULL,
-    project_id   text COLLATE "C" NOT NULL,
-    flavor       text             NOT NULL,
-    gpus         bigint           NOT NULL,
-    vcpus        bigint           NOT NULL,
-    active_at    timestamptz      NOT NULL,
-    billed_until timestamptz CHECK (billed_until >= active_at)
-);
-CREATE INDEX leases_by_tenant ON leases (tenant_id, node_id);
-
-CREATE TABLE rate_cards (
-    name           text COLLATE "C" PRIMARY KEY,
-    currency       text        NOT NULL,
-    effective_from timestamptz NOT NULL,
-    rates          jsonb       NOT NULL -- {flavor: {meter, price}}
+-- The parts of a tenant's quota that its administrators gave to projects.
+CREATE TABLE project_limits (
+    tenant_id  text NOT NULL REFERENCES accounts ON DELETE CASCADE,
+    project_id text NOT NULL,
+    gpus       bigint CHECK (gpus >= 0),
+    nodes      bigint CHECK (nodes >= 0),
+    vcpus      bigint CHECK (vcpus >= 0),
+    clusters   bigint CHECK (clusters >= 0),
+    storage_gb bigint CHECK (storage_gb >= 0),
+    PRIMARY KEY (tenant_id, project_id)
 );

@@ -1,13 +1,17 @@
-//! Quota, usage, rate cards and the bill.
+//! Quota, usage, rate cards and the ledger.
 //!
-//! Quota is reserved by baremetal-manager before it accepts an order. Usage comes from lease
-//! records, which follow the nodes' events; a bill is those records cut at each change of rate.
-//! Nothing here drives a device, so there is no control loop.
+//! Quota is reserved before an order is accepted. Other services' events become usage records, and
+//! a bill is those records cut at each change of rate. Closing a month posts its bill to the ledger;
+//! what is learnt later is billed again, and only the difference is posted. Nothing here drives a
+//! device, so there is no control loop.
 
+mod accounting;
 mod api;
 mod config;
-mod invoice;
+mod drivers;
+mod export;
 mod model;
+mod rollup;
 mod store;
 
 use domain::Service;
@@ -15,13 +19,17 @@ use mesh::{Grpc, Mesh};
 use proto::{
     events::v1::event_service_server::EventServiceServer,
     metering::v1::{
-        quota_service_server::QuotaServiceServer, rate_service_server::RateServiceServer,
+        activity_service_server::ActivityServiceServer, budget_service_server::BudgetServiceServer,
+        ledger_service_server::LedgerServiceServer, quota_service_server::QuotaServiceServer,
+        rate_service_server::RateServiceServer, statement_service_server::StatementServiceServer,
         usage_service_server::UsageServiceServer,
     },
 };
 
-pub use api::Api;
-pub use config::Config;
+pub use api::{ActivityApi, Api};
+pub use config::{BillingConfig, Config};
+pub use drivers::prometheus::PrometheusConfig;
+pub use rollup::Rollup;
 
 /// Runs the service until it is told to stop.
 pub fn serve(config: Config) -> mesh::Serving {
@@ -29,10 +37,20 @@ pub fn serve(config: Config) -> mesh::Serving {
 }
 
 async fn run(config: Config) -> anyhow::Result<()> {
+    config.billing.validate()?;
     let mut mesh = Mesh::start(Service::OrbiterMetering, config.mesh)?;
-    let api = Api::connect(&config.database).await?;
+    let api = Api::connect(&config.database).await?.with_billing(config.billing);
     ::store::audit::start(&mut mesh, &api.db)?;
+    ::store::outbox::start(&mut mesh, &api.db, store::events::CONSUMERS)?;
+    mesh.spawn_endless("keeping the books", api.clone().sweep());
+    if let Some(prometheus) = &config.prometheus {
+        mesh.spawn_endless("rolling up measured use", Rollup::new(&api, prometheus)?.run());
+    }
     let grpc = Grpc::default()
+        .with(ActivityServiceServer::new(ActivityApi::new(&api, config.prometheus.as_ref())?))
+        .with(BudgetServiceServer::new(api.clone()))
+        .with(LedgerServiceServer::new(api.clone()))
+        .with(StatementServiceServer::new(api.clone()))
         .with(QuotaServiceServer::new(api.clone()))
         .with(UsageServiceServer::new(api.clone()))
         .with(RateServiceServer::new(api.clone()))

@@ -29,6 +29,7 @@ pub struct Config {
     /// Admin tokens list every realm, until they no longer fit in a header. Otherwise they keep
     /// their size, as lightweight ones do.
     pub keycloak_tokens_grow: bool,
+    pub kubernetes: Kubernetes,
 }
 
 impl Default for Config {
@@ -43,6 +44,7 @@ impl Default for Config {
             lustre_version: LustreVersion::default(),
             ufm_missing_partition: MissingPartition::default(),
             keycloak_tokens_grow: false,
+            kubernetes: Kubernetes::default(),
         }
     }
 }
@@ -78,27 +80,45 @@ pub struct Addresses {
     pub lustre: SocketAddr,
     pub portal: SocketAddr,
     pub idp: SocketAddr,
+    /// Every machine's BMC.
+    pub redfish: SocketAddr,
+    /// The firewall that starts as the active one. Its CA comes from [`crate::panos_ca`].
+    pub panos: SocketAddr,
+    /// Its peer.
+    pub panos_passive: SocketAddr,
+    pub ufm_telemetry: SocketAddr,
 }
 
 impl Default for Addresses {
     fn default() -> Self {
-        Self::on_loopback([8900, 8901, 8902, 8903, 8904, 8905, 8906])
+        Self::on_loopback([8900, 8901, 8902, 8903, 8904, 8905, 8906, 8907, 8908, 8909, 8910])
     }
 }
 
 impl Addresses {
     /// Leaves the choice of ports to the kernel.
     pub fn free_ports() -> Self {
-        Self::on_loopback([0; 7])
+        Self::on_loopback([0; 11])
     }
 
-    fn on_loopback(ports: [u16; 7]) -> Self {
-        let [control, maas, ndfc, ufm, lustre, portal, idp] =
-            ports.map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port)));
-        Self { control, maas, ndfc, ufm, lustre, portal, idp }
+    fn on_loopback(ports: [u16; 11]) -> Self {
+        let at = |index: usize| SocketAddr::from((Ipv4Addr::LOCALHOST, ports[index]));
+        Self {
+            control: at(0),
+            maas: at(1),
+            ndfc: at(2),
+            ufm: at(3),
+            lustre: at(4),
+            portal: at(5),
+            idp: at(6),
+            redfish: at(7),
+            panos: at(8),
+            panos_passive: at(9),
+            ufm_telemetry: at(10),
+        }
     }
 
-    fn named(&self) -> [(&'static str, SocketAddr); 7] {
+    fn named(&self) -> [(&'static str, SocketAddr); 11] {
         [
             ("control", self.control),
             ("maas", self.maas),
@@ -107,6 +127,10 @@ impl Addresses {
             ("lustre", self.lustre),
             ("portal", self.portal),
             ("idp", self.idp),
+            ("redfish", self.redfish),
+            ("panos", self.panos),
+            ("panos_passive", self.panos_passive),
+            ("ufm_telemetry", self.ufm_telemetry),
         ]
     }
 }
@@ -117,6 +141,9 @@ impl Addresses {
 pub struct Credentials {
     /// `consumer_key:token_key:token_secret`.
     pub maas_api_key: String,
+    /// With the password, an account on every BMC.
+    pub redfish_username: String,
+    pub redfish_password: String,
     pub ndfc_username: String,
     pub ndfc_password: String,
     /// With the password, opens `/ufmRest`.
@@ -124,6 +151,12 @@ pub struct Credentials {
     pub ufm_password: String,
     /// Opens `/ufmRestV3`.
     pub ufm_token: String,
+    /// With the password or the key, an administrator of the firewall.
+    pub panos_username: String,
+    pub panos_password: String,
+    pub panos_api_key: String,
+    /// The key of `operator`, a second administrator and the only superuser.
+    pub panos_operator_key: String,
     pub lustre_username: String,
     /// With the secret, a client of our Keycloak's master realm that may administer every realm.
     pub keycloak_client_id: String,
@@ -136,11 +169,17 @@ impl Default for Credentials {
     fn default() -> Self {
         Self {
             maas_api_key: "sim-consumer:sim-token:sim-maas-secret".into(),
+            redfish_username: "reader".into(),
+            redfish_password: "sim-redfish-password".into(),
             ndfc_username: "admin".into(),
             ndfc_password: "sim-ndfc-password".into(),
             ufm_username: "admin".into(),
             ufm_password: "sim-ufm-password".into(),
             ufm_token: "sim-ufm-token".into(),
+            panos_username: "gpuaas".into(),
+            panos_password: "sim-panos-password".into(),
+            panos_api_key: "sim-panos-key".into(),
+            panos_operator_key: "sim-panos-operator-key".into(),
             lustre_username: "root".into(),
             keycloak_client_id: "gpuaas-admin".into(),
             keycloak_client_secret: "sim-keycloak-secret".into(),
@@ -181,6 +220,12 @@ pub struct Delays {
     /// NDFC: IN PROGRESS.
     #[serde(with = "humantime_serde")]
     pub fabric: Duration,
+    /// PAN-OS: a commit job.
+    #[serde(with = "humantime_serde")]
+    pub commit: Duration,
+    /// kubeadm: an init, a join or an upgrade.
+    #[serde(with = "humantime_serde")]
+    pub kubeadm: Duration,
     /// What the `slow` fault adds to each call.
     #[serde(with = "humantime_serde")]
     pub slow: Duration,
@@ -199,6 +244,8 @@ impl Default for Delays {
             erase: Duration::from_millis(60),
             release: Duration::from_millis(20),
             fabric: Duration::from_millis(30),
+            commit: Duration::from_millis(30),
+            kubeadm: Duration::from_millis(30),
             slow: Duration::from_secs(2),
             ndfc_token: Duration::from_secs(1200),
             keycloak_token: Duration::from_secs(60),
@@ -228,4 +275,27 @@ pub enum MissingPartition {
     #[default]
     EmptyObject,
     NotFound,
+}
+
+/// What runs in the clusters that machines form.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Kubernetes {
+    pub api_server: ApiServer,
+    /// Holds the real programs. Without it, they are installed on first use.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub programs: Option<PathBuf>,
+    /// Holds the clients of a real Slurm, which then stands for that of every cluster.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub slurm_programs: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize, PartialEq, Eq)]
+#[serde(rename_all = "snake_case")]
+pub enum ApiServer {
+    /// With etcd, the scheduler and the controller manager, for each cluster.
+    #[default]
+    Real,
+    /// It costs no process, and no client can reach it.
+    Model,
 }

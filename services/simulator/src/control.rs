@@ -11,15 +11,15 @@ use chrono::{TimeDelta, Utc};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use crate::faults::{self, Device, Fault};
+use crate::faults::{self, Affliction, Device};
 use crate::host::{self, CloudConfig, MachineFault};
 use crate::http::{Refusal, Routes, SiteState, parse_json};
 use crate::inventory::MachineId;
 use crate::portal::Call;
 use crate::world::Site;
-use crate::{idp, keycloak, lustre, maas, ndfc, ufm};
+use crate::{exporters, idp, keycloak, kubernetes, lustre, maas, ndfc, panos, paths, redfish, ufm};
 
-type Reply = Result<Json<Value>, Refusal>;
+pub type Reply = Result<Json<Value>, Refusal>;
 
 /// "GPU has fallen off the bus."
 const DEFAULT_XID: u32 = 79;
@@ -33,22 +33,29 @@ pub fn routes() -> Routes {
         .route("/keycloak/token", post(brokered_token))
         .route("/inbox", get(inbox))
         .route("/cabling", get(cabling))
-        .route("/reach", get(reach))
         .route("/deployments", get(deployments))
         .route("/machines", get(machines))
         .route("/machines/{id}", get(machine))
         .route("/machines/{id}/faults", post(fault_machine))
+        .route("/machines/{id}/maas", post(meddle))
         .route("/devices/{name}", get(device))
         .route("/devices/{name}/faults", post(fault_device))
         .route("/delays", post(set_delays))
+        .route("/ndfc/settings", post(ndfc::change_settings))
+        .merge(exporters::control_routes())
+        .merge(kubernetes::control_routes())
+        .merge(panos::control_routes())
+        .merge(paths::control_routes())
+        .merge(ufm::control_routes())
         .route("/lustre/exec", post(exec))
+        .merge(lustre::control_routes())
 }
 
 fn items(items: impl Iterator<Item = Value>) -> Json<Value> {
     Json(Map::from_iter([("items".to_owned(), items.collect())]).into())
 }
 
-fn find_machine(site: &Site, id: &str) -> Result<MachineId, Refusal> {
+pub fn find_machine(site: &Site, id: &str) -> Result<MachineId, Refusal> {
     site.inventory.machine(id).ok_or_else(|| Refusal::not_found(format!("no machine is {id}")))
 }
 
@@ -107,7 +114,9 @@ async fn inbox(State(site): SiteState, Query(query): Query<InboxQuery>) -> Json<
 }
 
 async fn cabling(State(site): SiteState) -> Json<Value> {
+    let world = site.read();
     items(site.inventory.machines().map(|id| {
+        let nvlink_domain = id.nvlink_domain().map(|number| format!("nvl-{number:04}"));
         let ports = id
             .links()
             .map(|(switch, port)| json!({"switch": switch.to_string(), "port": port.to_string()}));
@@ -117,21 +126,15 @@ async fn cabling(State(site): SiteState) -> Json<Value> {
             "ports": ports,
             "ib_guids": id.guids().map(|guid| guid.to_string()).collect::<Value>(),
             "ib_address": id.ib_address(),
+            "topology": {
+                "rack": format!("rack-{:03}", id.rack()),
+                "ib_switch": format!("ib-{:03}", id.rack()),
+                "nvlink_domain": nvlink_domain.unwrap_or_default(),
+            },
+            "mac_address": world.mac_addresses(id)[0],
+            "bmc": redfish::url(&site, id),
         })
     }))
-}
-
-#[derive(Deserialize)]
-struct Pair {
-    from: String,
-    to: String,
-}
-
-async fn reach(State(site): SiteState, Query(pair): Query<Pair>) -> Reply {
-    let (from, to) = (find_machine(&site, &pair.from)?, find_machine(&site, &pair.to)?);
-    let world = site.read();
-    let (ethernet, infiniband) = (world.ndfc.connects(from, to), world.ufm.connects(from, to));
-    Ok(Json(json!({"ethernet": ethernet, "infiniband": infiniband})))
 }
 
 async fn deployments(State(site): SiteState) -> Json<Value> {
@@ -153,9 +156,11 @@ async fn machine(State(site): SiteState, Path(id): Path<String>) -> Reply {
     reply["ssh_authorized_keys"] =
         json!(CloudConfig::parse(user_data.unwrap_or_default()).ssh_authorized_keys);
     reply["agent_running"] = json!(machine.agent_running());
+    reply["agent_state"] = json!(machine.disk.as_ref().and_then(|it| it.agent_state.as_deref()));
     reply["drained"] = json!(machine.disk.as_ref().is_some_and(|disk| disk.drained));
     reply["fault"] = json!(machine.fault);
     reply["xid"] = json!(machine.xid);
+    host::describe(machine, &mut reply);
     Ok(Json(reply))
 }
 
@@ -177,15 +182,30 @@ async fn fault_machine(State(site): SiteState, Path(id): Path<String>, body: Byt
     Ok(Json(json!({"kind": kind})))
 }
 
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct MeddlingRequest {
+    action: maas::Meddling,
+}
+
+async fn meddle(State(site): SiteState, Path(id): Path<String>, body: Bytes) -> Reply {
+    let id = find_machine(&site, &id)?;
+    let MeddlingRequest { action } = parse_json(&body)?;
+    maas::meddle(&site, id, action)?;
+    Ok(Json(site.read().summary(id)))
+}
+
 async fn device(State(site): SiteState, Path(name): Path<String>) -> Reply {
     let world = site.read();
     Ok(Json(match find_device(&name)? {
         Device::Maas => maas::dump(site.inventory, &world),
+        Device::Redfish => site.bmc_sessions.dump(),
         Device::Ndfc => ndfc::dump(&world.ndfc),
         Device::Ufm => ufm::dump(&world.ufm),
         Device::Lustre => world.lustre.dump(),
         Device::Keycloak => json!({"realms": keycloak::dump(&world.keycloak).collect::<Value>()}),
-        Device::Panos | Device::Portal => {
+        Device::Panos => panos::dump(&world.panos),
+        Device::Portal => {
             return Err(Refusal::not_found(format!("{name} has no state to show")));
         }
     }))
@@ -194,13 +214,16 @@ async fn device(State(site): SiteState, Path(name): Path<String>) -> Reply {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct DeviceFaultRequest {
-    kind: Fault,
+    kind: Affliction,
     seconds: Option<f64>,
 }
 
 async fn fault_device(State(site): SiteState, Path(name): Path<String>, body: Bytes) -> Reply {
     let device = find_device(&name)?;
     let DeviceFaultRequest { kind, seconds } = parse_json(&body)?;
+    if !kind.applies_to(device) {
+        return Err(Refusal::bad_request(format!("{name} cannot have that fault")));
+    }
     let end = |seconds| {
         let span = TimeDelta::from_std(std::time::Duration::try_from_secs_f64(seconds).ok()?);
         Utc::now().checked_add_signed(span.ok()?)

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use axum::extract::Request;
-use axum::http::StatusCode;
+use axum::http::{Method, StatusCode};
 use axum::middleware::{Next, from_fn};
 use axum::response::IntoResponse;
 use chrono::{DateTime, TimeDelta, Utc};
@@ -25,11 +25,13 @@ pub enum Device {
     Ndfc,
     Ufm,
     Lustre,
-    /// The site has no firewall, so its faults touch nothing.
+    /// Both peers.
     Panos,
     /// Both ours and the portal's, which share a listener.
     Keycloak,
     Portal,
+    /// Every machine's BMC.
+    Redfish,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
@@ -47,15 +49,49 @@ pub enum Fault {
     ExpireLogin,
 }
 
+/// A fault that any device can have, or one that only some can.
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Affliction {
+    /// The account may read, but not write.
+    ReadOnly,
+    #[serde(untagged)]
+    Common(Fault),
+}
+
+impl Affliction {
+    pub fn applies_to(self, device: Device) -> bool {
+        self != Self::ReadOnly
+            || matches!(device, Device::Maas | Device::Ndfc | Device::Ufm | Device::Panos)
+    }
+}
+
 #[derive(Clone, Default, Deserialize, Serialize)]
-pub struct Faults(BTreeMap<Device, (Fault, Option<DateTime<Utc>>)>);
+pub struct Faults(BTreeMap<Device, (Affliction, Option<DateTime<Utc>>)>);
 
 impl Faults {
+    fn present(&self, device: Device) -> Option<Affliction> {
+        let (affliction, until) = self.0.get(&device)?;
+        until.is_none_or(|until| Utc::now() < until).then_some(*affliction)
+    }
+
     pub fn of(&self, device: Device) -> Fault {
-        match self.0.get(&device) {
-            Some((fault, until)) if until.is_none_or(|until| Utc::now() < until) => *fault,
-            _ => Fault::None,
+        match self.present(device) {
+            Some(Affliction::Common(fault)) => fault,
+            Some(Affliction::ReadOnly) | None => Fault::None,
         }
+    }
+
+    pub fn is_read_only(&self, device: Device) -> bool {
+        self.present(device) == Some(Affliction::ReadOnly)
+    }
+
+    /// Refuses all but reads, while the account may only read.
+    pub fn admit_method(&self, device: Device, method: &Method) -> Result<(), Refusal> {
+        if self.is_read_only(device) && !method.is_safe() {
+            return Err(Refusal::new(StatusCode::FORBIDDEN, "The user may not make changes."));
+        }
+        Ok(())
     }
 
     pub fn rejects(&self, device: Device) -> bool {
@@ -73,15 +109,16 @@ impl Faults {
 pub fn inflict(
     site: &Site,
     device: Device,
-    fault: Fault,
+    fault: Affliction,
     until: Option<DateTime<Utc>>,
 ) -> Option<DateTime<Utc>> {
     let until = match (fault, device) {
-        (Fault::ExpireLogin, Device::Maas | Device::Ufm | Device::Portal) => {
-            until.or_else(|| Some(Utc::now() + DEFAULT_LAPSE))
-        }
+        (
+            Affliction::Common(Fault::ExpireLogin),
+            Device::Maas | Device::Ufm | Device::Panos | Device::Portal,
+        ) => until.or_else(|| Some(Utc::now() + DEFAULT_LAPSE)),
         // A session ends in an instant, so whatever fault the device has stays in place.
-        (Fault::ExpireLogin, _) => {
+        (Affliction::Common(Fault::ExpireLogin), _) => {
             end_sessions(site, device);
             return Some(Utc::now());
         }
@@ -96,6 +133,7 @@ fn end_sessions(site: &Site, device: Device) {
         Device::Ndfc => site.ndfc_tokens.forget_all(),
         Device::Lustre => site.ssh_hangup.notify_waiters(),
         Device::Keycloak => site.keycloak_tokens.forget_all(),
+        Device::Redfish => site.bmc_sessions.forget_all(),
         // These keep no sessions.
         Device::Panos | Device::Maas | Device::Ufm | Device::Portal => {}
     }
@@ -113,6 +151,8 @@ pub fn afflict(routes: Routes, site: &Arc<Site>, device: Device) -> Routes {
                     return (StatusCode::SERVICE_UNAVAILABLE, "Service Unavailable")
                         .into_response();
                 }
+                // It has a way of its own to refuse a key.
+                Fault::ExpireLogin if device == Device::Panos => {}
                 Fault::ExpireLogin => return Refusal::unauthorized("Unauthorized").into_response(),
                 Fault::Slow => tokio::time::sleep(delay).await,
                 Fault::None | Fault::LoseReplies | Fault::Reject => {}

@@ -12,12 +12,14 @@ use axum::response::{IntoResponse, Response};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper_util::rt::TokioIo;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde_json::{Map, Value, json};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
-use tokio_rustls::TlsAcceptor;
 use tower::ServiceExt;
 
+use crate::tls::Tls;
 use crate::world::Site;
 
 pub type Routes = Router<Arc<Site>>;
@@ -73,6 +75,15 @@ pub fn parse_json<T: DeserializeOwned>(body: &[u8]) -> Result<T, Refusal> {
         .map_err(|error| Refusal::bad_request(format!("Invalid JSON body: {error}")))
 }
 
+/// The settings, with those fields replaced that the JSON body has.
+pub fn patched<T: Serialize + DeserializeOwned>(settings: &T, body: &[u8]) -> Result<T, Refusal> {
+    let mut merged = json!(settings);
+    for (field, value) in parse_json::<Map<String, Value>>(body)? {
+        merged[field] = value;
+    }
+    parse_json(merged.to_string().as_bytes())
+}
+
 /// What follows `scheme` in the Authorization header.
 pub fn authorization<'a>(headers: &'a HeaderMap, scheme: &str) -> Option<&'a str> {
     headers.get(AUTHORIZATION)?.to_str().ok()?.strip_prefix(scheme)?.strip_prefix(' ')
@@ -92,13 +103,13 @@ pub async fn accept(listener: &TcpListener) -> TcpStream {
 }
 
 /// Serves `routes` until the simulator stops.
-pub fn spawn(site: &Arc<Site>, listener: TcpListener, tls: Option<TlsAcceptor>, routes: Routes) {
+pub fn spawn(site: &Arc<Site>, listener: TcpListener, mut tls: Option<Tls>, routes: Routes) {
     let router = routes.with_state(site.clone());
     let owner = site.clone();
     site.spawn(async move {
         loop {
             let tcp = accept(&listener).await;
-            let (router, tls) = (router.clone(), tls.clone());
+            let (router, tls) = (router.clone(), tls.as_mut().map(Tls::acceptor));
             owner.spawn(async move {
                 match tls {
                     None => converse(tcp, router).await,

@@ -8,12 +8,15 @@ use serde::{Deserialize, Serialize};
 
 const CPU_MACHINES: u32 = 4;
 const MACHINES_PER_RACK: u32 = 32;
+const MACHINES_PER_NVLINK_DOMAIN: u32 = 8;
 const HOSTS_PER_SUBNET: u32 = 250;
 const FIRST_HOST_GUID: u64 = 0x0002_c903_0100_0000;
 const GUIDS_PER_MACHINE: u64 = 8;
 
 /// The InfiniBand ports of the Lustre servers.
 pub const STORAGE_GUIDS: [Guid; 2] = [Guid(0x0002_c903_00ff_0001), Guid(0x0002_c903_00ff_0002)];
+/// The ports that the firewall's `ethernet1/1` is cabled to.
+pub const FIREWALL_LINKS: [(Switch, Port); 2] = [(Switch(0), Port(48)), (Switch(1), Port(48))];
 pub const GPU_MODEL: &str = "NVIDIA H100 80GB HBM3";
 
 #[derive(Debug)]
@@ -63,6 +66,13 @@ impl Inventory {
         self.machine(hostname.strip_prefix("host-")?)
     }
 
+    /// By its boot address.
+    pub fn machine_at(self, address: Ipv4Addr) -> Option<MachineId> {
+        let [_, _, subnet, host] = address.octets().map(u32::from);
+        let id = self.numbered(subnet * HOSTS_PER_SUBNET + host.checked_sub(1)?)?;
+        (id.boot_address() == address).then_some(id)
+    }
+
     pub fn machine_with_guid(self, guid: Guid) -> Option<MachineId> {
         let offset = guid.0.checked_sub(FIRST_HOST_GUID)?;
         let id = self.numbered((offset / GUIDS_PER_MACHINE).try_into().ok()?)?;
@@ -107,9 +117,24 @@ impl MachineId {
         [(leaf, port), (leaf.peer(), port)]
     }
 
-    pub fn mac_addresses(self) -> [String; 2] {
+    /// Its rack, which has one InfiniBand leaf. Rack 0 holds the CPU machines.
+    pub fn rack(self) -> u32 {
+        self.group_of(MACHINES_PER_RACK).unwrap_or(0)
+    }
+
+    pub fn nvlink_domain(self) -> Option<u32> {
+        self.group_of(MACHINES_PER_NVLINK_DOMAIN)
+    }
+
+    /// GPU machines form full groups, numbered from 1.
+    fn group_of(self, size: u32) -> Option<u32> {
+        Some(self.0.checked_sub(CPU_MACHINES)? / size + 1)
+    }
+
+    /// After so many swaps of its network card. `World::mac_addresses` gives the present ones.
+    pub fn mac_addresses(self, swaps: u8) -> [String; 2] {
         let [_, high, middle, low] = self.0.to_be_bytes();
-        [0, 1].map(|link| format!("02:00:{high:02x}:{middle:02x}:{low:02x}:{link:02x}"))
+        [0, 1].map(|link| format!("02:{swaps:02x}:{high:02x}:{middle:02x}:{low:02x}:{link:02x}"))
     }
 
     pub fn guids(self) -> impl Iterator<Item = Guid> {
@@ -149,6 +174,10 @@ impl fmt::Display for MachineId {
 pub struct Switch(u32);
 
 impl Switch {
+    pub fn number(self) -> u32 {
+        self.0
+    }
+
     fn rack(self) -> u32 {
         self.0 / 2
     }

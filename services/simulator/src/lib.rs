@@ -1,4 +1,5 @@
-//! A data centre on loopback: MAAS, NDFC, UFM, Lustre, Keycloak, the portal and its identity provider.
+//! A data centre on loopback: MAAS, BMCs, NDFC, UFM, PAN-OS, Lustre, Keycloak, clusters, the portal and its
+//! identity provider.
 //!
 //! The devices speak their vendors' protocols and act on one physical world, so a machine deploys
 //! only if the fabric lets it boot, and runs the real agent once it has. No type is shared with a
@@ -6,6 +7,7 @@
 
 mod config;
 mod control;
+mod exporters;
 mod faults;
 mod files;
 mod host;
@@ -15,10 +17,15 @@ mod inventory;
 mod journal;
 mod keycloak;
 mod keys;
+mod kubernetes;
 mod lustre;
 mod maas;
 mod ndfc;
+mod panos;
+mod paths;
 mod portal;
+mod redfish;
+mod tls;
 mod ufm;
 mod world;
 
@@ -30,10 +37,12 @@ use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
 pub use crate::config::{
-    Addresses, Config, Credentials, Delays, LustreVersion, MissingPartition, PortalTls,
+    Addresses, ApiServer, Config, Credentials, Delays, Kubernetes, LustreVersion, MissingPartition,
+    PortalTls,
 };
 use crate::faults::Device;
 pub use crate::lustre::SshKeys;
+pub use crate::panos::panos_ca;
 use crate::world::Site;
 
 /// Runs the simulator until SIGINT or SIGTERM.
@@ -59,7 +68,8 @@ impl Simulator {
     pub async fn start(mut config: Config) -> anyhow::Result<Self> {
         config.validate()?;
         let ssh = lustre::SshServer::load(&config.dir)?;
-        let portal_tls = config.portal_tls.as_ref().map(portal::acceptor).transpose()?;
+        let (first_tls, second_tls) = (panos::tls(&config.dir)?, panos::tls(&config.dir)?);
+        let portal_tls = config.portal_tls.clone().map(tls::Tls::load).transpose()?;
 
         let listen = &mut config.listen;
         let control = bind(&mut listen.control).await?;
@@ -69,16 +79,28 @@ impl Simulator {
         let lustre = bind(&mut listen.lustre).await?;
         let portal = bind(&mut listen.portal).await?;
         let idp = bind(&mut listen.idp).await?;
+        let redfish = bind(&mut listen.redfish).await?;
+        let firewalls = [
+            (panos::Peer::First, bind(&mut listen.panos).await?, first_tls),
+            (panos::Peer::Second, bind(&mut listen.panos_passive).await?, second_tls),
+        ];
+        let ufm_telemetry = bind(&mut listen.ufm_telemetry).await?;
 
         let site = Site::open(config)?;
         http::spawn(&site, control, None, control::routes());
         for (device, listener, routes) in [
             (Device::Maas, maas, maas::routes()),
+            (Device::Redfish, redfish, redfish::routes()),
             (Device::Ndfc, ndfc, ndfc::routes(&site)),
             (Device::Ufm, ufm, ufm::routes(&site)),
+            (Device::Ufm, ufm_telemetry, ufm::telemetry_routes()),
             (Device::Keycloak, idp, idp::routes().merge(keycloak::routes(&site))),
         ] {
             http::spawn(&site, listener, None, faults::afflict(routes, &site, device));
+        }
+        for (peer, listener, tls) in firewalls {
+            let routes = faults::afflict(panos::routes(peer), &site, Device::Panos);
+            http::spawn(&site, listener, Some(tls), routes);
         }
         if portal_tls.is_some() {
             http::spawn(&site, portal, portal_tls, portal::routes(&site));

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use anyhow::Context;
 use axum::Json;
 use axum::body::{Body, to_bytes};
 use axum::extract::{Request, State};
@@ -12,15 +11,9 @@ use axum::middleware::{Next, from_fn_with_state};
 use axum::response::Response;
 use axum::routing::post;
 use chrono::{DateTime, Utc};
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::server::WebPkiClientVerifier;
-use rustls::{RootCertStore, ServerConfig};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use tokio_rustls::TlsAcceptor;
 
-use crate::PortalTls;
 use crate::faults::{self, Device};
 use crate::http::{Refusal, Routes, SiteState, authorization};
 use crate::world::Site;
@@ -35,26 +28,6 @@ pub struct Call {
     body: String,
     status: u16,
     received_at: DateTime<Utc>,
-}
-
-/// TLS that demands a client certificate.
-pub fn acceptor(files: &PortalTls) -> anyhow::Result<TlsAcceptor> {
-    let certificates = |path| CertificateDer::pem_file_iter(path)?.collect::<Result<Vec<_>, _>>();
-    let chain = certificates(&files.cert).context("portal_tls.cert")?;
-    let key = PrivateKeyDer::from_pem_file(&files.key).context("portal_tls.key")?;
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(certificates(&files.ca).context("portal_tls.ca")?);
-
-    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-    let clients = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone())
-        .build()
-        .context("portal_tls.ca")?;
-    let config = ServerConfig::builder_with_provider(provider)
-        .with_safe_default_protocol_versions()?
-        .with_client_cert_verifier(clients)
-        .with_single_cert(chain, key)
-        .context("portal_tls")?;
-    Ok(TlsAcceptor::from(Arc::new(config)))
 }
 
 pub fn routes(site: &Arc<Site>) -> Routes {

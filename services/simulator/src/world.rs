@@ -1,5 +1,6 @@
 //! The one physical world that every device acts on, and the site that runs it.
 
+use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,7 +17,10 @@ use crate::inventory::{Inventory, MachineId};
 use crate::journal::{Journal, Journaled, Rows, Table};
 use crate::keys::Keys;
 use crate::ndfc::{MANAGEMENT_VLAN, PROVISIONING_VLAN};
-use crate::{Config, Delays, idp, keycloak, lustre, maas, ndfc, portal, ufm};
+use crate::{
+    Config, Delays, idp, keycloak, kubernetes, lustre, maas, ndfc, panos, paths, portal, redfish,
+    ufm,
+};
 
 /// Everything that survives a restart.
 #[derive(Default)]
@@ -26,8 +30,13 @@ pub struct World {
     pub maas: maas::Region,
     pub ndfc: ndfc::Fabric,
     pub ufm: ufm::Subnet,
+    /// Those of the machines that have had InfiniBand traffic.
+    pub counters: Table<MachineId, ufm::Counters>,
+    pub panos: panos::Firewall,
     pub lustre: lustre::Filesystem,
     pub keycloak: keycloak::Realms,
+    pub clusters: kubernetes::Clusters,
+    pub objects: kubernetes::Objects,
     /// The portal's realms whose key was ever rotated.
     pub rotations: Table<String, idp::Generations>,
     /// By order of arrival, from zero.
@@ -35,6 +44,7 @@ pub struct World {
     /// Likewise, each machine as a deployment found it.
     pub deployments: Table<usize, Value>,
     pub faults: Faults,
+    pub watch: paths::Watch,
 }
 
 impl World {
@@ -44,6 +54,11 @@ impl World {
 
     pub fn machine_mut(&mut self, id: MachineId) -> &mut Machine {
         self.machines.get_or_insert_with(id, Machine::default)
+    }
+
+    /// Those of the network card that the machine has now.
+    pub fn mac_addresses(&self, id: MachineId) -> [String; 2] {
+        id.mac_addresses(self.maas.record(id).nic_swaps)
     }
 
     /// The physical truth about a machine.
@@ -75,6 +90,7 @@ impl World {
         self.maas.reindex();
         self.ndfc.reindex();
         self.ufm.reindex();
+        self.panos.reindex();
         self.lustre.reindex();
     }
 
@@ -101,14 +117,26 @@ pub struct Changes {
     maas: <maas::Region as Journaled>::Changes,
     ndfc: <ndfc::Fabric as Journaled>::Changes,
     ufm: <ufm::Subnet as Journaled>::Changes,
+    #[serde(default)]
+    ufm_settings: ufm::Settings,
+    #[serde(default)]
+    counters: Rows<MachineId, ufm::Counters>,
+    #[serde(default)]
+    panos: <panos::Firewall as Journaled>::Changes,
     lustre: <lustre::Filesystem as Journaled>::Changes,
     #[serde(default)]
     keycloak: <keycloak::Realms as Journaled>::Changes,
+    #[serde(default)]
+    clusters: <kubernetes::Clusters as Journaled>::Changes,
+    #[serde(default)]
+    objects: <kubernetes::Objects as Journaled>::Changes,
     #[serde(default)]
     rotations: Rows<String, idp::Generations>,
     inbox: Rows<usize, Arc<portal::Call>>,
     deployments: Rows<usize, Value>,
     faults: Faults,
+    #[serde(default)]
+    watch: <paths::Watch as Journaled>::Changes,
 }
 
 impl Journaled for World {
@@ -121,12 +149,18 @@ impl Journaled for World {
             maas: self.maas.take_changes(),
             ndfc: self.ndfc.take_changes(),
             ufm: self.ufm.take_changes(),
+            ufm_settings: self.ufm.settings.clone(),
+            counters: self.counters.take_changes(),
+            panos: self.panos.take_changes(),
             lustre: self.lustre.take_changes(),
             keycloak: self.keycloak.take_changes(),
+            clusters: self.clusters.take_changes(),
+            objects: self.objects.take_changes(),
             rotations: self.rotations.take_changes(),
             inbox: self.inbox.take_changes(),
             deployments: self.deployments.take_changes(),
             faults: self.faults.clone(),
+            watch: self.watch.take_changes(),
         }
     }
 
@@ -136,12 +170,44 @@ impl Journaled for World {
         self.maas.replay(changes.maas);
         self.ndfc.replay(changes.ndfc);
         self.ufm.replay(changes.ufm);
+        self.ufm.settings = changes.ufm_settings;
+        self.counters.replay(changes.counters);
+        self.panos.replay(changes.panos);
         self.lustre.replay(changes.lustre);
         self.keycloak.replay(changes.keycloak);
+        self.clusters.replay(changes.clusters);
+        self.objects.replay(changes.objects);
         self.rotations.replay(changes.rotations);
         self.inbox.replay(changes.inbox);
         self.deployments.replay(changes.deployments);
         self.faults = changes.faults;
+        self.watch.replay(changes.watch);
+    }
+}
+
+/// The world, locked for a change. A watch sees the outcome before the lock is released.
+pub struct WorldGuard<'a> {
+    inventory: Inventory,
+    world: MutexGuard<'a, World>,
+}
+
+impl Deref for WorldGuard<'_> {
+    type Target = World;
+
+    fn deref(&self) -> &World {
+        &self.world
+    }
+}
+
+impl DerefMut for WorldGuard<'_> {
+    fn deref_mut(&mut self) -> &mut World {
+        &mut self.world
+    }
+}
+
+impl Drop for WorldGuard<'_> {
+    fn drop(&mut self) {
+        paths::observe(self.inventory, &mut self.world);
     }
 }
 
@@ -152,6 +218,8 @@ pub struct Site {
     pub keys: Keys,
     pub keycloak_tokens: keycloak::Tokens,
     pub ndfc_tokens: ndfc::Tokens,
+    pub bmc_sessions: redfish::Sessions,
+    pub api_servers: kubernetes::Servers,
     /// Closes every SSH connection that is open.
     pub ssh_hangup: Notify,
     pub journal: Journal,
@@ -170,6 +238,8 @@ impl Site {
             keys: Keys::new(&config.dir),
             keycloak_tokens: keycloak::Tokens::default(),
             ndfc_tokens: ndfc::Tokens::default(),
+            bmc_sessions: redfish::Sessions::default(),
+            api_servers: kubernetes::Servers::default(),
             ssh_hangup: Notify::new(),
             journal,
             delays: Mutex::new(config.delays),
@@ -180,7 +250,9 @@ impl Site {
         });
         let mut world = site.write();
         world.lustre.restart(site.config.lustre_version);
+        kubernetes::resume(&site, &world);
         ndfc::resume(&site, &world);
+        panos::resume(&site, &mut world.panos);
         for id in site.inventory.machines() {
             maas::resume(&site, &world, id);
             host::supervise(&site, &mut world, id);
@@ -198,15 +270,15 @@ impl Site {
         *self.delays.lock() = delays;
     }
 
-    pub fn read(&self) -> impl std::ops::Deref<Target = World> {
+    pub fn read(&self) -> impl Deref<Target = World> {
         self.world.lock()
     }
 
     /// Locks the world for a change, which the journal will soon hold.
-    pub fn write(&self) -> MutexGuard<'_, World> {
+    pub fn write(&self) -> WorldGuard<'_> {
         let world = self.world.lock();
         self.journal.note_change();
-        world
+        WorldGuard { inventory: self.inventory, world }
     }
 
     /// For the journal alone.

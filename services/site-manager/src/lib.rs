@@ -1,17 +1,40 @@
-//! The internal certificate authority as a service, and the listener that sites reach.
+//! Remote sites, and the internal certificate authority.
+//!
+//! The [`Ca`] signs for the mesh, keeps the inventory, and tells every process whom to trust. Sites
+//! trade a one-time password for a certificate from the [`Issuer`](drivers::Issuer), which is that
+//! CA unless another is configured.
 
 pub mod api;
+mod ca;
 pub mod config;
+pub mod drivers;
+mod front;
+pub mod model;
+mod outbound;
+mod sites;
 pub mod store;
+
+use std::sync::Arc;
 
 use anyhow::Context;
 use domain::Service;
-use mesh::{Grpc, Mesh};
-use pki::{Authority, Credentials, tls::ClientCertificate};
-use proto::site::v1::certificate_service_server::CertificateServiceServer;
+use mesh::{Grpc, Mesh, keeper::Keeper};
+use proto::{
+    events::v1::event_service_server::EventServiceServer,
+    site::v1::{
+        authority_service_server::AuthorityServiceServer,
+        certificate_service_server::CertificateServiceServer,
+        site_service_server::SiteServiceServer,
+    },
+};
 
-pub use crate::config::Config;
-use crate::{api::CertificateApi, store::Inventory};
+use crate::{
+    api::{CaApi, SiteApi},
+    config::Storage,
+    sites::{Certifier, Sites},
+    store::{CustomResources, SiteStore, Table},
+};
+pub use crate::{ca::Ca, config::Config};
 
 /// Runs the service until it is told to stop.
 pub fn serve(config: Config) -> mesh::Serving {
@@ -20,23 +43,51 @@ pub fn serve(config: Config) -> mesh::Serving {
 
 async fn run(config: Config) -> anyhow::Result<()> {
     config.validate()?;
-    let mut mesh = Mesh::start(Service::SiteManager, config.mesh)?;
-    let authority = load(&mesh, "issuer", Authority::from_pem)?;
-    let server = load(&mesh, "api", Credentials::from_pem)?;
-    let inventory = Inventory::open(&config.database).await?;
-    ::store::audit::start(&mut mesh, &inventory.db)?;
+    let (mut mesh, own) = Mesh::start_as_authority(
+        Service::SiteManager,
+        config.mesh.clone(),
+        config.authority.grace,
+    )?;
+    let ca = Arc::new(Ca::open(&config, store::connect(&config.database).await?).await?);
+    ::store::audit::start(&mut mesh, &ca.db)?;
+    start_ca(&mut mesh, &ca, own).await?;
 
-    // A site has no certificate before it has joined.
-    let tls = pki::tls::server_config(&server, mesh.roots(), ClientCertificate::Optional)?;
-    mesh.listen_https("sites.listen", config.sites.listen, tls, api::sites::router()).await?;
+    let sites = open_sites(&mut mesh, &config, &ca).await?;
+    mesh.spawn_endless("the sites' sweep", Arc::clone(&sites).sweep());
+    front::listen(&mut mesh, Arc::clone(&sites)).await?;
 
-    let certificates = CertificateApi::new(authority, config.certificates, inventory);
-    mesh.run(Grpc::default().with(CertificateServiceServer::new(certificates))).await
+    let api = CaApi { ca, shutdown: mesh.shutdown() };
+    let grpc = Grpc::default()
+        .with(SiteServiceServer::new(SiteApi(sites)))
+        .with(AuthorityServiceServer::new(api.clone()))
+        .with(CertificateServiceServer::new(api.clone()))
+        .with(EventServiceServer::new(api));
+    mesh.run(grpc).await
 }
 
-/// Builds something from `NAME.pem` and `NAME.key`.
-fn load<T>(mesh: &Mesh, name: &str, build: fn(&str, &str) -> pki::Result<T>) -> anyhow::Result<T> {
-    let read = |extension: &str| pki::files::read(&mesh.pki_file(&format!("{name}.{extension}")));
-    let loaded = read("pem").and_then(|chain| build(&chain, &read("key")?));
-    loaded.with_context(|| format!("bad setting `mesh.pki_dir`: {name}.pem and {name}.key"))
+async fn start_ca(mesh: &mut Mesh, ca: &Arc<Ca>, own: Keeper) -> anyhow::Result<()> {
+    let adopted = ca.adopt_first_certificates().await;
+    adopted.with_context(|| format!("bad setting `mesh.pki_dir`: {}", pki::FIRST_CERTIFICATES))?;
+    mesh.spawn_endless("reading the CA", Arc::clone(ca).poll());
+    mesh.spawn_endless("following the CA", Arc::clone(ca).inform(mesh.trust().clone()));
+    mesh.spawn_endless("the CA's upkeep", Arc::clone(ca).keep_up(mesh.roots().clone()));
+    let ca = Arc::clone(ca);
+    mesh.keep(own, move |own| {
+        let ca = Arc::clone(&ca);
+        async move { ca.renew_own(own).await }
+    });
+    Ok(())
+}
+
+async fn open_sites(mesh: &mut Mesh, config: &Config, ca: &Arc<Ca>) -> anyhow::Result<Arc<Sites>> {
+    let store: Box<dyn SiteStore> = match config.sites.store {
+        Storage::Database => Box::new(Table(ca.db.pool().clone())),
+        Storage::Kubernetes => {
+            Box::new(CustomResources::connect(&config.kubernetes, &ca.db).await?)
+        }
+    };
+    let issuer = drivers::configured(config, ca)?;
+    let certifier = Arc::new(Certifier::start(issuer, Arc::clone(ca), mesh.roots()).await?);
+    mesh.spawn_endless("following the issuer's roots", Arc::clone(&certifier).follow_roots());
+    Ok(Arc::new(Sites::new(config, store, Arc::clone(ca), certifier, mesh.trail().clone())))
 }

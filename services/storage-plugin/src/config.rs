@@ -1,9 +1,12 @@
 //! The service's settings.
 
-use std::{path::PathBuf, time::Duration};
+use std::{collections::BTreeMap, net::Ipv4Addr, path::PathBuf, time::Duration};
 
 use anyhow::ensure;
+use domain::TierName;
 use serde::Deserialize;
+
+use crate::model::Size;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -15,6 +18,75 @@ pub struct Config {
     pub reconcile: reconcile::Config,
     /// Left out on a site without Lustre.
     pub lustre: Option<Lustre>,
+    /// Left out on a site without a gateway, which then has no volumes.
+    pub nfs: Option<Nfs>,
+    #[serde(default)]
+    pub storage: Storage,
+}
+
+/// The `[storage]` section.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Storage {
+    /// The sizes that can be ordered by name, in GB.
+    pub tiers: BTreeMap<TierName, u64>,
+    /// How long a volume's deletion can be undone.
+    #[serde(with = "humantime_serde")]
+    pub grace: Duration,
+    /// How often the devices are compared with the records.
+    #[serde(with = "humantime_serde")]
+    pub patrol_every: Duration,
+    /// How often usage is read.
+    #[serde(with = "humantime_serde")]
+    pub measure_every: Duration,
+}
+
+/// The `[nfs]` section. The gateways are logged in to as Lustre's hosts are, and mount the file
+/// system in the same place.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Nfs {
+    /// The address that nodes mount from.
+    pub vip: Ipv4Addr,
+    /// Every host that the address can move to.
+    pub gateways: Vec<Address>,
+}
+
+impl Default for Storage {
+    fn default() -> Self {
+        let tiers = [("small", 1 << 10), ("medium", 10 << 10), ("large", 100 << 10)];
+        Self {
+            tiers: tiers
+                .into_iter()
+                .filter_map(|(name, gb)| Some((name.parse().ok()?, gb)))
+                .collect(),
+            grace: Duration::from_hours(7 * 24),
+            patrol_every: Duration::from_mins(2),
+            measure_every: Duration::from_mins(5),
+        }
+    }
+}
+
+impl Storage {
+    pub(crate) fn validate(&self) -> anyhow::Result<()> {
+        for (key, every) in
+            [("patrol_every", self.patrol_every), ("measure_every", self.measure_every)]
+        {
+            ensure!(!every.is_zero(), "bad setting `storage.{key}`: expected more than 0s");
+        }
+        ensure!(
+            self.grace <= Duration::from_hours(366 * 24),
+            "bad setting `storage.grace`: expected at most 366 days"
+        );
+        for (name, &gb) in &self.tiers {
+            ensure!(
+                gb <= Size::MAX_GB,
+                "bad setting `storage.tiers.{name}`: expected at most {}",
+                Size::MAX_GB
+            );
+        }
+        Ok(())
+    }
 }
 
 /// The `[lustre]` section.
@@ -35,6 +107,12 @@ pub struct Lustre {
     /// Where the client host mounts the root of the file system.
     #[serde(default = "default::mount_point")]
     pub mount_point: String,
+    /// What nodes pass to `mount`, such as `10.0.0.1@o2ib:/lustre`. Without it, their agents mount
+    /// no Lustre.
+    pub source: Option<String>,
+    /// The site's own nodemaps that may see every tenant's files.
+    #[serde(default)]
+    pub admin_nodemaps: Vec<String>,
     /// The LNet network on which machines reach Lustre.
     #[serde(default = "default::lnet")]
     pub lnet: String,
@@ -52,14 +130,29 @@ pub struct Lustre {
     pub phase_deadline: Duration,
 }
 
-/// An SSH server.
+/// An SSH server, and those that take over from it.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Host {
+    pub address: String,
+    pub host_key: String,
+    #[serde(default)]
+    pub standbys: Vec<Address>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Address {
     /// `host:port`.
     pub address: String,
     /// The only key that it may present, as `ssh-ed25519 AAAA...`.
     pub host_key: String,
+}
+
+impl From<Address> for Host {
+    fn from(Address { address, host_key }: Address) -> Self {
+        Self { address, host_key, standbys: Vec::new() }
+    }
 }
 
 impl Lustre {
@@ -72,6 +165,8 @@ impl Lustre {
             username: default::username(),
             private_key_file: private_key_file.into(),
             mount_point: default::mount_point(),
+            source: None,
+            admin_nodemaps: Vec::new(),
             lnet: default::lnet(),
             first_project_id: default::first_project_id(),
             max_channels: default::max_channels(),
@@ -98,6 +193,13 @@ impl Lustre {
 
         check(!self.username.is_empty(), "username", "a user name")?;
         check(plain_path, "mount_point", "an absolute path without a final '/', such as /lustre")?;
+        let is_source =
+            |it: &str| it.contains(":/") && it.bytes().all(|byte| byte.is_ascii_graphic());
+        check(
+            self.source.as_deref().is_none_or(is_source),
+            "source",
+            "NID:/NAME, such as 10.0.0.1@o2ib:/lustre",
+        )?;
         check(lnet, "lnet", "an LNet network, such as o2ib or o2ib1")?;
         check(project_ids, "first_project_id", "65535 to 4000000000")?;
         check(self.max_channels > 0, "max_channels", "at least 1")?;

@@ -1,28 +1,30 @@
-//! Gives each tenant a Lustre directory with a quota, and confines its machines to it.
+//! Gives tenants directories and volumes on Lustre, and confines their machines to them.
 //!
-//! Two kinds of record move through the control loop: a tenant's [`model::Directory`], and a
-//! machine's [`model::Mapping`] into that directory's nodemap.
+//! A tenant's [`model::Directory`] is reached over Lustre itself, by the machines whose
+//! [`model::Mapping`] puts them in its nodemap. A nodemap has one fileset, so a project's
+//! [`model::Volume`] is reached through an NFS gateway, whose exports name single nodes.
 
 pub mod api;
 pub mod config;
+mod context;
 pub mod drivers;
+mod inspect;
 pub mod model;
 pub mod reconcile;
 pub mod store;
+mod view;
 
 use std::sync::Arc;
 
 use domain::Service;
-use mesh::{Grpc, Mesh};
-use proto::storage::v1::storage_service_server::StorageServiceServer;
+use mesh::Mesh;
+use proto::metering::v1::quota_service_client::QuotaServiceClient;
 
-pub use crate::config::Config;
-use crate::{
-    api::Api,
-    drivers::lustre::Lustre,
-    reconcile::{Context, Directories, Mappings},
-    store::Store,
-};
+use crate::api::Api;
+pub use crate::{config::Config, context::Context};
+
+const CONSUMERS: &[Service] =
+    &[Service::BaremetalManager, Service::OrbiterMetering, Service::AlertRelay];
 
 /// Runs the service until SIGINT or SIGTERM.
 pub fn serve(config: Config) -> mesh::Serving {
@@ -30,15 +32,12 @@ pub fn serve(config: Config) -> mesh::Serving {
 }
 
 async fn run(config: Config) -> anyhow::Result<()> {
-    let lustre = config.lustre.as_ref().map(Lustre::new).transpose()?;
-    let mut mesh = Mesh::start(Service::StoragePlugin, config.mesh)?;
-    let store = Store::open(&config.database).await?;
-    ::store::audit::start(&mut mesh, store.directories.db())?;
-
-    let context = Arc::new(Context { store: store.clone(), lustre });
-    let (directories, mappings) =
-        (Directories(Arc::clone(&context)), Mappings(Arc::clone(&context)));
-    ::reconcile::start(&mut mesh, config.reconcile, &store.directories, directories);
-    ::reconcile::start(&mut mesh, config.reconcile, &store.mappings, mappings);
-    mesh.run(Grpc::default().with(StorageServiceServer::new(Api::new(context)))).await
+    let mut mesh = Mesh::start(Service::StoragePlugin, config.mesh.clone())?;
+    let quotas = QuotaServiceClient::new(mesh.channel(Service::OrbiterMetering)?);
+    let context = Arc::new(Context::open(&config, quotas).await?);
+    ::store::audit::start(&mut mesh, &context.store.db)?;
+    ::store::outbox::start(&mut mesh, &context.store.db, CONSUMERS)?;
+    let loops = reconcile::run_all(Arc::clone(&context), config.reconcile, mesh.shutdown());
+    mesh.spawn_graceful("the control loops", loops);
+    mesh.run(Api::new(context).into_grpc()).await
 }

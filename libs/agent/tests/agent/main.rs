@@ -1,56 +1,36 @@
 //! The agent against a scripted control plane.
 #![allow(clippy::unwrap_used, reason = "a helper's failure is the test's failure")]
 
+mod machine;
 mod server;
 
-use std::io;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
+use agent::Error;
 use agent::task::{Signer, Task};
-use agent::{Error, Gpu, Host};
+use aws_lc_rs::digest::{SHA256, digest};
 use chrono::{TimeDelta, Utc};
 use domain::{Identity, NodeId};
-use parking_lot::Mutex;
+use pki::{Root, SigningRequest};
+use proto::agent::v1::EnrollRequest;
 use proto::agent::v1::attach_request::Report;
 use tonic::Status;
 
-use crate::server::ControlPlane;
-
-#[derive(Clone, Default)]
-struct Machine {
-    state: Arc<Mutex<Option<String>>>,
-    drains: Arc<AtomicU32>,
-    stuck: bool,
-}
-
-impl Host for Machine {
-    async fn mac_addresses(&self) -> io::Result<Vec<String>> {
-        Ok(vec!["02:00:00:00:00:01".into()])
-    }
-
-    async fn gpus(&self) -> io::Result<Vec<Gpu>> {
-        Ok(vec![Gpu { uuid: "GPU-1".into(), model: "H100".into() }])
-    }
-
-    async fn drain(&self) -> io::Result<()> {
-        self.drains.fetch_add(1, SeqCst);
-        if self.stuck { Err(io::Error::other("a job will not stop")) } else { Ok(()) }
-    }
-
-    async fn load_state(&self) -> io::Result<Option<String>> {
-        Ok(self.state.lock().clone())
-    }
-
-    async fn save_state(&self, state: &str) -> io::Result<()> {
-        *self.state.lock() = Some(state.into());
-        Ok(())
-    }
-}
+use crate::machine::Machine;
+use crate::server::{ControlPlane, RELEASE};
 
 async fn soon<T>(future: impl Future<Output = T>) -> T {
     tokio::time::timeout(Duration::from_secs(30), future).await.unwrap()
+}
+
+async fn until(condition: impl Fn() -> bool) {
+    soon(async {
+        while !condition() {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    })
+    .await;
 }
 
 fn drain(signer: &Signer, node_id: &NodeId, task_id: &str, minutes_left: i64) -> String {
@@ -66,6 +46,7 @@ async fn enrols_attaches_as_its_node_and_leaves_when_the_lease_is_over() {
 
     let mut stream = soon(streams.recv()).await.unwrap();
     assert_eq!(stream.peer, Some(Identity::Node(plane.bootstrap.node_id.clone())));
+    assert!(matches!(soon(stream.report()).await, Report::Status(_)));
     assert!(matches!(soon(stream.report()).await, Report::Heartbeat(_)));
     let enrolment = plane.enrolments.lock()[0].clone();
     assert_eq!(enrolment.token, plane.bootstrap.token);
@@ -77,7 +58,7 @@ async fn enrols_attaches_as_its_node_and_leaves_when_the_lease_is_over() {
 }
 
 #[tokio::test]
-async fn repeats_the_same_request_across_lost_replies_and_restarts() {
+async fn keeps_its_key_across_lost_replies_and_restarts() {
     let (plane, mut streams) = ControlPlane::start().await;
     plane.refusals.lock().extend([Status::unavailable("lost"), Status::unauthenticated("no")]);
     let machine = Machine::default();
@@ -91,7 +72,8 @@ async fn repeats_the_same_request_across_lost_replies_and_restarts() {
     }
     let enrolments = plane.enrolments.lock();
     assert_eq!(enrolments.len(), 3, "an enrolled agent must not enrol again");
-    assert!(enrolments.iter().all(|enrolment| *enrolment == enrolments[0]));
+    let key = |it: &EnrollRequest| SigningRequest::from_pem(&it.signing_request).unwrap().key();
+    assert!(enrolments.iter().all(|enrolment| key(enrolment) == key(&enrolments[0])));
 }
 
 #[tokio::test]
@@ -124,4 +106,77 @@ async fn reports_why_a_task_failed() {
     let mut stream = soon(streams.recv()).await.unwrap();
     stream.send(drain(&plane.signer, &plane.bootstrap.node_id, "drain", 5));
     assert!(soon(stream.result()).await.error.contains("a job will not stop"));
+}
+
+#[tokio::test]
+async fn renews_its_certificate_and_stores_it_with_the_roots_that_it_is_told() {
+    let ((plane, mut streams), machine) = (ControlPlane::start().await, Machine::default());
+    *plane.lifetime.lock() = Duration::from_secs(6);
+    tokio::spawn(agent::run(plane.bootstrap.clone(), machine.clone()));
+    let (stream, first) = (soon(streams.recv()).await.unwrap(), machine.certificate());
+    *plane.lifetime.lock() = Duration::from_hours(1);
+
+    until(|| machine.certificate().not_after > first.not_after).await;
+    assert_eq!(machine.certificate().key, first.key);
+    assert_eq!(
+        (&*plane.renewals.lock(), plane.enrolments.lock().len()),
+        (&vec![first.identity], 1)
+    );
+
+    let another = Root::generate(Duration::from_hours(1)).unwrap().certificate().to_pem();
+    stream.tell_roots("no PEM".into());
+    stream.tell_roots(plane.bootstrap.ca.clone() + &another);
+    until(|| machine.stored("roots").contains(&another)).await;
+}
+
+#[tokio::test]
+async fn enrols_again_when_it_was_off_past_its_certificates_expiry() {
+    let ((plane, mut streams), machine) = (ControlPlane::start().await, Machine::default());
+    *plane.lifetime.lock() = Duration::from_secs(3);
+    let agent = tokio::spawn(agent::run(plane.bootstrap.clone(), machine.clone()));
+    soon(streams.recv()).await.unwrap().end(Status::permission_denied("switched off"));
+    soon(agent).await.unwrap().unwrap();
+    until(|| machine.certificate().has_expired()).await;
+
+    *plane.lifetime.lock() = Duration::from_hours(1);
+    tokio::spawn(agent::run(plane.bootstrap.clone(), machine.clone()));
+    assert_eq!(soon(streams.recv()).await.unwrap().peer, machine.certificate().identity);
+    assert_eq!(plane.enrolments.lock().len(), 2);
+}
+
+#[tokio::test]
+async fn answers_a_finished_task_again_after_a_restart_without_running_it() {
+    let ((plane, mut streams), machine) = (ControlPlane::start().await, Machine::default());
+    for _restart in 0..2 {
+        let agent = tokio::spawn(agent::run(plane.bootstrap.clone(), machine.clone()));
+        let mut stream = soon(streams.recv()).await.unwrap();
+        stream.send(drain(&plane.signer, &plane.bootstrap.node_id, "once", 5));
+        assert_eq!(soon(stream.result()).await.task_id, "once");
+        agent.abort();
+    }
+    assert_eq!(machine.drains.load(SeqCst), 1);
+}
+
+#[tokio::test]
+async fn installs_only_the_release_that_the_signed_task_names() {
+    let ((plane, mut streams), machine) = (ControlPlane::start().await, Machine::default());
+    tokio::spawn(agent::run(plane.bootstrap.clone(), machine.clone()));
+    let mut stream = soon(streams.recv()).await.unwrap();
+    let upgrade = |id, program: &[u8]| {
+        let task =
+            Task::Upgrade { version: "2".into(), sha256: hex::encode(digest(&SHA256, program)) };
+        plane
+            .signer
+            .sign(&plane.bootstrap.node_id, id, task, Utc::now() + TimeDelta::minutes(5))
+            .unwrap()
+    };
+
+    stream.send(upgrade("tampered", b"another program"));
+    assert!(soon(stream.result()).await.error.contains("SHA-256"));
+    assert_eq!(*machine.installed.lock(), None);
+
+    stream.send(upgrade("genuine", RELEASE));
+    let report = soon(soon(streams.recv()).await.unwrap().report()).await;
+    assert!(matches!(report, Report::Status(status) if status.agent_version == "2"));
+    assert_eq!(machine.installed.lock().as_ref().unwrap().1, RELEASE);
 }

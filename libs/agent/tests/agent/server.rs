@@ -15,12 +15,20 @@ use pki::tls::ClientCertificate;
 use pki::{Authority, Credentials, Profile, Roots};
 use proto::agent::v1::agent_service_server::{AgentService, AgentServiceServer};
 use proto::agent::v1::attach_request::Report;
-use proto::agent::v1::{AttachRequest, AttachResponse, EnrollRequest, EnrollResponse, TaskResult};
+use proto::agent::v1::attach_response::News;
+use proto::agent::v1::{
+    AttachRequest, AttachResponse, EnrollRequest, EnrollResponse, FetchReleaseRequest,
+    FetchReleaseResponse, RenewRequest, RenewResponse, ReportBurnInRequest, ReportBurnInResponse,
+    ServeTerminalRequest, ServeTerminalResponse, TaskResult,
+};
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 use tokio_rustls::TlsAcceptor;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
+
+/// What every download holds.
+pub const RELEASE: &[u8] = b"a newer program";
 
 type Downstream = Result<AttachResponse, Status>;
 
@@ -30,6 +38,9 @@ pub struct ControlPlane {
     /// The next enrolments fail with these.
     pub refusals: Mutex<VecDeque<Status>>,
     pub enrolments: Mutex<Vec<EnrollRequest>>,
+    /// Who asked for each renewal.
+    pub renewals: Mutex<Vec<Option<Identity>>>,
+    pub lifetime: Mutex<Duration>,
     authority: Authority,
     streams: mpsc::UnboundedSender<Stream>,
 }
@@ -43,7 +54,11 @@ pub struct Stream {
 
 impl Stream {
     pub fn send(&self, task: String) {
-        self.tasks.send(Ok(AttachResponse { task })).unwrap();
+        self.tasks.send(Ok(AttachResponse { news: Some(News::Task(task)) })).unwrap();
+    }
+
+    pub fn tell_roots(&self, pem: String) {
+        self.tasks.send(Ok(AttachResponse { news: Some(News::Roots(pem)) })).unwrap();
     }
 
     pub fn end(&self, status: Status) {
@@ -83,15 +98,23 @@ impl ControlPlane {
                 ca: read("ca.pem"),
                 node_id: NodeId::generate(),
                 token: "one-time-token".into(),
+                burn_in: None,
             },
             signer: Signer::from_pkcs8(&Signer::generate_pkcs8().unwrap()).unwrap(),
             refusals: Mutex::default(),
             enrolments: Mutex::default(),
+            renewals: Mutex::default(),
+            lifetime: Duration::from_hours(1).into(),
             authority: Authority::from_pem(&read("issuer.pem"), &read("issuer.key")).unwrap(),
             streams,
         });
         tokio::spawn(plane.clone().accept(listener, tls));
         (plane, attached)
+    }
+
+    fn certify(&self, signing_request: &str) -> String {
+        let profile = Profile::Member(Identity::Node(self.bootstrap.node_id.clone()));
+        self.authority.issue(signing_request, &profile, *self.lifetime.lock()).unwrap()
     }
 
     async fn accept(self: Arc<Self>, listener: TcpListener, tls: TlsAcceptor) {
@@ -115,6 +138,29 @@ struct Connection {
 #[tonic::async_trait]
 impl AgentService for Connection {
     type AttachStream = UnboundedReceiverStream<Downstream>;
+    type FetchReleaseStream = tokio_stream::Once<Result<FetchReleaseResponse, Status>>;
+    type ServeTerminalStream = tokio_stream::Empty<Result<ServeTerminalResponse, Status>>;
+
+    async fn fetch_release(
+        &self,
+        _: Request<FetchReleaseRequest>,
+    ) -> Result<Response<Self::FetchReleaseStream>, Status> {
+        Ok(Response::new(tokio_stream::once(Ok(FetchReleaseResponse { chunk: RELEASE.into() }))))
+    }
+
+    async fn report_burn_in(
+        &self,
+        _: Request<ReportBurnInRequest>,
+    ) -> Result<Response<ReportBurnInResponse>, Status> {
+        Err(Status::unimplemented("not scripted"))
+    }
+
+    async fn serve_terminal(
+        &self,
+        _: Request<Streaming<ServeTerminalRequest>>,
+    ) -> Result<Response<Self::ServeTerminalStream>, Status> {
+        Err(Status::unimplemented("not scripted"))
+    }
 
     async fn enroll(
         &self,
@@ -125,12 +171,19 @@ impl AgentService for Connection {
         if let Some(refusal) = plane.refusals.lock().pop_front() {
             return Err(refusal);
         }
-        let profile = Profile::Member(Identity::Node(request.node_id.parse().unwrap()));
-        let hour = Duration::from_secs(3600);
         Ok(Response::new(EnrollResponse {
-            certificate: plane.authority.issue(&request.signing_request, &profile, hour).unwrap(),
+            certificate: plane.certify(&request.signing_request),
             task_key: plane.signer.public_key().to_vec(),
         }))
+    }
+
+    async fn renew(
+        &self,
+        request: Request<RenewRequest>,
+    ) -> Result<Response<RenewResponse>, Status> {
+        self.plane.renewals.lock().push(self.peer.clone());
+        let certificate = self.plane.certify(&request.get_ref().signing_request);
+        Ok(Response::new(RenewResponse { certificate }))
     }
 
     async fn attach(

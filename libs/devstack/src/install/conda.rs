@@ -20,8 +20,9 @@ const CHANNEL: &str = "conda-forge";
 /// The oldest system we support. Solving for it, not for the host, gives everyone the same builds.
 const BASELINE: [(&str, &str); 3] = [("__unix", "0"), ("__linux", "4.18"), ("__glibc", "2.28")];
 
+/// A release of a package on conda-forge.
 #[derive(Clone, Copy)]
-pub(crate) struct Package {
+pub struct Package {
     pub name: &'static str,
     pub version: &'static str,
 }

@@ -14,7 +14,7 @@ use tokio::sync::oneshot;
 use crate::stores::postgres;
 use crate::{DirLock, Store, User};
 use conda::Conda;
-pub(crate) use conda::Package;
+pub use conda::Package;
 
 /// Root's cache. Root's home would be out of reach for the account that PostgreSQL runs under.
 const SYSTEM_CACHE: &str = "/var/cache/gpuaas";
@@ -26,15 +26,54 @@ const COMPLETE: &str = ".complete";
 ///
 /// Any number of processes may call this at once. With nothing missing it uses no network.
 pub async fn install(stores: &[Store]) -> Result<()> {
-    let mut missing = Vec::new();
+    let mut ours = Vec::new();
     for &store in stores {
         if store.existing_server()?.is_none() {
-            let prefix = prefix(store)?;
-            if !prefix.join(COMPLETE).exists() {
-                missing.push((store, prefix));
-            }
+            ours.push(store);
         }
     }
+    install_own(&ours).await
+}
+
+/// Installs those of `stores` that are missing, whether or not an existing server is named.
+pub(crate) async fn install_own(stores: &[Store]) -> Result<()> {
+    let wanted = stores.iter().map(|&store| Ok((Wanted::Store(store), prefix(store)?)));
+    install_missing(wanted.collect::<Result<_>>()?).await
+}
+
+/// Installs a package other than a store, in the same way, and gives the directory of its programs.
+pub async fn install_package(package: Package) -> Result<PathBuf> {
+    let prefix = cache_dir()?.join(format!("{}-{}", package.name, package.version));
+    install_missing(vec![(Wanted::Other(package), prefix.clone())]).await?;
+    Ok(prefix.join("bin"))
+}
+
+#[derive(Clone, Copy)]
+enum Wanted {
+    Store(Store),
+    Other(Package),
+}
+
+impl Wanted {
+    fn package(self) -> Package {
+        match self {
+            Self::Store(store) => store.package(),
+            Self::Other(package) => package,
+        }
+    }
+
+    fn way_out(self) -> String {
+        match self {
+            Self::Store(store) => {
+                format!(" (set {} to use an existing server)", store.url_variable())
+            }
+            Self::Other(_) => String::new(),
+        }
+    }
+}
+
+async fn install_missing(mut missing: Vec<(Wanted, PathBuf)>) -> Result<()> {
+    missing.retain(|(_, prefix)| !prefix.join(COMPLETE).exists());
     if missing.is_empty() {
         return Ok(());
     }
@@ -44,11 +83,11 @@ pub async fn install(stores: &[Store]) -> Result<()> {
     outcome.await.context("the installer crashed")?
 }
 
-fn install_blocking(missing: &[(Store, PathBuf)]) -> Result<()> {
+fn install_blocking(missing: &[(Wanted, PathBuf)]) -> Result<()> {
     let runtime = tokio::runtime::Runtime::new()?;
     let conda = Conda::new(&cache_dir()?.join("downloads"))?;
-    for (store, prefix) in missing {
-        let package = store.package();
+    for (wanted, prefix) in missing {
+        let package = wanted.package();
         let cache = prefix.parent().unwrap_or(prefix);
         let _lock = DirLock::wait(cache).context("set GPUAAS_CACHE_DIR to a writable directory")?;
         if prefix.join(COMPLETE).exists() {
@@ -57,23 +96,19 @@ fn install_blocking(missing: &[(Store, PathBuf)]) -> Result<()> {
         if cache == Path::new(SYSTEM_CACHE) {
             fs::set_permissions(cache, Permissions::from_mode(0o755))?;
         }
-        runtime.block_on(install_one(&conda, *store, prefix)).with_context(|| {
-            format!(
-                "cannot install {package} into {} (set {} to use an existing server)",
-                prefix.display(),
-                store.url_variable()
-            )
+        runtime.block_on(install_one(&conda, *wanted, prefix)).with_context(|| {
+            format!("cannot install {package} into {}{}", prefix.display(), wanted.way_out())
         })?;
     }
     Ok(())
 }
 
-async fn install_one(conda: &Conda, store: Store, prefix: &Path) -> Result<()> {
+async fn install_one(conda: &Conda, wanted: Wanted, prefix: &Path) -> Result<()> {
     if prefix.exists() {
         fs::remove_dir_all(prefix).context("cannot remove an interrupted installation")?;
     }
-    conda.install(store.package(), prefix).await?;
-    if store == Store::Postgres {
+    conda.install(wanted.package(), prefix).await?;
+    if let Wanted::Store(Store::Postgres) = wanted {
         share(prefix)?;
         postgres::create_template(prefix).await?;
     }

@@ -1,7 +1,8 @@
-//! PostgreSQL, MongoDB and Valkey as supervised children, or as existing servers.
+//! PostgreSQL, MongoDB, Valkey and Prometheus as supervised children, or as existing servers.
 
 mod mongo;
 pub(crate) mod postgres;
+pub(crate) mod prometheus;
 mod valkey;
 
 use std::net::Ipv4Addr;
@@ -18,6 +19,7 @@ use crate::install::{self, Package};
 use crate::{Process, Supervisor, ports, replica_names};
 pub use mongo::MongoDb;
 pub use postgres::Postgres;
+pub use prometheus::Prometheus;
 pub use valkey::Redis;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,6 +27,7 @@ pub enum Store {
     Postgres,
     MongoDb,
     Redis,
+    Prometheus,
 }
 
 /// Where each store listens on 127.0.0.1. The ports of an existing server are ignored.
@@ -56,7 +59,7 @@ impl Default for Capacity {
     }
 }
 
-/// The three stores, ready for use.
+/// The services' three stores, ready for use. [`Prometheus`] starts by itself.
 #[derive(Clone)]
 pub struct Stores {
     pub postgres: Postgres,
@@ -121,7 +124,7 @@ pub(crate) async fn launch(
 }
 
 impl Store {
-    pub const ALL: [Self; 3] = [Self::Postgres, Self::MongoDb, Self::Redis];
+    pub const ALL: [Self; 4] = [Self::Postgres, Self::MongoDb, Self::Redis, Self::Prometheus];
 
     /// The name of its first child, its data directory and its log.
     pub fn name(self) -> &'static str {
@@ -129,6 +132,7 @@ impl Store {
             Self::Postgres => "postgres",
             Self::MongoDb => "mongodb",
             Self::Redis => "redis",
+            Self::Prometheus => "prometheus",
         }
     }
 
@@ -138,6 +142,7 @@ impl Store {
             Self::Postgres => "GPUAAS_POSTGRES_URL",
             Self::MongoDb => "GPUAAS_MONGODB_URL",
             Self::Redis => "GPUAAS_REDIS_URL",
+            Self::Prometheus => "GPUAAS_PROMETHEUS_URL",
         }
     }
 
@@ -146,6 +151,7 @@ impl Store {
             Self::Postgres => Package { name: "postgresql", version: "18.6" },
             Self::MongoDb => Package { name: "mongodb", version: "8.3.7" },
             Self::Redis => Package { name: "valkey-server", version: "9.1.0" },
+            Self::Prometheus => Package { name: "prometheus", version: "2.34.0" },
         }
     }
 
@@ -183,13 +189,14 @@ impl Server {
         let program = |file| Process::new(name, prefix.join("bin").join(file), log);
         let prepared = match store {
             Store::Postgres => postgres::prepare_data(&prefix, &data),
-            Store::MongoDb | Store::Redis => fs::create_dir_all(&data),
+            Store::MongoDb | Store::Redis | Store::Prometheus => fs::create_dir_all(&data),
         };
         prepared.with_context(|| format!("cannot prepare {}", data.display()))?;
         Ok(match store {
             Store::Postgres => postgres::configure(program("postgres"), &data, port, capacity),
             Store::MongoDb => mongo::configure(program("mongod"), &data, port, capacity),
             Store::Redis => valkey::configure(program("valkey-server"), &data, port),
+            Store::Prometheus => prometheus::configure(program("prometheus"), &data, port),
         })
     }
 
@@ -201,6 +208,7 @@ impl Server {
             Store::Postgres => postgres::probe(self.port).await,
             Store::MongoDb => mongo::probe(self.port, set).await,
             Store::Redis => valkey::probe(self.port).await,
+            Store::Prometheus => prometheus::probe(self.port).await,
         }
     }
 }

@@ -2,6 +2,7 @@
 
 #![cfg(test)]
 
+mod prometheus;
 mod sharing;
 mod stores;
 mod supervisor;

@@ -1,4 +1,4 @@
-use domain::{Permission, Reach, Role};
+use domain::{Authority, Passport, Permission, Reach, Role};
 
 /// The columns of [`GRANTS`].
 const ROLES: [(&str, Reach); 9] = [
@@ -18,12 +18,19 @@ const GRANTS: &str = "
     catalog.read        x   x x x x   x x x x
     quota.read          x   x x x x   x x x x
     tenants.read        x   x x x x   x x x x
+    prices.read         x   x x x x   x x x x
+    billing.read        x   x x x x   . . . .
+    budgets.manage      x   x x x .   . . . .
+    quota.divide        x   x x . .   . . . .
+    billing.manage      x   . . . .   . . . .
     usage.read          x   x x x x   x . . x
     networks.read       x   x x . x   x x x x
     nodes.read          x   x x . x   x x x x
     storage.read        x   x x . x   x x x x
     nodes.order         x   x x . .   x x . .
     nodes.release       x   x x . .   x x . .
+    nodes.operate       x   x x . .   x x . .
+    nodes.login         x   x x . .   x x . .
     deliveries.manage   x   . . . .   . . . .
     fleet.manage        x   . . . .   . . . .
     fleet.read          x   . . . .   . . . .
@@ -33,9 +40,14 @@ const GRANTS: &str = "
     tenants.manage      x   . . . .   . . . .
     principals.erase    x   . . . .   . . . .
     keys.rotate         x   . . . .   . . . .
+    sites.read          x   . . . .   . . . .
+    sites.manage        x   . . . .   . . . .
+    pki.read            x   . . . .   . . . .
+    pki.manage          x   . . . .   . . . .
     clusters.read       x   x x . x   x x x x
     kubernetes.manage   x   x x . .   x x x .
     slurm.manage        x   x x . .   x x . .
+    clusters.unseal     x   x x . .   x . . .
     workloads.deploy    x   x x . .   x . x .
     networks.manage     x   x x . .   x . . .
     storage.manage      x   x x . .   x . . .
@@ -68,4 +80,21 @@ fn a_role_goes_by_its_exact_name() {
         assert_eq!(name.parse::<Role>().unwrap().reach(), reach);
         assert!(name.to_lowercase().parse::<Role>().is_err());
     }
+}
+
+#[test]
+fn a_provider_admin_gets_its_providers_sites_and_nothing_else() {
+    let grant = |roles: &[Role], provider: &str, permission| {
+        let (roles, site_provider) = (roles.iter().copied().collect(), provider.parse().ok());
+        let passport =
+            Passport::unsigned(Authority { roles, site_provider, ..Authority::default() }, None);
+        passport.grant(permission).map(|grant| grant.site_provider.map(String::from)).ok()
+    };
+    for &permission in Permission::ALL {
+        let expected = permission.to_string().starts_with("sites.").then(|| Some("acme".into()));
+        assert_eq!(grant(&[Role::ProviderAdmin], "acme", permission), expected, "{permission}");
+        assert_eq!(grant(&[Role::ProviderAdmin], "", permission), None, "{permission}");
+    }
+    let both = [Role::ProviderAdmin, Role::PlatformSuperAdmin];
+    assert_eq!(grant(&both, "acme", Permission::SitesRead), Some(None));
 }

@@ -18,7 +18,7 @@ fn grant(roles: &[Role], home: &str, named: &str, permission: Permission) -> Res
     let (tenant_id, project_id) = ids(home);
     let roles: BTreeSet<_> = roles.iter().copied().collect();
     let projects = project_id.into_iter().map(|id| (id, roles.clone())).collect();
-    let authority = Authority { tenant_id, roles, projects };
+    let authority = Authority { tenant_id, roles, projects, site_provider: None };
     let (tenant_id, project_id) = ids(named);
     let named = tenant_id.map(|tenant_id| TenantFacts {
         tenant_id,

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use domain::TenantId;
+use domain::{SiteId, TenantId};
 use prost_reflect::{DynamicMessage, FieldDescriptor, Kind, MessageDescriptor, ReflectMessage};
 use proto::auth::v1::AuditEntry;
 use serde_json::Value;
 
-/// The flag and the length in front of a gRPC message.
-const FRAME_HEADER: usize = 5;
+use crate::guard::FRAME_HEADER;
+
 const MAX_DETAIL_BYTES: usize = 2048;
 
 pub(super) fn decode(descriptor: MessageDescriptor, frame: &[u8]) -> Option<DynamicMessage> {
@@ -17,8 +17,13 @@ pub(super) fn decode(descriptor: MessageDescriptor, frame: &[u8]) -> Option<Dyna
 
 pub(super) fn add_ids(target: &mut BTreeMap<String, String>, message: &DynamicMessage) {
     for (field, value) in message.fields().filter(|(field, _)| is_id(field)) {
-        // Every kind of id follows this one's rule, and none of our secrets does.
-        if let Some(id) = value.as_str().filter(|text| text.parse::<TenantId>().is_ok()) {
+        // Every kind of id follows a tenant id's rule. Of our secrets only a site's OTP does, and
+        // that is passed around with the site's UUID.
+        let is_well_formed = |text: &&str| match field.name() {
+            "site_id" => text.parse::<SiteId>().is_ok(),
+            _ => text.parse::<TenantId>().is_ok(),
+        };
+        if let Some(id) = value.as_str().filter(is_well_formed) {
             target.entry(field.name().to_owned()).or_insert_with(|| id.to_owned());
         }
     }

@@ -35,6 +35,21 @@ impl State {
     const CLOSED: Self = Self::Closed { failures: VecDeque::new() };
 }
 
+/// Of two calls joined by `try_join!`, the refused one cancels the probe, and would every time. So
+/// a cancelled probe lets all calls through, until a single failure opens the breaker again.
+struct Probe<'a>(Option<&'a Breaker>);
+
+impl Drop for Probe<'_> {
+    fn drop(&mut self) {
+        let Some(Breaker { policy, state, .. }) = self.0 else { return };
+        let mut state = state.lock();
+        if let State::Open { .. } = *state {
+            let failures = vec![Instant::now(); policy.failures_to_open.saturating_sub(1)];
+            *state = State::Closed { failures: failures.into() };
+        }
+    }
+}
+
 impl Breaker {
     pub fn new(name: &'static str, policy: Policy) -> Self {
         Self { name, policy, state: Mutex::new(State::CLOSED) }
@@ -45,8 +60,7 @@ impl Breaker {
         &self,
         call: impl Future<Output = Result<T, E>>,
     ) -> Result<T, E> {
-        self.admit()?;
-        let result = call.await;
+        let result = self.pass(call).await?;
         // A refusal shows that the dependency is up.
         let is_outage = |error: &E| matches!(error.class(), Code::Unavailable | Code::Internal);
         self.record(result.as_ref().is_err_and(is_outage));
@@ -70,7 +84,16 @@ impl Breaker {
         }
     }
 
-    pub(crate) fn admit(&self) -> Result<()> {
+    /// Runs the call if it is admitted. The caller records its outcome.
+    pub(crate) async fn pass<T>(&self, call: impl Future<Output = T>) -> Result<T> {
+        let mut probe = Probe(self.admit()?.then_some(self));
+        let outcome = call.await;
+        probe.0 = None;
+        Ok(outcome)
+    }
+
+    /// Says whether the call is a probe.
+    pub(crate) fn admit(&self) -> Result<bool> {
         let now = Instant::now();
         let mut state = self.state.lock();
         match *state {
@@ -79,10 +102,13 @@ impl Breaker {
                 return Err(self.wait("not answering", probe_at - now));
             }
             State::Held { until } if now < until => return Err(self.wait("busy", until - now)),
-            State::Open { .. } => *state = self.open(now),
+            State::Open { .. } => {
+                *state = self.open(now);
+                return Ok(true);
+            }
             State::Held { .. } => *state = State::CLOSED,
         }
-        Ok(())
+        Ok(false)
     }
 
     pub(crate) fn record(&self, failed: bool) {

@@ -71,6 +71,23 @@ async fn a_probe_closes_an_open_breaker() {
 }
 
 #[tokio::test]
+async fn a_breaker_closes_though_its_callers_always_make_two_calls_at_once() {
+    let breaker = Breaker::new("the device", QUICK);
+    for _ in 0..3 {
+        assert!(admits(&breaker, away()).await);
+    }
+    let call = || {
+        breaker.attempt(async {
+            tokio::task::yield_now().await;
+            Result::<()>::Ok(())
+        })
+    };
+    // The second is refused, which cancels the first: the probe.
+    let both = || async { tokio::try_join!(call(), call()) };
+    Policy { retries: 5, ..QUICK }.retrying(both).await.unwrap();
+}
+
+#[tokio::test]
 async fn retries_follow_the_first_attempt_but_not_a_refusal() {
     for (result, expected) in [(away(), 3), (Err(Error::conflict("no")), 1)] {
         let (breaker, attempts) = (Breaker::new("the device", QUICK), Cell::new(0));

@@ -69,3 +69,11 @@ fn a_certificate_is_due_with_three_tenths_of_its_life_left() {
     assert!(first.not_before < domain::time::now());
     assert_ne!(first.serial, second.serial);
 }
+
+#[test]
+fn no_certificate_outlasts_its_signer() {
+    let (authority, key) = (Ca::new().authority(), Key::generate().unwrap());
+    let chain =
+        authority.issue(&key.signing_request().unwrap(), &Profile::Member(EDGE), HOUR * 1_000_000);
+    assert_eq!(Leaf::from_pem(&chain.unwrap()).unwrap().not_after, authority.facts().not_after);
+}

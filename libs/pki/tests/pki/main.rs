@@ -4,3 +4,4 @@ mod authority;
 mod fixture;
 mod handshakes;
 mod init;
+mod trust;

@@ -104,7 +104,10 @@ impl Resource for Job {
         self.tenant_id.as_ref()
     }
 
-    fn announce(before: Option<&Self>, after: &Record<Self>) -> Option<Announcement> {
+    fn announce(
+        before: Option<&Self>,
+        after: &Record<Self>,
+    ) -> impl IntoIterator<Item = Announcement> {
         let kind = format!("job.{}", after.resource.phase());
         (before != Some(&after.resource)).then(|| Announcement::new(kind, &PhaseEntry::default()))
     }

@@ -1,16 +1,19 @@
 //! Quota is never exceeded, and never leaks.
 
+use std::collections::BTreeSet;
+
 use super::Findings;
 use crate::audit::{
     Evidence,
     ids::Time,
     journal::{Limit, Order},
     records::Share,
-    views::Node,
+    views::{Node, Standing},
 };
 
 pub fn check(evidence: &Evidence, found: &mut Findings) {
     nothing_leaks(evidence, found);
+    storage(evidence, found);
     for order in &evidence.journal.orders {
         admission(evidence, order, found);
     }
@@ -18,7 +21,8 @@ pub fn check(evidence: &Evidence, found: &mut Findings) {
 
 fn nothing_leaks(Evidence { views, records, .. }: &Evidence, found: &mut Findings) {
     let live = views.nodes.values().filter(|node| !node.has_ended());
-    let share = |it: &Node| Share { tenant_id: it.tenant_id.clone(), node_id: it.node_id.clone() };
+    let share =
+        |it: &Node| Share { tenant_id: it.tenant_id.clone(), node_id: views.share_of(it).clone() };
     found.compare("the reservations", live.map(share), records.shares.iter().cloned());
 
     for (tenant, account) in &views.accounts {
@@ -36,18 +40,43 @@ fn nothing_leaks(Evidence { views, records, .. }: &Evidence, found: &mut Finding
     }
 }
 
+/// No limit on storage ever changes.
+fn storage(Evidence { views, records, .. }: &Evidence, found: &mut Findings) {
+    let directories =
+        records.directories.iter().filter(|it| it.live).map(|it| (&it.tenant_id, &it.allowance));
+    let volumes = records.live_volumes().map(|it| (&it.owner.tenant_id, &it.allowance));
+    let sizes = directories
+        .chain(volumes)
+        .filter_map(|(tenant, it)| Some((tenant, it.order.as_ref()?, it.gb?)));
+    let sizes = Vec::from_iter(sizes);
+    let reserved =
+        records.storage_orders.iter().filter_map(|it| Some((&it.tenant_id, &it.order_id, it.gb?)));
+    found.compare("the reserved storage", sizes.iter().copied(), reserved);
+
+    for (tenant, account) in &views.accounts {
+        let held: u64 = sizes.iter().filter(|size| size.0 == tenant).map(|size| size.2).sum();
+        let Standing { limit, used } = account.quota.storage_gb;
+        if used as u64 != held || limit.is_some_and(|limit| used > limit) {
+            found
+                .add(format!("{tenant} holds {held} GB, and its quota counts {used} of {limit:?}"));
+        }
+    }
+}
+
 /// Use grows only when an order is admitted, so these moments are all that could pass a limit.
 fn admission(Evidence { views, journal, .. }: &Evidence, order: &Order, found: &mut Findings) {
     let (tenant, intent) = (&order.tenant_id, &order.intent);
     let nodes = views.nodes_of(tenant);
     let limits: Vec<_> = journal.limits.iter().filter(|it| it.tenant_id == *tenant).collect();
-    for admitted in nodes.clone().filter(|node| node.labels.intent.as_ref() == Some(intent)) {
+    let ordered = nodes.clone().filter(|node| !node.is_replacement());
+    for admitted in ordered.filter(|node| node.labels.intent.as_ref() == Some(intent)) {
         if order.receipts.is_empty() && !order.in_doubt {
             found.add(format!("{intent} was refused, yet took quota for {}", admitted.node_id));
         }
         let at = admitted.created_at;
         let is_held = |it: &&Node| it.created_at <= at && it.let_go_at().is_none_or(|end| at < end);
-        let held = nodes.clone().filter(is_held).count();
+        let held =
+            BTreeSet::from_iter(nodes.clone().filter(is_held).map(|it| views.share_of(it))).len();
         if let Some(limit) = highest_limit(&limits, order.sent_at, at).filter(|&it| held > it) {
             found.add(format!("{intent} took {tenant} to {held} nodes, past its limit of {limit}"));
         }

@@ -14,13 +14,21 @@ pub fn check(evidence: &Evidence, found: &mut Findings) {
     promises_are_kept(evidence, found);
     all_is_settled(evidence, found);
     devices_match_records(evidence, found);
+    firewall_matches_links(evidence, found);
     machines_match_nodes(evidence, found);
     nothing_is_left_over(evidence, found);
     tenants::check(evidence, found);
     trail::check(evidence, found);
 }
 
-fn promises_are_kept(Evidence { journal, views, .. }: &Evidence, found: &mut Findings) {
+fn promises_are_kept(Evidence { journal, views, records, .. }: &Evidence, found: &mut Findings) {
+    for id in journal
+        .volumes
+        .difference(&journal.doomed_volumes)
+        .filter(|&id| records.live_volumes().all(|it| it.volume_id != *id))
+    {
+        found.add(format!("volume {id} was accepted, and is gone"));
+    }
     for tenant in journal.tenants.iter().filter(|tenant| !views.tenants.contains_key(tenant)) {
         found.add(format!("tenant {tenant} was accepted, and is gone"));
     }
@@ -55,9 +63,12 @@ fn all_is_settled(Evidence { journal, views, records, logs, .. }: &Evidence, fou
         found.add(format!("node {} is stuck in {}: {}", node.node_id, node.phase, node.reason));
     }
     for machine in &views.machines {
+        if machine.state == MachineState::Available && !machine.cordon.is_empty() {
+            found.add(format!("{} is on offer despite its cordon", machine.machine_id));
+        }
         match machine.state {
-            MachineState::Available | MachineState::Leased => {}
-            MachineState::Quarantined if !journal.mended => {}
+            MachineState::Available | MachineState::Leased | MachineState::Retired => {}
+            MachineState::Quarantined | MachineState::Cordoned if !journal.mended => {}
             state => found.add(format!("{} is {state:?}: {}", machine.machine_id, machine.reason)),
         }
     }
@@ -77,7 +88,7 @@ fn devices_match_records(Evidence { records, devices, .. }: &Evidence, found: &m
     let (layouts, lustre) = (|| records.layouts().map(|(_, layout)| layout), &devices.lustre);
     found.compare(
         "Lustre's directories",
-        layouts().map(|layout| &layout.path),
+        records.paths(),
         lustre.directories.iter().map(|directory| &directory.path),
     );
     found.compare(
@@ -94,16 +105,31 @@ fn devices_match_records(Evidence { records, devices, .. }: &Evidence, found: &m
     }
 }
 
+fn firewall_matches_links(Evidence { records, devices, .. }: &Evidence, found: &mut Findings) {
+    let linked =
+        || records.plans().filter(|(it, _)| it.link.is_some()).map(|(_, plan)| plan.vrf.vni);
+    found.compare("PAN-OS", linked(), devices.panos.ours().map(|(_, vni)| vni));
+    for kind in ["zones", "routers", "addresses", "security_rules"] {
+        let present = devices.panos.ours().filter(|it| it.0 == kind).map(|(_, vni)| vni);
+        found.compare(&format!("PAN-OS's {kind}"), linked(), present);
+    }
+    found.compare("PAN-OS's uncommitted changes", [], &devices.panos.uncommitted);
+}
+
 /// ACTIVE means that the machine runs inside the tenant's walls, and an end means that it left.
 fn machines_match_nodes(Evidence { views, records, devices, .. }: &Evidence, found: &mut Findings) {
     for record in &records.machines {
         let Some(node) = record.lease.as_ref().and_then(|id| views.nodes.get(id)) else { continue };
         let Some(hardware) = devices.machines.get(&record.id) else { continue };
-        let mut due = records.access_of(&node.tenant_id);
+        let mut due = records.access_of(&node.tenant_id, &node.network_id);
         // Only GPU machines have InfiniBand ports.
         due.retain(|access| node.gpu_count > 0 || matches!(access, Access::Vlan(_)));
         let agrees = match node.state {
-            NodeState::Active => hardware.powered && hardware.access().is_superset(&due),
+            // It says itself that it is not as it should be.
+            NodeState::Active if !node.operation_error.is_empty() => true,
+            NodeState::Active => {
+                hardware.powered != node.powered_off && hardware.access().is_superset(&due)
+            }
             _ => !node.has_ended() || hardware.access().is_empty(),
         };
         if !agrees {

@@ -1,5 +1,7 @@
 //! Each held second is billed once, to its holder. A node that never became ACTIVE costs nothing.
 
+mod ledger;
+
 use chrono::{Datelike, NaiveTime, SubsecRound};
 use rust_decimal::{Decimal, RoundingStrategy};
 
@@ -18,6 +20,7 @@ pub fn check(evidence: &Evidence, found: &mut Findings) {
     found.compare("the usage records", leases, records.leases.iter().cloned());
     usage(evidence, found);
     charges(evidence, found);
+    ledger::check(evidence, found);
 }
 
 /// A node's span is what clients were told, and ends when they asked.
@@ -40,7 +43,7 @@ fn spans_are_true(Evidence { journal, views, devices, .. }: &Evidence, found: &m
     for (id, releases) in group(journal.releases.iter().map(|it| (&it.node_id, it))) {
         let Some(end) = views.nodes.get(id).and_then(|node| node.billed_until) else { continue };
         let early = releases.iter().all(|it| end < it.span.sent_at.trunc_subsecs(3));
-        // A release that comes during a drain does not cut it short.
+        // A drain may end at any time after its release.
         let late = releases.iter().all(|it| !it.drain)
             && releases.iter().any(|it| end > it.span.answered_at);
         if early || late {

@@ -50,6 +50,12 @@ fn leases(Evidence { views, records, devices, .. }: &Evidence, found: &mut Findi
         }
     }
 
+    for node in views.nodes.values().filter(|node| node.active_at.is_some()) {
+        if views.nodes.get(&node.replaces).is_some_and(|bad| bad.machine_id == node.machine_id) {
+            found.add(format!("node {} got the machine that was reported", node.node_id));
+        }
+    }
+
     let live = views.nodes.values().filter(|node| !node.has_ended());
     let leased = records.machines.iter().filter(|machine| machine.is_leased());
     found.compare(

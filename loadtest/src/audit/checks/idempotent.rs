@@ -9,12 +9,20 @@ use crate::audit::{
 
 pub fn check(evidence: &Evidence, found: &mut Findings) {
     let Evidence { journal, views, records, devices, .. } = evidence;
-    let nodes = group(views.nodes.values().map(|node| (node.labels.intent.as_ref(), node)));
+    let (replacements, ordered): (Vec<_>, Vec<_>) =
+        views.nodes.values().partition(|it| it.is_replacement());
+    for (reported, new) in group(replacements.iter().map(|node| (&node.replaces, ()))) {
+        if new.len() > 1 {
+            found.add(format!("node {reported} was replaced {} times", new.len()));
+        }
+    }
+    let nodes = group(ordered.into_iter().map(|node| (node.labels.intent.as_ref(), node)));
     for order in &journal.orders {
         one_order(order, nodes.get(&Some(&order.intent)).map_or(&[], Vec::as_slice), found);
     }
 
-    let networks = records.plans().map(|(network, _)| (("network", &network.tenant_id), ()));
+    let networks = records.plans().filter(|(network, _)| network.is_default);
+    let networks = networks.map(|(network, _)| (("network", &network.tenant_id), ()));
     let directories = records.layouts().map(|(tenant, _)| (("directory", tenant), ()));
     for ((kind, tenant), made) in group(networks.chain(directories)) {
         if made.len() > 1 {
@@ -22,9 +30,22 @@ pub fn check(evidence: &Evidence, found: &mut Findings) {
         }
     }
 
+    // Clients use no name twice.
+    let vpcs =
+        records.networks.iter().filter_map(|it| Some((&it.tenant_id, &it.link.as_ref()?.vpc.id)));
+    let volumes = records.volumes.iter().map(|it| (&it.owner.tenant_id, &it.name));
+    for ((tenant, name), made) in group(vpcs.chain(volumes).map(|it| (it, ()))) {
+        if made.len() > 1 {
+            found.add(format!("{tenant}'s {name} was made {} times", made.len()));
+        }
+    }
     let installs = devices.deployments.iter().map(|it| ((&it.node_id, &it.found.machine_id), ()));
-    for ((node, machine), times) in group(installs).iter().filter(|(_, times)| times.len() > 1) {
-        found.add(format!("MAAS deployed {machine} {} times for {node:?}", times.len()));
+    for ((node, machine), times) in group(installs) {
+        let reinstalls =
+            node.as_ref().and_then(|id| views.nodes.get(id)).map_or(0, Node::reinstalls);
+        if times.len() > 1 + reinstalls {
+            found.add(format!("MAAS deployed {machine} {} times for {node:?}", times.len()));
+        }
     }
 
     let events = devices.inbox.iter().map(|webhook| &webhook.event);

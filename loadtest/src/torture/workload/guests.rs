@@ -109,6 +109,11 @@ impl Workload {
 
     async fn move_in(&self, guest: &Tenant, user: &User, waits: bool) -> Result<()> {
         let receipt = self.place(guest, user, Wish::one(Key::Idempotency)).await?;
+        // A guest that comes to stay also brings what a deletion has to clear away.
+        if waits {
+            self.order_volume(guest, user, 1).await?;
+            self.link(guest, u8::from(user.project().0 == "main")).await?;
+        }
         for node in receipt.iter().filter(|_| waits).flat_map(|receipt| &receipt.nodes) {
             let status = user.token.get(format!("/api/baremetal-manager/{}/status", node.node_id));
             while self.portal.insist(&status).await.answer.json::<Node>()?.state < NodeState::Active

@@ -16,7 +16,7 @@ use super::{
 use crate::{
     api::{Answer, Page},
     audit::{
-        ids::{IntentId, NodeId},
+        ids::{IntentId, NetworkId, NodeId},
         journal::{Key, Order, Reading, Receipt, Release},
         views::{Node, NodeState},
     },
@@ -28,6 +28,7 @@ pub const ALLOCATE: &str = "/api/baremetal-manager/allocate";
 pub struct Wish {
     pub flavor: &'static str,
     pub count: usize,
+    pub network: Option<NetworkId>,
     pub key: Key,
     /// How many copies of the request are sent in each wave. Those of one wave race each other.
     pub waves: &'static [usize],
@@ -37,7 +38,7 @@ pub struct Wish {
 
 impl Wish {
     pub fn one(key: Key) -> Self {
-        Self { flavor: "h100-8", count: 1, key, waves: &[1], contested: false }
+        Self { flavor: "h100-8", count: 1, network: None, key, waves: &[1], contested: false }
     }
 }
 
@@ -66,7 +67,8 @@ impl Workload {
         user: &User,
         wish: Wish,
     ) -> Result<Option<Receipt>> {
-        let (Wish { flavor, count, key, waves, contested }, name) = (wish, tenant.next_key());
+        let (Wish { flavor, count, network, key, waves, contested }, name) =
+            (wish, tenant.next_key());
         let mut order = Order {
             intent: IntentId(format!("{}/{name}", tenant.id)),
             tenant_id: tenant.id.clone(),
@@ -81,6 +83,7 @@ impl Workload {
             "flavor": flavor, "os_image": "ubuntu-24.04", "count": count,
             "tenant_id": order.tenant_id, "project_id": order.project_id,
             "labels": {"intent": order.intent},
+            "network_id": network,
             "user_data": format!("#!/bin/sh\necho root:{} | chpasswd\n", self.canary),
         });
         let request = user.token.post(ALLOCATE, &body);
@@ -139,7 +142,7 @@ impl Workload {
 }
 
 /// The only refusals that a sound order may meet.
-fn is_shortage(answer: &Answer) -> bool {
+pub(super) fn is_shortage(answer: &Answer) -> bool {
     ["QUOTA_EXCEEDED", "NO_CAPACITY"].iter().any(|code| answer.code().as_deref() == Some(code))
 }
 

@@ -5,9 +5,11 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 use strum::IntoEnumIterator;
 
-use super::{Workload, nodes::ALLOCATE};
+use super::{Workload, nodes::ALLOCATE, storage::VOLUMES};
 use crate::{
     audit::{
+        clusters::CLUSTERS,
+        ids::ClusterId,
         journal::{Probe, Reply},
         views::NodeState,
     },
@@ -20,14 +22,26 @@ const UNUSED_ID: &str = "01900000-0000-7000-8000-000000000000";
 enum Route {
     ReadNode,
     ReleaseNode,
+    RebootNode,
+    ReportNode,
+    ReadBootLog,
+    ReadErasures,
+    GetTicket,
     ListNodes,
     Order,
     ReadUsage,
     ExportUsage,
     ReadTenant,
     ReadQuota,
+    ReadLedger,
     ReadNetwork,
     ReadDirectory,
+    ReadReport,
+    OpenFirewall,
+    ReadMounts,
+    ReadVolume,
+    GrantVolume,
+    DeleteVolume,
 }
 
 /// The ids that a request may name.
@@ -36,21 +50,42 @@ struct Target<'a> {
     project: &'a str,
     node: &'a str,
     network: &'a str,
+    volume: &'a str,
 }
 
 impl Route {
     /// Whether all projects of a tenant share what it shows.
     fn is_tenant_wide(self) -> bool {
-        matches!(self, Self::ReadTenant | Self::ReadQuota | Self::ReadNetwork | Self::ReadDirectory)
+        use Route::*;
+        matches!(
+            self,
+            ReadTenant
+                | ReadQuota
+                | ReadLedger
+                | ReadNetwork
+                | ReadDirectory
+                | ReadReport
+                | OpenFirewall
+        )
     }
 
     fn aim<'a>(self, token: &'a Token, target: &Target<'_>) -> Request<'a> {
-        let Target { tenant, project, node, network } = target;
+        let Target { tenant, project, node, network, volume } = target;
         let owner = format!("tenant_id={tenant}&project_id={project}");
         match self {
             Self::ReadNode => token.get(format!("/api/baremetal-manager/{node}/status")),
             Self::ReleaseNode => {
                 token.post(format!("/api/baremetal-manager/{node}/release"), &json!({}))
+            }
+            Self::RebootNode => {
+                token.post(format!("/api/baremetal-manager/{node}/reboot"), &json!({}))
+            }
+            Self::ReportNode => token
+                .post(format!("/api/baremetal-manager/{node}/report"), &json!({"reason": "mine"})),
+            Self::ReadBootLog => token.get(format!("/api/baremetal-manager/{node}/boot-log")),
+            Self::ReadErasures => token.get(format!("/api/baremetal-manager/{node}/erasures")),
+            Self::GetTicket => {
+                token.post(format!("/api/baremetal-manager/{node}/terminal"), &json!({}))
             }
             Self::ListNodes => token.get(format!("/api/baremetal-manager/nodes?{owner}")),
             Self::Order => {
@@ -64,8 +99,21 @@ impl Route {
             Self::ExportUsage => token.get(format!("/api/metering/export/csv?{owner}")),
             Self::ReadTenant => token.get(format!("/api/tenants/{tenant}")),
             Self::ReadQuota => token.get(format!("/api/metering/quota/{tenant}")),
+            Self::ReadLedger => token.get(format!("/api/metering/ledger/{tenant}")),
             Self::ReadNetwork => token.get(format!("/api/network-manager/networks/{network}")),
             Self::ReadDirectory => token.get(format!("/api/storage/tenant/{tenant}")),
+            Self::ReadReport => token.get(format!("/api/tenants/{tenant}/isolation")),
+            Self::OpenFirewall => token.put(
+                format!("/api/network-manager/networks/{network}/firewall"),
+                &json!({"egress_nat": true}),
+            ),
+            Self::ReadMounts => token.get(format!("/api/baremetal-manager/{node}/mounts")),
+            Self::ReadVolume => token.get(format!("{VOLUMES}/{volume}")),
+            Self::GrantVolume => token.post(
+                format!("{VOLUMES}/{volume}/grants"),
+                &json!({"grantee_project_id": "other", "access": "READ_WRITE"}),
+            ),
+            Self::DeleteVolume => token.delete(format!("{VOLUMES}/{volume}")),
         }
     }
 }
@@ -81,34 +129,63 @@ impl Workload {
         }
 
         let is_neighbour = other.id == owner.id;
+        // A neighbour may be granted any volume at any moment.
+        let volumes = if is_neighbour { Vec::new() } else { self.volumes(&owner.admin).await? };
         let real = Target {
             tenant: &node.tenant_id.0,
             project: &node.project_id.0,
             node: &node.node_id.0,
             network: &node.network_id.0,
+            volume: volumes.first().map_or(UNUSED_ID, |volume| &volume.volume_id.0),
         };
         let tenant = if is_neighbour { real.tenant } else { "no-such-tenant" };
-        let decoy =
-            Target { tenant, project: "no-such-project", node: UNUSED_ID, network: UNUSED_ID };
+        let decoy = Target {
+            tenant,
+            project: "no-such-project",
+            node: UNUSED_ID,
+            network: UNUSED_ID,
+            volume: UNUSED_ID,
+        };
         let routes = Route::iter().filter(|route| !(is_neighbour && route.is_tenant_wide()));
+        let [real_ids, decoy_ids] =
+            [&real, &decoy].map(|it| [it.tenant, it.project, it.node, it.network, it.volume]);
         for route in rng.choose_multiple(routes, 3) {
             let [at_real, at_decoy] = [&real, &decoy].map(|it| route.aim(&outsider.token, it));
             let request = format!("{at_real} by {:?}", outsider.scope);
             let (real, decoy) =
-                tokio::join!(self.ask(&at_real, &real), self.ask(&at_decoy, &decoy));
+                tokio::join!(self.ask(&at_real, &real_ids), self.ask(&at_decoy, &decoy_ids));
             self.portal.journal.lock().probes.push(Probe { request, real, decoy });
         }
         Ok(())
     }
 
-    async fn ask(&self, request: &Request<'_>, target: &Target<'_>) -> Reply {
+    pub(super) async fn probe_cluster(&self, id: &ClusterId, rng: &mut Rng) -> Result<()> {
+        let (outsider, route) = (self.any_tenant(rng)?, rng.u8(..4));
+        let (token, ids) = (&outsider.admin.token, [&*id.0, UNUSED_ID]);
+        let [at_real, at_decoy] = ids.map(|id| match route {
+            0 => token.get(format!("{CLUSTERS}/{id}")),
+            1 => token.delete(format!("{CLUSTERS}/{id}")),
+            2 => token.post(format!("{CLUSTERS}/{id}/kubeconfig"), &json!({})),
+            _ => token.post(format!("{CLUSTERS}/{id}/admin-kubeconfig"), &json!({})),
+        });
+        let (real, decoy) = tokio::join!(self.ask(&at_real, &ids), self.ask(&at_decoy, &ids));
+        self.portal.journal.lock().probes.push(Probe {
+            request: format!("{at_real} by {}", outsider.id),
+            real,
+            decoy,
+        });
+        Ok(())
+    }
+
+    /// The reply shows each of `ids` alike.
+    async fn ask(&self, request: &Request<'_>, ids: &[&str]) -> Reply {
         let answer = self.portal.insist(request).await.answer;
         let mut body = answer.text.parse().unwrap_or(Value::String(answer.text));
         if let Some(problem) = body.as_object_mut() {
             problem.remove("correlation_id");
         }
-        let ids = [target.tenant, target.project, target.node, target.network];
-        let body = ids.into_iter().fold(body.to_string(), |body, id| body.replace(id, "ID"));
+
+        let body = ids.iter().fold(body.to_string(), |body, id| body.replace(id, "ID"));
         Reply { status: answer.status, body }
     }
 }

@@ -28,6 +28,7 @@ use crate::{
 const PROJECTS: [&str; 2] = ["main", "other"];
 /// Tight enough to be met often.
 const LIMITS: RangeInclusive<usize> = 2..=12;
+const STORAGE_GB: usize = 40;
 pub const POLL: Duration = Duration::from_millis(300);
 
 pub struct Tenant {
@@ -74,8 +75,7 @@ impl Workload {
     pub(super) async fn onboard(&self, name: &str, nodes: usize) -> Result<Tenant> {
         let id = TenantId(name.to_owned());
         let projects = PROJECTS.map(|id| json!({"project_id": id, "name": id}));
-        let body =
-            json!({"tenant_id": id, "name": id, "projects": projects, "quota": {"nodes": nodes}});
+        let body = json!({"tenant_id": id, "name": id, "projects": projects, "quota": {"nodes": nodes, "storage_gb": STORAGE_GB}});
         let request = self.operator.post("/api/tenants", &body);
         for told in
             <[_; 2]>::from(tokio::join!(self.portal.insist(&request), self.portal.insist(&request)))

@@ -4,10 +4,11 @@ mod portal;
 mod signature;
 mod webhook;
 
-use std::collections::HashMap;
+use std::{collections::HashMap, convert::Infallible};
 
 use mesh::retry::Policy;
 use pki::{Credentials, Roots};
+use tokio::task::JoinSet;
 
 pub use webhook::Refusal;
 
@@ -21,6 +22,8 @@ pub struct Endpoint {
     types: &'static [&'static str],
     pub retry: Policy,
     pub webhook: webhook::Webhook,
+    /// Follows its certificate files for as long as it exists.
+    _reloading: JoinSet<Infallible>,
 }
 
 /// Every endpoint that is configured.
@@ -34,8 +37,13 @@ impl Endpoints {
     ) -> anyhow::Result<Self> {
         let mut endpoints = HashMap::new();
         if let Some(config) = portal {
-            let endpoint = portal::state_change(config, roots, own)?;
-            endpoints.insert(EndpointId::portal_state_change(), endpoint);
+            for (id, hook) in [
+                (EndpointId::portal_state_change(), portal::STATE_CHANGE),
+                (EndpointId::portal_alerts(), portal::ALERTS),
+                (EndpointId::portal_clusters(), portal::CLUSTERS),
+            ] {
+                endpoints.insert(id, portal::endpoint(hook, config, roots, own)?);
+            }
         }
         Ok(Self(endpoints))
     }

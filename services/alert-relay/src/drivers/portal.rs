@@ -1,40 +1,78 @@
-//! Makes the portal's endpoint from the `[portal]` section.
+//! Makes the portal's endpoints from the `[portal]` section.
 
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use mesh::retry::Policy;
+use mesh::{keeper::Keeper, retry::Policy};
 use pki::{Credentials, Roots, files};
 use reqwest::header::HeaderValue;
 use secrecy::ExposeSecret;
+use tokio::task::JoinSet;
 use url::Url;
 
-use super::{Endpoint, signature::SigningKey, webhook::Webhook};
+use super::{
+    Endpoint,
+    signature::SigningKey,
+    webhook::{Form, Webhook},
+};
 use crate::PortalConfig;
 
-const STATE_CHANGE_PATH: &str = "/ccp/webhooks/baremetal/state-change";
+/// A path, the types of event that go there, and what it takes of them.
+type Hook = (&'static str, &'static [&'static str], Form);
+
+pub const STATE_CHANGE: Hook = (
+    "/ccp/webhooks/baremetal/state-change",
+    &["node.active", "node.failed", "node.released"],
+    Form::CloudEvent,
+);
+pub const ALERTS: Hook = (
+    "/ccp/webhooks/alerts",
+    &["alert.firing", "alert.resolved", "quota.exceeded", "balance.credited", "statement.closed"],
+    Form::CloudEvent,
+);
+pub const CLUSTERS: Hook = (
+    "/api/orbiter/clusters/register",
+    &["cluster.registered", "cluster.updated", "cluster.deregistered"],
+    Form::Data,
+);
 const MAX_BACKOFF: Duration = Duration::from_secs(24 * 3600);
 
-pub fn state_change(config: &PortalConfig, roots: &Roots, own: &Credentials) -> Result<Endpoint> {
-    let url = url(&config.base_url).context("bad setting `portal.base_url`")?;
+pub fn endpoint(
+    (path, types, form): Hook,
+    config: &PortalConfig,
+    roots: &Roots,
+    own: &Credentials,
+) -> Result<Endpoint> {
+    let url = url(&config.base_url, path).context("bad setting `portal.base_url`")?;
     let authorization =
         bearer(config.token.expose_secret()).context("bad setting `portal.token`")?;
     let key =
         SigningKey::new(&config.webhook_secret).context("bad setting `portal.webhook_secret`")?;
-    let roots = match &config.ca_file {
-        Some(path) => (files::read(path).and_then(|pem| Roots::from_pem(&pem)))
-            .context("bad setting `portal.ca_file`")?,
+    let mut reloading = JoinSet::new();
+    let portal_roots = match &config.ca_file {
+        Some(path) => {
+            let theirs = files::read(path).and_then(|pem| roots.beside(&pem));
+            let theirs = theirs.context("bad setting `portal.ca_file`")?;
+            reloading.spawn(mesh::trust::reload(theirs.clone(), path.clone()));
+            theirs
+        }
         None => roots.clone(),
     };
-    let credentials = credentials(config)?.unwrap_or_else(|| own.clone());
+    let mut credentials = own.clone();
+    if let Some(pair) = pair(config)? {
+        let keeper = Keeper::load("portal", pair, ["portal.certificate", "portal.key"], roots)?;
+        credentials = keeper.credentials().clone();
+        reloading.spawn(keeper.reload());
+    }
     Ok(Endpoint {
-        types: &["node.active", "node.failed", "node.released"],
+        types,
         retry: retry(config)?,
-        webhook: Webhook::new(url, authorization, key, &roots, &credentials)?,
+        webhook: Webhook::new((url, form), authorization, key, &portal_roots, &credentials)?,
+        _reloading: reloading,
     })
 }
 
-fn url(base: &Url) -> Result<Url> {
+fn url(base: &Url, path: &str) -> Result<Url> {
     ensure!(base.scheme() == "https", "must be an https:// URL");
     let bare = base.username().is_empty()
         && base.password().is_none()
@@ -42,7 +80,7 @@ fn url(base: &Url) -> Result<Url> {
         && base.fragment().is_none();
     ensure!(bare, "must have no user, password, query or fragment");
     let mut url = base.clone();
-    url.set_path(&format!("{}{STATE_CHANGE_PATH}", base.path().trim_end_matches('/')));
+    url.set_path(&format!("{}{path}", base.path().trim_end_matches('/')));
     Ok(url)
 }
 
@@ -54,17 +92,13 @@ fn bearer(token: &str) -> Result<HeaderValue> {
     Ok(value)
 }
 
-fn credentials(config: &PortalConfig) -> Result<Option<Credentials>> {
-    let (certificate, key) = match (&config.certificate, &config.key) {
-        (Some(certificate), Some(key)) => (certificate, key),
-        (None, None) => return Ok(None),
+fn pair(config: &PortalConfig) -> Result<Option<files::Pair>> {
+    match (config.certificate.clone(), config.key.clone()) {
+        (Some(certificate), Some(key)) => Ok(Some(files::Pair { certificate, key })),
+        (None, None) => Ok(None),
         (Some(_), None) => bail!("bad setting `portal.key`: is needed with `certificate`"),
         (None, Some(_)) => bail!("bad setting `portal.certificate`: is needed with `key`"),
-    };
-    let chain = files::read(certificate).context("bad setting `portal.certificate`")?;
-    pki::Leaf::from_pem(&chain).context("bad setting `portal.certificate`")?;
-    let credentials = files::read(key).and_then(|key| Credentials::from_pem(&chain, &key));
-    credentials.map(Some).context("bad setting `portal.key`")
+    }
 }
 
 fn retry(config: &PortalConfig) -> Result<Policy> {

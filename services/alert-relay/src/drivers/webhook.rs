@@ -10,6 +10,7 @@ use reqwest::{
     header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue},
     redirect,
 };
+use serde_json::Value;
 use url::Url;
 
 use super::signature::SigningKey;
@@ -18,7 +19,29 @@ use crate::model::Delivery;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const TIMEOUT: Duration = Duration::from_secs(15);
 
+/// What is sent of an event.
+#[derive(Clone, Copy)]
+pub enum Form {
+    CloudEvent,
+    /// Its data alone, for a route that is no webhook.
+    Data,
+}
+
+impl Form {
+    /// The media type and the body.
+    fn of(self, cloud_event: &[u8]) -> (&'static str, Vec<u8>) {
+        match self {
+            Self::CloudEvent => ("application/cloudevents+json", cloud_event.to_vec()),
+            Self::Data => {
+                let event: Value = serde_json::from_slice(cloud_event).unwrap_or_default();
+                ("application/json", event["data"].to_string().into_bytes())
+            }
+        }
+    }
+}
+
 pub struct Webhook {
+    form: Form,
     client: Client,
     url: Url,
     authorization: HeaderValue,
@@ -34,7 +57,7 @@ pub struct Refusal {
 
 impl Webhook {
     pub fn new(
-        url: Url,
+        (url, form): (Url, Form),
         authorization: HeaderValue,
         key: SigningKey,
         roots: &Roots,
@@ -48,21 +71,22 @@ impl Webhook {
             .connect_timeout(CONNECT_TIMEOUT)
             .timeout(TIMEOUT)
             .build()?;
-        Ok(Self { client, url, authorization, key })
+        Ok(Self { form, client, url, authorization, key })
     }
 
     /// Signs with the present time, since receivers reject an old one.
     pub async fn send(&self, delivery: &Delivery) -> Result<(), Refusal> {
         let Delivery { event_id, body, origin, .. } = delivery;
+        let (media_type, body) = self.form.of(body);
         let timestamp = time::now().timestamp();
         let mut request = (self.client.post(self.url.clone()))
             .header(AUTHORIZATION, self.authorization.clone())
-            .header(CONTENT_TYPE, "application/cloudevents+json")
+            .header(CONTENT_TYPE, media_type)
             .header(headers::CORRELATION_ID, origin.correlation_id.as_str())
             .header("webhook-id", event_id.as_str())
             .header("webhook-timestamp", timestamp)
-            .header("webhook-signature", self.key.sign(event_id, timestamp, body))
-            .body(body.clone());
+            .header("webhook-signature", self.key.sign(event_id, timestamp, &body))
+            .body(body);
         let traceparent = Origin::current().traceparent;
         if !traceparent.is_empty() {
             request = request.header(headers::TRACEPARENT, traceparent);

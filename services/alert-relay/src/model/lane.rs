@@ -19,6 +19,14 @@ impl EndpointId {
     pub fn portal_state_change() -> Self {
         Self("portal-state-change".to_owned())
     }
+
+    pub fn portal_clusters() -> Self {
+        Self("portal-clusters".to_owned())
+    }
+
+    pub fn portal_alerts() -> Self {
+        Self("portal-alerts".to_owned())
+    }
 }
 
 impl fmt::Display for EndpointId {

@@ -3,18 +3,22 @@
 //! All orders of a flavor want the same least used machines. So those that come together share one
 //! transaction instead of aborting each other, and replicas take turns.
 
-use std::{sync::Arc, vec};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
-use domain::{Code, Error, FlavorName, NetworkId, NodeId, OrderId};
+use domain::{Code, Error, FlavorName, MachineId, NetworkId, NodeId, OrderId};
 use mesh::{RepeatKey, context::Origin};
-use proto::baremetal::v1::AllocateResponse;
+use proto::{baremetal::v1::AllocateResponse, metering::v1::ReserveRequest};
 use reconcile::{Change, Record};
-use store::{Batch, Database, Result, Transaction, idempotency};
+use store::{Batch, Database, Result, Transaction, idempotency, mongo::Tx};
 use tokio::sync::Mutex;
 
 use super::Wish;
 use crate::{
-    model::{Hold, Machine, Node, NodePhase, Order, OrderPhase},
+    model::{Entry, Happening, Hold, Machine, Node, Order, OrderPhase},
+    placement::Pool,
     store::Store,
 };
 
@@ -34,14 +38,16 @@ pub(super) struct Draft {
     pub(super) origin: Origin,
 }
 
-type FreeMachines = vec::IntoIter<Record<Machine>>;
+/// An order, and the machines that were chosen for it.
+type Choice<'a> = (&'a Record<Order>, Vec<MachineId>);
 
 /// What the accepted orders come to.
 #[derive(Default)]
-struct Writes {
-    orders: Vec<Change<Order>>,
+pub(super) struct Writes {
+    pub(super) orders: Vec<Change<Order>>,
     machines: Vec<Change<Machine>>,
     nodes: Vec<Record<Node>>,
+    history: Vec<Entry>,
 }
 
 impl Batch for Leasing {
@@ -60,81 +66,117 @@ impl Batch for Leasing {
 
 impl Leasing {
     async fn lease(&self, drafts: &[Draft]) -> Result<Vec<domain::Result<AllocateResponse>>> {
-        let Store { db, orders, nodes, machines } = &self.store;
+        let Store { db, orders, machines, .. } = &self.store;
         let mut tx = db.begin().await?;
         self.store.take_turn_at(&mut tx, &self.flavor).await?;
-        let wanted = drafts.iter().map(|draft| u32::from(draft.wish.count)).sum();
-        let mut free = self.store.free_machines(&mut tx, &self.flavor, wanted).await?.into_iter();
+        let mut pool = self.store.pool(&mut tx, &self.flavor).await?;
         let ids: Vec<_> = drafts.iter().map(|draft| &draft.order_id).collect();
         let stored = orders.get_all_in(&mut tx, &ids).await?;
+        let choices: Vec<_> = drafts
+            .iter()
+            .map(|draft| draft.choose(stored.get(draft.order_id.as_str()), &mut pool))
+            .collect();
+        let chosen: Vec<_> = choices.iter().flatten().flat_map(|(_, machines)| machines).collect();
+        let chosen = machines.get_all_in(&mut tx, &chosen).await?;
 
         let (mut writes, mut answers) = (Writes::default(), Vec::new());
-        for draft in drafts {
-            let order = stored.get(draft.order_id.as_str());
-            let accept = async { draft.accept(order, &mut free, &mut writes) };
+        for (draft, choice) in drafts.iter().zip(choices) {
+            let accept = async { draft.accept(choice?, &chosen, &mut writes) };
             answers.push(draft.origin.clone().run("leasing", None, accept).await);
         }
         let keyed = (drafts.iter().zip(&answers))
             .filter_map(|(draft, answer)| draft.repeat_key.as_ref().zip(answer.as_ref().ok()));
         idempotency::remember(db, &mut tx, &Vec::from_iter(keyed)).await?;
-        orders.update_all(&mut tx, &writes.orders).await?;
-        machines.update_all(&mut tx, &writes.machines).await?;
-        nodes.insert_all(&mut tx, &writes.nodes).await?;
+        writes.apply(&self.store, &mut tx).await?;
         tx.commit().await?;
         Ok(answers)
     }
 }
 
+impl Writes {
+    pub(super) async fn apply(&self, store: &Store, tx: &mut Tx) -> Result<()> {
+        store.orders.update_all(tx, &self.orders).await?;
+        store.machines.update_all(tx, &self.machines).await?;
+        store.nodes.insert_all(tx, &self.nodes).await?;
+        store.note(tx, &self.history).await
+    }
+}
+
 impl Draft {
-    /// A refusal takes no machine and adds no write.
-    fn accept(
+    pub(super) fn reservation(&self) -> ReserveRequest {
+        let Wish { owner, flavor, .. } = &*self.wish;
+        ReserveRequest {
+            order_id: self.order_id.to_string(),
+            tenant_id: owner.tenant_id.to_string(),
+            project_id: owner.project_id.to_string(),
+            node_ids: self.node_ids.iter().map(NodeId::to_string).collect(),
+            gpus_per_node: flavor.gpu_count,
+            vcpus_per_node: flavor.vcpus,
+            flavor: flavor.name.to_string(),
+            more: Vec::new(),
+        }
+    }
+
+    /// A refusal takes no machine.
+    pub(super) fn choose<'a>(
         &self,
-        order: Option<&Record<Order>>,
-        free: &mut FreeMachines,
-        writes: &mut Writes,
-    ) -> domain::Result<AllocateResponse> {
+        order: Option<&'a Record<Order>>,
+        pool: &mut Pool,
+    ) -> domain::Result<Choice<'a>> {
         let order = order
             .filter(|order| order.resource.phase == OrderPhase::Admitting)
             .ok_or_else(|| Error::unavailable("the order took too long; try again"))?;
-        let (flavor, count, available) = (&self.wish.flavor.name, self.node_ids.len(), free.len());
-        if available < count {
-            let detail = format!(
-                "not enough {flavor} machines: {count} requested, and {available} available"
-            );
-            return Err(Error::new(Code::NoCapacity, detail));
-        }
+        let Wish { owner, flavor, count, placement, .. } = &*self.wish;
+        let machines =
+            pool.take(&owner.tenant_id, (*count).into(), *placement).ok_or_else(|| {
+                let (flavor, available) = (&flavor.name, pool.available_to(&owner.tenant_id));
+                let detail = format!(
+                    "not enough {flavor} machines: {count} requested, and {available} available"
+                );
+                Error::new(Code::NoCapacity, detail)
+            })?;
+        Ok((order, machines))
+    }
 
+    pub(super) fn accept(
+        &self,
+        (order, ids): Choice<'_>,
+        machines: &HashMap<String, Record<Machine>>,
+        writes: &mut Writes,
+    ) -> domain::Result<AllocateResponse> {
+        let machines: Option<Vec<_>> = ids.iter().map(|id| machines.get(id.as_str())).collect();
+        let machines = machines.ok_or_else(|| Error::internal("a free machine has no record"))?;
+        let tenant_id = &self.wish.owner.tenant_id;
         writes.orders.push(order.change(|order| order.decide(OrderPhase::Accepted)));
-        let mut nodes = Vec::new();
-        for (node_id, machine) in self.node_ids.iter().zip(free) {
-            let node = Record::new(self.node(node_id, machine.resource.next_hold()));
-            nodes.push(Node::view(&node));
-            writes.nodes.push(node);
-            writes.machines.push(machine.change(|machine| machine.lease_to(node_id)));
+        let (mut nodes, mut groups) = (Vec::new(), BTreeMap::new());
+        for (node_id, record) in self.node_ids.iter().zip(machines) {
+            let machine = &record.resource;
+            *groups
+                .entry(machine.topology.group(self.wish.placement.by).to_owned())
+                .or_default() += 1;
+            nodes.push(Node::view(
+                writes.nodes.push_mut(Record::new(self.node(node_id, machine.next_hold()))),
+            ));
+            writes.machines.push(record.change(|machine| machine.lease_to(node_id, tenant_id)));
+            writes.history.push(
+                Entry::new(&machine.id, Happening::Leased, tenant_id.as_str()).of(Some(node_id)),
+            );
         }
         let (node_id, state) =
             nodes.first().map(|first| (first.node_id.clone(), first.state)).unwrap_or_default();
-        Ok(AllocateResponse { order_id: self.order_id.to_string(), node_id, state, nodes })
+        Ok(AllocateResponse { order_id: self.order_id.to_string(), node_id, state, nodes, groups })
     }
 
     fn node(&self, id: &NodeId, hold: Hold) -> Node {
+        let Wish { owner, flavor, image, labels, protected, cluster_id, .. } = &*self.wish;
+        let (order, system) =
+            ((self.order_id.clone(), owner.clone()), (flavor.clone(), image.clone()));
+        let plain = Node::new(id.clone(), order, system, self.network_id.clone(), hold);
         Node {
-            id: id.clone(),
-            order_id: self.order_id.clone(),
-            owner: self.wish.owner.clone(),
-            flavor: self.wish.flavor.clone(),
-            image: self.wish.image.clone(),
-            network_id: self.network_id.clone(),
-            labels: self.wish.labels.clone(),
-            phase: NodePhase::Staging,
-            hold,
-            faults: Vec::new(),
-            attachment: None,
-            enrollment: None,
-            isolation: Vec::new(),
-            ending: None,
-            active_at: None,
-            billed_until: None,
+            labels: labels.clone(),
+            protected: *protected,
+            cluster_id: cluster_id.clone(),
+            ..plain
         }
     }
 }

@@ -1,97 +1,128 @@
-use std::sync::Arc;
+//! What agents call.
 
 use aws_lc_rs::constant_time::verify_slices_are_equal;
-use domain::{Code, Error, Identity, NodeId, Result};
+use domain::{Code, Error, Identity, MacAddress, MachineId, NodeId, Result, parse};
+use futures::{StreamExt, TryStreamExt};
 use mesh::{Peer, Reply};
+use pki::{Fingerprint, SigningRequest};
 use proto::agent::v1::{
-    AttachRequest, AttachResponse, EnrollRequest, EnrollResponse, TaskResult,
-    agent_service_server::AgentService, attach_request::Report,
+    self as api, Inventory, agent_service_server::AgentService, serve_terminal_request::Event,
 };
-use store::Database;
+use store::Sealed;
 use tokio_stream::wrappers::ReceiverStream;
-use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::{
-    agents::{Agents, DRAIN_TASK},
-    drivers::Peers,
-    model::{Node, NodePhase},
-    store::Store,
-};
+use super::{Api, Replies};
+use crate::model::{AgentId, Machine, MachinePhase, Node, Trial};
 
-#[derive(Clone)]
-pub struct AgentApi {
-    pub store: Store,
-    pub peers: Peers,
-    pub agents: Arc<Agents>,
-    pub shutdown: CancellationToken,
-}
+const MAX_FINDINGS: usize = 16;
 
 #[tonic::async_trait]
-impl AgentService for AgentApi {
-    type AttachStream = ReceiverStream<Result<AttachResponse, Status>>;
+impl AgentService for Api {
+    type AttachStream = ReceiverStream<Result<api::AttachResponse, Status>>;
+    type FetchReleaseStream = Replies<api::FetchReleaseResponse>;
+    type ServeTerminalStream = Replies<api::ServeTerminalResponse>;
 
-    async fn enroll(&self, request: Request<EnrollRequest>) -> Reply<EnrollResponse> {
+    async fn enroll(&self, request: Request<api::EnrollRequest>) -> Reply<api::EnrollResponse> {
         let request = request.into_inner();
         let id: NodeId = request.node_id.parse().map_err(|_| bad_token())?;
-        let key = pki::requested_key(&request.signing_request)
-            .map_err(|problem| Error::invalid("signing_request", problem))?;
-        self.change(&id, |node| self.bind_token(node, &request, hex::encode(&key))).await?;
-        Ok(Response::new(EnrollResponse {
-            certificate: self.peers.certify(&id, request.signing_request).await?,
-            task_key: self.agents.task_key(),
+        let key = requested_key(&request.signing_request)?;
+        self.change_for_agent(&id, |node| self.bind_token(node, &request, key)).await?;
+        Ok(Response::new(api::EnrollResponse {
+            certificate: self.site.peers.certify(&id, request.signing_request).await?,
+            task_key: self.site.switchboard.agents.task_key(),
         }))
+    }
+
+    async fn renew(&self, request: Request<api::RenewRequest>) -> Reply<api::RenewResponse> {
+        let AgentId { node_id, key } = self.caller(request.extensions().get()).await?;
+        let signing_request = request.into_inner().signing_request;
+        if requested_key(&signing_request)? != key {
+            return Err(
+                Error::invalid("signing_request", "must be for the key that enrolled").into()
+            );
+        }
+        let certificate = self.site.peers.certify(&node_id, signing_request).await?;
+        Ok(Response::new(api::RenewResponse { certificate }))
     }
 
     async fn attach(
         &self,
-        request: Request<Streaming<AttachRequest>>,
+        request: Request<Streaming<api::AttachRequest>>,
     ) -> Reply<Self::AttachStream> {
-        let peer = request.extensions().get::<Peer>().and_then(|peer| peer.identity.clone());
-        let Some(Identity::Node(id)) = peer else { return Err(lease_over().into()) };
-        let node = self.store.nodes.get_unhurried(&id).await?;
-        node.filter(|node| node.resource.enrollment.is_some()).ok_or_else(lease_over)?;
+        let agent = self.caller(request.extensions().get()).await?;
+        let (connection, news) = self.site.switchboard.agents.connect(agent);
+        tokio::spawn(self.clone().listen(connection, request.into_inner()));
+        Ok(Response::new(ReceiverStream::new(news)))
+    }
 
-        let (connection, tasks) = self.agents.connect(id.clone());
-        let (api, mut reports) = (self.clone(), request.into_inner());
-        tokio::spawn(async move {
-            let drained = async {
-                while let Ok(Some(AttachRequest { report })) = reports.message().await {
-                    // Whatever it was not asked for costs us nothing.
-                    if let Some(Report::TaskResult(result)) = report
-                        && result.task_id == DRAIN_TASK
-                        && connection.was_asked_to_drain()
-                    {
-                        return Some(result);
-                    }
-                }
-                None
-            };
-            let drained = tokio::select! {
-                drained = drained => drained,
-                () = connection.closed.cancelled() => None,
-                () = api.shutdown.cancelled() => None,
-            };
-            // The stream ends either way. If the lease goes on, the agent is back and asked again.
-            if let Some(result) = drained
-                && let Err(error) = api.finish_drain(&id, result).await
-            {
-                tracing::warn!(%id, error = domain::chain(&error), "lost an agent's report");
-            }
-        });
-        Ok(Response::new(ReceiverStream::new(tasks)))
+    async fn report_burn_in(
+        &self,
+        request: Request<api::ReportBurnInRequest>,
+    ) -> Reply<api::ReportBurnInResponse> {
+        let (request, machines) = (request.into_inner(), &self.store().machines);
+        let id: MachineId = parse("machine_id", &request.machine_id)?;
+        let attempt = || async {
+            let record = machines.get_unhurried(&id).await?.ok_or_else(bad_token)?;
+            let Some(trial) = self.judge(&record.resource, &request).await? else { return Ok(()) };
+            let save =
+                async { machines.save(record.change(|machine| machine.trial = Some(trial))).await };
+            record.origin.clone().run("a burn-in's report", None, save).await
+        };
+        store::retry(attempt).await?;
+        Ok(Response::new(api::ReportBurnInResponse {}))
+    }
+
+    async fn fetch_release(
+        &self,
+        request: Request<api::FetchReleaseRequest>,
+    ) -> Reply<Self::FetchReleaseStream> {
+        let agent = self.caller(request.extensions().get()).await?;
+        let version = parse("version", &request.get_ref().version)?;
+        let chunks = self.site.releases.download(agent.node_id, &version).await?;
+        Ok(Response::new(
+            chunks.map_ok(|chunk| api::FetchReleaseResponse { chunk }).err_into().boxed(),
+        ))
+    }
+
+    async fn serve_terminal(
+        &self,
+        request: Request<Streaming<api::ServeTerminalRequest>>,
+    ) -> Reply<Self::ServeTerminalStream> {
+        let agent = self.caller(request.extensions().get()).await?;
+        let mut output = request.into_inner();
+        let Some(Event::TaskId(task_id)) = output.message().await?.and_then(|first| first.event)
+        else {
+            return Err(Error::invalid("task_id", "must come first").into());
+        };
+        let input = self.site.switchboard.agents.join_terminal(&agent, &task_id, output.boxed())?;
+        Ok(Response::new(input.map(Ok).boxed()))
     }
 }
 
-impl AgentApi {
-    fn bind_token(&self, node: &mut Node, request: &EnrollRequest, key: String) -> Result<()> {
-        let enrollment = node.enrollment.as_mut().ok_or_else(bad_token)?;
-        let token = self.store.db.sealer().open(node.id.as_str(), &enrollment.token)?;
-        verify_slices_are_equal(&token, request.token.as_bytes()).map_err(|_| bad_token())?;
+impl Api {
+    /// A machine that the lease has given up still holds a certificate with the node's id, but for
+    /// another key.
+    async fn caller(&self, peer: Option<&Peer>) -> Result<AgentId> {
+        let Some(Peer { identity: Some(Identity::Node(id)), certificate: Some(leaf), .. }) = peer
+        else {
+            return Err(lease_over());
+        };
+        let enrolled =
+            self.store().nodes.get_unhurried(id).await?.and_then(|node| node.resource.agent());
+        enrolled.filter(|agent| agent.key == leaf.key).ok_or_else(lease_over)
+    }
 
+    fn bind_token(
+        &self,
+        node: &mut Node,
+        request: &api::EnrollRequest,
+        key: Fingerprint,
+    ) -> Result<()> {
+        let enrollment = node.enrollment.as_mut().ok_or_else(bad_token)?;
+        self.check_token(&node.id, &enrollment.token, &request.token)?;
         let inventory = request.inventory.clone().unwrap_or_default();
-        if !inventory.mac_addresses.iter().any(|mac| mac.eq_ignore_ascii_case(&enrollment.boot_mac))
-        {
+        if !has_port(&inventory, &enrollment.boot_mac) {
             return Err(Error::forbidden("the token was issued for another machine"));
         }
         match &enrollment.agent_key {
@@ -105,23 +136,44 @@ impl AgentApi {
         Ok(())
     }
 
-    /// A drain that went wrong is over too: waiting longer would only cost the tenant.
-    async fn finish_drain(&self, id: &NodeId, result: TaskResult) -> Result<()> {
-        if !result.error.is_empty() {
-            tracing::info!(%id, error = domain::quoted(&result.error), "a drain failed");
+    /// The trial with its findings, unless the report is a repeat or too late.
+    async fn judge(
+        &self,
+        machine: &Machine,
+        report: &api::ReportBurnInRequest,
+    ) -> Result<Option<Trial>> {
+        let (lease, trial) =
+            machine.lease.as_ref().zip(machine.trial.as_ref()).ok_or_else(bad_token)?;
+        self.check_token(lease, &trial.token, &report.token)?;
+        if trial.findings.is_some()
+            || !matches!(machine.phase, MachinePhase::StartingBurnIn | MachinePhase::BurningIn)
+        {
+            return Ok(None);
         }
-        self.change(id, |node| {
-            if node.phase == NodePhase::Draining {
-                node.evict();
-            }
-            Ok(())
-        })
-        .await
+        let flavor = self.store().flavor(&machine.flavor).await?;
+        let flavor = flavor.ok_or_else(|| Error::internal("a machine's flavor has no record"))?;
+        let inventory = report.inventory.clone().unwrap_or_default();
+        let is_other = machine.boot_mac.as_ref().is_none_or(|mac| !has_port(&inventory, mac));
+        let findings =
+            (is_other.then(|| "it lacks the boot port that MAAS knows".to_owned()).into_iter())
+                .chain(flavor.mismatch(&inventory.gpus))
+                .chain(machine.cabling.dead_links(&inventory.ib_ports))
+                .chain(report.failures.iter().map(|failure| agent::one_line(failure, 240)));
+        Ok(Some(Trial { findings: Some(findings.take(MAX_FINDINGS).collect()), ..trial.clone() }))
+    }
+
+    fn check_token(&self, lease: &NodeId, token: &Sealed, shown: &str) -> Result<()> {
+        verify_slices_are_equal(self.site.token(lease, token)?.as_bytes(), shown.as_bytes())
+            .map_err(|_| bad_token())
     }
 
     /// What an agent does belongs to the request that caused it, and keeps that correlation id.
-    async fn change(&self, id: &NodeId, change: impl Fn(&mut Node) -> Result<()>) -> Result<()> {
-        let nodes = &self.store.nodes;
+    pub(super) async fn change_for_agent(
+        &self,
+        id: &NodeId,
+        change: impl Fn(&mut Node) -> Result<()>,
+    ) -> Result<()> {
+        let nodes = &self.store().nodes;
         let attempt = || async {
             let record = nodes.get_unhurried(id).await?.ok_or_else(bad_token)?;
             let mut changed = record.resource.clone();
@@ -134,6 +186,15 @@ impl AgentApi {
         };
         Ok(store::retry(attempt).await?)
     }
+}
+
+fn has_port(inventory: &Inventory, mac: &MacAddress) -> bool {
+    inventory.mac_addresses.iter().any(|found| found.eq_ignore_ascii_case(mac.as_str()))
+}
+
+fn requested_key(signing_request: &str) -> Result<Fingerprint> {
+    let request = SigningRequest::from_pem(signing_request);
+    Ok(request.map_err(|problem| Error::invalid("signing_request", problem))?.key())
 }
 
 /// The same for an unknown node, so that nobody can probe for leases.

@@ -1,6 +1,6 @@
 use std::{sync::Arc, time::Duration};
 
-use domain::{Code, Error, NodeId, Owner, Result, Scope, page::Page, parse, parse_optional};
+use domain::{Code, Error, Owner, Result, Scope, page::Page, parse, parse_optional};
 use futures::future::try_join_all;
 use mesh::{RepeatKey, Reply, UserCall, context::Origin};
 use proto::baremetal::v1::{
@@ -8,34 +8,23 @@ use proto::baremetal::v1::{
     ListNodesResponse, ReleaseAllNodesRequest, ReleaseAllNodesResponse, ReleaseNodeRequest,
     node_service_server::NodeService,
 };
-use reconcile::Record;
-use store::idempotency::{self, Replay};
-use tokio::{sync::Semaphore, time::Instant};
+use store::idempotency::Replay;
+use tokio::time::Instant;
 use tonic::{Request, Response};
 
-use super::wish;
+use super::{Api, wish};
 use crate::{
-    admission::{Admission, Wish},
-    model::Node,
-    store::Store,
+    admission::Wish,
+    model::{Node, NodePhase},
 };
 
 /// How long a request waits for its twin's answer before it is told to come back.
 const TWIN_PATIENCE: Duration = Duration::from_secs(3);
-/// An admission outlives a caller who gives up. Unbounded, retries would bury a slow replica.
-const MAX_ADMISSIONS: usize = 256;
 /// How many nodes one call of `ReleaseAllNodes` releases.
 const RELEASE_BATCH: i64 = 256;
 
-#[derive(Clone)]
-pub struct NodeApi {
-    store: Store,
-    admission: Arc<Admission>,
-    admitting: Arc<Semaphore>,
-}
-
 #[tonic::async_trait]
-impl NodeService for NodeApi {
+impl NodeService for Api {
     async fn allocate(&self, request: Request<AllocateRequest>) -> Reply<AllocateResponse> {
         let (UserCall { grant, repeat_key }, request) = UserCall::split(request)?;
         let owner = grant.project(&request.tenant_id, &request.project_id)?;
@@ -43,7 +32,7 @@ impl NodeService for NodeApi {
         // A repeat gets its first answer even if the request would no longer be valid.
         let (first, wish) = tokio::join!(
             self.replay(&grant.scope, repeat_key.as_ref()),
-            wish::validate(&self.store, owner, request),
+            wish::validate(self.store(), &grant.scope, owner, request),
         );
         if let Some(first) = first? {
             return Ok(first);
@@ -54,21 +43,14 @@ impl NodeService for NodeApi {
             return Err(Error::conflict(format!("tenant {tenant_id} is not ACTIVE")).into());
         }
 
-        // In a task of its own, so that a caller who hangs up leaves no half-admitted order.
         let api = self.clone();
-        let place = Arc::clone(&self.admitting).try_acquire_owned();
-        let place = place.map_err(|_| Error::unavailable("too many orders at once; try again"))?;
-        let admit = async move {
-            let _place = place;
-            api.admit_once(&wish, repeat_key.as_ref()).await
-        };
-        let admitted = tokio::spawn(Origin::current().run("admission", None, admit)).await;
-        Ok(admitted.map_err(Error::internal)??)
+        let admit = async move { api.admit_once(&wish, repeat_key.as_ref()).await };
+        Ok(self.to_the_end(admit).await?)
     }
 
     async fn get_node(&self, request: Request<GetNodeRequest>) -> Reply<api::Node> {
         let (call, request) = UserCall::split(request)?;
-        let node = self.node(&call.grant.scope, &parse("node_id", &request.node_id)?).await?;
+        let node = self.node(&call.grant.scope, &request.node_id).await?;
         Ok(Response::new(Node::view(&node)))
     }
 
@@ -78,7 +60,7 @@ impl NodeService for NodeApi {
         let order_id = parse_optional("order_id", &request.order_id)?;
         let page = Page::parse(request.page_size, &request.page_token)?;
         let found =
-            self.store.list_nodes(&scope, order_id.as_ref(), request.state(), &page).await?;
+            self.store().list_nodes(&scope, order_id.as_ref(), request.state(), &page).await?;
         let (nodes, next_page_token) = page.finish(found, |node| node.id().to_owned());
         let items = nodes.iter().map(Node::view).collect();
         Ok(Response::new(ListNodesResponse { items, next_page_token }))
@@ -86,19 +68,22 @@ impl NodeService for NodeApi {
 
     async fn release_node(&self, request: Request<ReleaseNodeRequest>) -> Reply<api::Node> {
         let (call, request) = UserCall::split(request)?;
-        let id = &parse("node_id", &request.node_id)?;
-        self.node(&call.grant.scope, id).await?;
-
-        let (nodes, drain) = (&self.store.nodes, request.drain);
-        let release = |mut tx| async move {
-            let mut node =
-                nodes.get_in(&mut tx, id).await?.ok_or_else(|| Error::not_found("node", id))?;
-            if node.resource.ending.is_none() {
-                node = nodes.update(&mut tx, &node, |node| node.release(drain)).await?;
+        let drain_time = request.drain_seconds.map(drain_time).transpose()?;
+        self.change_node(&call, &request.node_id, |node| {
+            node.check_unprotected()?;
+            if node.ending.is_none() {
+                node.drain_time = drain_time;
+                node.release(request.drain.unwrap_or(drain_time.is_some()));
+            } else if node.phase == NodePhase::Draining {
+                let present = node.drain_time.unwrap_or(self.site.deadlines.drain);
+                node.drain_time = drain_time.filter(|&time| time < present).or(node.drain_time);
+                if request.drain == Some(false) {
+                    node.evict();
+                }
             }
-            Ok((tx, Node::view(&node)))
-        };
-        Ok(idempotency::once(&self.store.db, call.repeat_key.as_ref(), release).await?)
+            Ok(())
+        })
+        .await
     }
 
     async fn release_all_nodes(
@@ -111,32 +96,39 @@ impl NodeService for NodeApi {
             Some(project_id) => Scope::Project(Owner { tenant_id, project_id }),
             None => Scope::Tenant(tenant_id),
         };
-        let held = self.store.held_nodes(&scope, RELEASE_BATCH).await?;
+        if let Scope::Tenant(tenant_id) = &scope {
+            self.store().delete_reservations(tenant_id, None).await?;
+        }
+        let held = self.store().held_nodes(&scope, RELEASE_BATCH).await?;
         let releases = held.iter().map(|node| async {
-            match self.store.nodes.save(node.change(Node::release_at_once)).await {
+            match self.store().nodes.save(node.change(Node::release_at_once)).await {
                 // It still counts as remaining, so the caller's next repeat gets it.
                 Err(store::Error::Contended) => Ok(()),
                 saved => saved,
             }
         });
         try_join_all(releases).await?;
-        let remaining = self.store.count_unended_nodes(&scope).await?;
+        let remaining = self.store().count_unended_nodes(&scope).await?;
         let remaining = remaining.try_into().unwrap_or(u32::MAX);
         Ok(Response::new(ReleaseAllNodesResponse { remaining }))
     }
 }
 
-impl NodeApi {
-    pub fn new(store: Store, admission: Admission) -> Self {
-        Self {
-            store,
-            admission: admission.into(),
-            admitting: Semaphore::new(MAX_ADMISSIONS).into(),
-        }
-    }
-
-    async fn node(&self, scope: &Scope, id: &NodeId) -> Result<Record<Node>> {
-        self.store.node(scope, id).await?.ok_or_else(|| Error::not_found("node", id))
+impl Api {
+    /// Admits in a task of its own, so that a caller who hangs up leaves no half-admitted order.
+    pub(super) async fn to_the_end<T: Send + 'static>(
+        &self,
+        admit: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Result<T> {
+        let place = Arc::clone(&self.admitting).try_acquire_owned();
+        let place = place.map_err(|_| Error::unavailable("too many orders at once; try again"))?;
+        let admit = async move {
+            let _place = place;
+            admit.await
+        };
+        tokio::spawn(Origin::current().run("admission", None, admit))
+            .await
+            .map_err(Error::internal)?
     }
 
     async fn replay(
@@ -145,11 +137,11 @@ impl NodeApi {
         key: Option<&RepeatKey>,
     ) -> Result<Option<Response<AllocateResponse>>> {
         let Some(key) = key else { return Ok(None) };
-        let Some(first) = Replay::<AllocateResponse>::find(&self.store.db, key).await? else {
+        let Some(first) = Replay::<AllocateResponse>::find(&self.store().db, key).await? else {
             return Ok(None);
         };
-        if key.implied && !self.store.order_lives(scope, &first.reply.order_id).await? {
-            first.forget(&self.store.db).await?;
+        if key.implied && !self.store().order_lives(scope, &first.reply.order_id).await? {
+            first.forget(&self.store().db).await?;
             return Ok(None);
         }
         Ok(Some(first.into_response()))
@@ -172,4 +164,9 @@ impl NodeApi {
         }
         Err(Error::new(Code::InProgress, "the same order is still being admitted; ask again"))
     }
+}
+
+fn drain_time(seconds: u32) -> Result<Duration> {
+    let time = (1..=86_400).contains(&seconds).then(|| Duration::from_secs(seconds.into()));
+    time.ok_or_else(|| Error::invalid("drain_seconds", "must be from 1 to 86400"))
 }

@@ -3,10 +3,10 @@
 //! Each machine is allocated under its lease's id, as MAAS's `agent_name`. That label makes a lost
 //! reply recoverable, and is checked before anything destructive.
 
-use std::time::Duration;
+use std::{net::Ipv4Addr, time::Duration};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use domain::{Error, MachineId, NodeId, Result};
+use domain::{Error, MacAddress, MachineId, NodeId, Result};
 use mesh::{
     outside::{Http, Reply},
     retry::Policy,
@@ -23,6 +23,8 @@ use crate::config::MaasConfig;
 
 /// A power query may block for a minute.
 const TIMEOUT: Duration = Duration::from_secs(70);
+/// The list has no pages.
+const LISTING_TIMEOUT: Duration = Duration::from_mins(10);
 
 pub struct Maas {
     http: Http,
@@ -33,10 +35,23 @@ pub struct Maas {
 /// A machine as MAAS sees it.
 #[derive(Debug, Deserialize)]
 pub struct Host {
-    system_id: String,
+    pub system_id: String,
     pub status: Status,
     pub status_name: String,
     boot_interface: Option<Interface>,
+    #[serde(default)]
+    interface_set: Vec<Interface>,
+    #[serde(default)]
+    ip_addresses: Vec<String>,
+    #[serde(default)]
+    pub hostname: String,
+    #[serde(default)]
+    pub cpu_count: u32,
+    /// In MiB.
+    #[serde(default)]
+    pub memory: u32,
+    #[serde(default)]
+    pub tag_names: Vec<String>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -45,8 +60,29 @@ struct Interface {
 }
 
 impl Host {
-    pub fn boot_mac(&self) -> Option<String> {
-        self.boot_interface.as_ref()?.mac_address.as_deref().map(str::to_ascii_lowercase)
+    pub fn boot_mac(&self) -> Option<MacAddress> {
+        self.boot_interface.as_ref()?.mac()
+    }
+
+    pub fn ipv4_addresses(&self) -> Vec<Ipv4Addr> {
+        self.ip_addresses.iter().filter_map(|address| address.parse().ok()).collect()
+    }
+
+    pub fn macs(&self) -> Vec<MacAddress> {
+        self.interface_set.iter().filter_map(Interface::mac).collect()
+    }
+}
+
+impl Interface {
+    fn mac(&self) -> Option<MacAddress> {
+        self.mac_address.as_ref()?.parse().ok()
+    }
+}
+
+impl Status {
+    /// MAAS is on its way to Ready, and takes no orders meanwhile.
+    pub fn is_letting_go(self) -> bool {
+        matches!(self, Self::Releasing | Self::Erasing)
     }
 }
 
@@ -92,11 +128,39 @@ impl Maas {
         );
         let ca_file = config.ca_file.as_deref();
         let http = Http::new("MAAS", &config.url, ca_file, TIMEOUT, Policy::NODE_PROVISIONING)?;
-        Ok(Self { http, credentials: credentials.into() })
+        Ok(Self {
+            http: http.with_standbys(&config.standby_urls)?,
+            credentials: credentials.into(),
+        })
+    }
+
+    pub async fn version(&self) -> Result<String> {
+        #[derive(Deserialize)]
+        struct About {
+            version: String,
+        }
+
+        let reply = self.send(self.http.request(Method::GET, "/api/2.0/version/")).await?;
+        Ok(reply.accepted("tell its version")?.json::<About>()?.version)
+    }
+
+    pub async fn is_administrator(&self) -> Result<bool> {
+        #[derive(Deserialize)]
+        struct User {
+            is_superuser: bool,
+        }
+
+        let reply = self.send(self.http.request(Method::GET, "/api/2.0/users/?op=whoami")).await?;
+        Ok(reply.accepted("say who we are")?.json::<User>()?.is_superuser)
     }
 
     pub async fn host(&self, id: &MachineId) -> Result<Option<Host>> {
         self.find(id, &[]).await
+    }
+
+    pub async fn hosts(&self) -> Result<Vec<Host>> {
+        let request = self.machines(Method::GET, "").timeout(LISTING_TIMEOUT);
+        self.send(request).await?.accepted("list the machines")?.json()
     }
 
     /// The machine, but only while MAAS names this lease on it.
@@ -140,19 +204,31 @@ impl Maas {
         self.operate(id, "abort", &[], claim).await.map(drop)
     }
 
-    /// Asks the BMC, since the state in a listing may be minutes old.
-    pub async fn is_off(&self, id: &MachineId) -> Result<bool> {
-        #[derive(Deserialize)]
-        struct Power {
-            state: String,
-        }
-        let request = self.machines(Method::GET, &format!("{id}/?op=query_power_state"));
-        let power: Power = self.send(request).await?.accepted("read the power state")?.json()?;
-        Ok(power.state == "off")
+    /// True once the BMC says that it is off.
+    pub async fn switch_off(&self, id: &MachineId, claim: &Claim) -> Result<bool> {
+        self.switch(id, "off", &[("stop_mode", "hard")], claim).await
     }
 
-    pub async fn power_off(&self, id: &MachineId, claim: &Claim) -> Result<()> {
-        self.operate(id, "power_off", &[("stop_mode", "hard")], claim).await.map(drop)
+    /// Only for a Deployed machine: an Allocated one would start to deploy. MAAS replaces the user
+    /// data that it has stored.
+    pub async fn switch_on(&self, id: &MachineId, user_data: &str, claim: &Claim) -> Result<bool> {
+        self.switch(id, "on", &[("user_data", &STANDARD.encode(user_data))], claim).await
+    }
+
+    /// What the installer wrote at the latest deployment, whoever made that.
+    pub async fn installation_log(&self, id: &MachineId) -> Result<Option<String>> {
+        let path = format!("/api/2.0/nodes/{id}/results/current-installation/");
+        let query = [("op", "download"), ("output", "combined"), ("filetype", "txt")];
+        let reply = self.send(self.http.request(Method::GET, &path).query(&query)).await?;
+        if reply.status == StatusCode::NOT_FOUND {
+            return Ok(None);
+        }
+        Ok(Some(reply.accepted("read the installation log")?.text().to_owned()))
+    }
+
+    /// Leaves the disks as they are, so it is only for a machine that stays with its lease.
+    pub async fn release_unerased(&self, id: &MachineId, claim: &Claim) -> Result<()> {
+        self.operate(id, "release", &[], claim).await.map(drop)
     }
 
     /// Releases the machine with a secure erase, or zero-fill on disks without one. True if MAAS
@@ -161,6 +237,31 @@ impl Maas {
         let form = [("erase", "true"), ("secure_erase", "true"), ("quick_erase", "false")];
         let host = self.operate(id, "release", &form, claim).await?;
         Ok(host.is_some_and(|host| host.status == Status::Erasing))
+    }
+
+    async fn switch(
+        &self,
+        id: &MachineId,
+        to: &str,
+        form: &[(&str, &str)],
+        claim: &Claim,
+    ) -> Result<bool> {
+        if self.power(id).await? == to {
+            return Ok(true);
+        }
+        self.operate(id, &format!("power_{to}"), form, claim).await?;
+        Ok(self.power(id).await? == to)
+    }
+
+    /// Asks the BMC, since the state in a listing may be minutes old.
+    async fn power(&self, id: &MachineId) -> Result<String> {
+        #[derive(Deserialize)]
+        struct Power {
+            state: String,
+        }
+        let request = self.machines(Method::GET, &format!("{id}/?op=query_power_state"));
+        let power: Power = self.send(request).await?.accepted("read the power state")?.json()?;
+        Ok(power.state)
     }
 
     async fn find(&self, id: &MachineId, filters: &[(&str, &str)]) -> Result<Option<Host>> {

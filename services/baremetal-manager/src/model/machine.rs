@@ -1,15 +1,19 @@
-use std::{net::Ipv4Addr, time::Duration};
+mod repair;
 
-use domain::{FlavorName, MachineId, NodeId, Port, PortGuid, Service, time::Time};
-use proto::{
-    baremetal::v1::{self as api, MachineState},
-    common::v1::SwitchPort,
+use std::time::Duration;
+
+use domain::{
+    FlavorName, MacAddress, MachineId, NodeId, Service, TenantId,
+    time::{self, Time},
 };
+use proto::baremetal::v1::{self as api, MachineState};
 use reconcile::{Announcement, Record, Resource};
 use serde::{Deserialize, Serialize};
-use strum::{IntoStaticStr, VariantNames};
+use store::Sealed;
+use strum::{IntoStaticStr, VariantArray, VariantNames};
+use url::Url;
 
-use super::Hold;
+use super::{Cabling, Details, Hardware, Hold, Topology, Window};
 
 /// A piece of hardware.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -17,53 +21,185 @@ pub struct Machine {
     pub id: MachineId,
     pub flavor: FlavorName,
     pub cabling: Cabling,
+    pub topology: Topology,
+    /// As the operator gave it.
+    pub mac_address: Option<MacAddress>,
+    pub bmc: Option<Url>,
+    /// These four are as the latest burn-in found them.
+    pub hostname: String,
+    pub boot_mac: Option<MacAddress>,
+    pub macs: Vec<MacAddress>,
+    pub hardware: Option<Hardware>,
     pub phase: MachinePhase,
     /// Grows with each lease, so that other services can refuse a call from an earlier one.
     pub generation: u64,
-    /// The lease that holds the machine, or that it is being cleaned of.
+    /// The lease or burn-in whose data may be on the disks. Only a verified erase clears it.
     pub lease: Option<NodeId>,
-    /// When MAAS last said that it was erasing the disks.
+    pub trial: Option<Trial>,
+    /// Who has it, or had it last before it was offered again.
+    pub holder: Option<TenantId>,
+    /// When MAAS first and last said that it was erasing the disks.
+    pub erase_started_at: Option<Time>,
     pub erase_seen_at: Option<Time>,
+    /// Until its first burn-in has been passed and cleaned up.
+    pub is_new: bool,
+    /// It has passed a burn-in, and nothing has cast doubt on that since.
+    pub proven: bool,
+    pub approved: bool,
     /// Why it is quarantined. Cleaning goes on, but only an operator can offer it again.
     pub fault: Option<String>,
+    /// The operator's reason. Nothing but that operator's word clears it.
+    pub cordon: Option<String>,
+    pub maintenance: Option<Window>,
+    pub retiring: bool,
 }
 
+/// A burn-in, from its start until its own erase.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Cabling {
-    pub ports: Vec<Port>,
-    pub ib_guids: Vec<PortGuid>,
-    pub ib_address: Option<Ipv4Addr>,
+pub struct Trial {
+    pub token: Sealed,
+    /// What the agent's report showed to be wrong, once it has come.
+    pub findings: Option<Vec<String>>,
+}
+
+/// What a lease's end means for its machine, beside the erase.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Aftermath {
+    /// A tenant may be the cause, so only our own burn-in can take the machine out of service.
+    BurnIn(String),
+    Quarantine(String),
 }
 
 #[derive(
-    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, IntoStaticStr, VariantNames,
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    IntoStaticStr,
+    VariantArray,
+    VariantNames,
 )]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 #[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
 pub enum MachinePhase {
-    Onboarding,
+    Inspecting,
+    StartingBurnIn,
+    BurningIn,
+    AwaitingApproval,
     Available,
     Leased,
     PoweringOff,
     Detaching,
     StartingErase,
     Erasing,
+    Cordoned,
+    Maintenance,
     Quarantined,
+    Retired,
+}
+
+/// All that a machine's state follows from.
+#[derive(Clone, Copy, Debug, Deserialize)]
+pub struct Condition {
+    pub phase: MachinePhase,
+    pub is_faulty: bool,
+    pub is_new: bool,
+}
+
+impl Condition {
+    pub fn all() -> impl Iterator<Item = Self> {
+        let flags = [(false, false), (false, true), (true, false), (true, true)];
+        let phases = <MachinePhase as VariantArray>::VARIANTS.iter();
+        phases.flat_map(move |&phase| {
+            flags.map(|(is_faulty, is_new)| Self { phase, is_faulty, is_new })
+        })
+    }
+
+    pub fn state(self) -> MachineState {
+        use MachinePhase::*;
+        match self.phase {
+            Leased => MachineState::Leased,
+            Retired => MachineState::Retired,
+            Quarantined => MachineState::Quarantined,
+            _ if self.is_faulty => MachineState::Quarantined,
+            Maintenance => MachineState::Maintenance,
+            _ if self.is_new => MachineState::Onboarding,
+            Inspecting | StartingBurnIn | BurningIn => MachineState::Testing,
+            AwaitingApproval => MachineState::AwaitingApproval,
+            Available => MachineState::Available,
+            PoweringOff | Detaching | StartingErase | Erasing => MachineState::Cleaning,
+            Cordoned => MachineState::Cordoned,
+        }
+    }
 }
 
 impl Machine {
-    pub fn new(id: MachineId, flavor: FlavorName, cabling: Cabling) -> Self {
-        let phase = MachinePhase::Onboarding;
+    pub fn new(details: Details, approved: bool) -> Self {
+        let Details { id, flavor, cabling, topology, mac_address, bmc } = details;
         Self {
             id,
             flavor,
             cabling,
-            phase,
+            topology,
+            mac_address,
+            bmc,
+            hostname: String::new(),
+            boot_mac: None,
+            macs: Vec::new(),
+            hardware: None,
+            phase: MachinePhase::Inspecting,
             generation: 0,
             lease: None,
+            trial: None,
+            holder: None,
+            erase_started_at: None,
             erase_seen_at: None,
+            is_new: true,
+            proven: false,
+            approved,
             fault: None,
+            cordon: None,
+            maintenance: None,
+            retiring: false,
         }
+    }
+
+    pub fn details(&self) -> Details {
+        let Self { id, flavor, cabling, topology, mac_address, bmc, .. } = self.clone();
+        Details { id, flavor, cabling, topology, mac_address, bmc }
+    }
+
+    /// Puts a machine whose disks hold nobody's data where it belongs. No other way leads to
+    /// `Available`, and any other machine comes by here after its erase.
+    pub fn settle(&mut self) {
+        if self.lease.is_some() || self.phase == MachinePhase::Retired {
+            return;
+        }
+        // Someone has worked on it.
+        self.proven &= self.maintenance.take_if(|window| window.is_over()).is_none();
+        self.is_new &= !self.proven;
+        let is_withheld =
+            self.maintenance.as_ref().is_some_and(|it| it.withheld_from <= time::now());
+        self.phase = if self.retiring {
+            (self.cabling, self.maintenance, self.holder) = Default::default();
+            MachinePhase::Retired
+        } else if self.fault.is_some() {
+            MachinePhase::Quarantined
+        } else if is_withheld {
+            MachinePhase::Maintenance
+        } else if !self.proven {
+            MachinePhase::Inspecting
+        } else if !self.approved {
+            MachinePhase::AwaitingApproval
+        } else if self.cordon.is_some() {
+            MachinePhase::Cordoned
+        } else {
+            self.holder = None;
+            MachinePhase::Available
+        };
     }
 
     /// What the machine's next lease holds.
@@ -72,70 +208,48 @@ impl Machine {
             machine_id: self.id.clone(),
             generation: self.generation + 1,
             cabling: self.cabling.clone(),
+            topology: self.topology.clone(),
+            maintenance: self.maintenance.clone(),
         }
     }
 
-    pub fn lease_to(&mut self, node_id: &NodeId) {
+    pub fn lease_to(&mut self, node_id: &NodeId, tenant_id: &TenantId) {
         self.phase = MachinePhase::Leased;
         self.generation += 1;
         self.lease = Some(node_id.clone());
+        self.holder = Some(tenant_id.clone());
     }
 
-    /// Quarantines a machine whose phase failed. Its cleaning goes on.
-    pub fn fail(&mut self, reason: String) {
-        use MachinePhase::*;
-        match self.phase {
-            // Restoring a leased machine would take it from its tenant.
-            Available | Leased | Quarantined => return,
-            Onboarding => self.phase = Quarantined,
-            // Releasing it in MAAS may yet succeed where the BMC did not answer.
-            PoweringOff => self.phase = Detaching,
-            Detaching | StartingErase | Erasing => {}
+    /// Also for a machine that this lease gave back before, and is still being cleaned of.
+    pub fn take_back(&mut self, aftermath: Option<&Aftermath>) {
+        if self.phase == MachinePhase::Leased {
+            self.phase = MachinePhase::PoweringOff;
         }
-        self.fault.get_or_insert(reason);
+        match aftermath {
+            Some(Aftermath::BurnIn(_)) => self.proven = false,
+            Some(Aftermath::Quarantine(fault)) => self.quarantine(fault),
+            None => {}
+        }
     }
 
-    /// Ends a quarantine. The new generation makes every device be read back again.
-    pub fn restore(&mut self) {
-        self.fault = None;
-        self.generation += 1;
-        self.phase = match self.lease {
-            Some(_) => MachinePhase::PoweringOff,
-            None => MachinePhase::Onboarding,
-        };
+    /// The lease, unless it is a burn-in's.
+    pub fn node_id(&self) -> Option<&NodeId> {
+        self.lease.as_ref().filter(|_| self.trial.is_none())
     }
 
-    /// Whether its flavor and cabling may change, because it is on no tenant's network or way there.
-    pub fn is_correctable(&self) -> bool {
-        matches!(self.phase, MachinePhase::Onboarding | MachinePhase::Quarantined)
-    }
-
-    pub fn has_details_of(&self, other: &Self) -> bool {
-        self.flavor == other.flavor && self.cabling == other.cabling
-    }
-
-    pub fn correct(&mut self, details: &Self) {
-        self.flavor = details.flavor.clone();
-        self.cabling = details.cabling.clone();
-        self.generation += 1;
-    }
-
-    /// Whether that lease's tenant may still be using the machine.
-    pub fn is_attached_for(&self, hold: &Hold) -> bool {
+    /// Whether a tenant may still be using the machine.
+    pub fn is_attached(&self) -> bool {
         use MachinePhase::*;
-        self.generation == hold.generation && matches!(self.phase, Leased | PoweringOff | Detaching)
+        self.node_id().is_some() && matches!(self.phase, Leased | PoweringOff | Detaching)
+    }
+
+    pub fn is_retired(&self) -> bool {
+        self.phase == MachinePhase::Retired
     }
 
     pub fn state(&self) -> MachineState {
-        use MachinePhase::*;
-        match self.phase {
-            _ if self.fault.is_some() => MachineState::Quarantined,
-            Onboarding => MachineState::Onboarding,
-            Available => MachineState::Available,
-            Leased => MachineState::Leased,
-            PoweringOff | Detaching | StartingErase | Erasing => MachineState::Cleaning,
-            Quarantined => MachineState::Quarantined,
-        }
+        Condition { phase: self.phase, is_faulty: self.fault.is_some(), is_new: self.is_new }
+            .state()
     }
 
     pub fn view(record: &Record<Self>) -> api::Machine {
@@ -147,38 +261,27 @@ impl Machine {
             state: machine.state().into(),
             phase: machine.phase().to_owned(),
             reason: reason.cloned().unwrap_or_default(),
-            node_id: machine.lease.clone().map(String::from).unwrap_or_default(),
+            node_id: machine.node_id().map(NodeId::to_string).unwrap_or_default(),
             ports: machine.cabling.switch_ports(),
             ib_guids: machine.cabling.guids(),
             ib_address: machine.cabling.address(),
             progress: Some((&record.progress).into()),
             version: record.version,
+            topology: Some(machine.topology.view()),
+            mac_address: machine.mac_address.clone().map(String::from).unwrap_or_default(),
+            bmc: machine.bmc.clone().map(String::from).unwrap_or_default(),
+            hardware: machine.hardware.as_ref().map(Hardware::view),
+            cordon: machine.cordon.clone().unwrap_or_default(),
+            maintenance: machine.maintenance.as_ref().and_then(Window::view),
+            holder: machine.holder.clone().map(String::from).unwrap_or_default(),
         }
-    }
-}
-
-impl Cabling {
-    pub fn switch_ports(&self) -> Vec<SwitchPort> {
-        self.ports
-            .iter()
-            .cloned()
-            .map(|Port { switch, name: port }| SwitchPort { switch, port })
-            .collect()
-    }
-
-    pub fn guids(&self) -> Vec<String> {
-        self.ib_guids.iter().map(PortGuid::to_string).collect()
-    }
-
-    pub fn address(&self) -> String {
-        self.ib_address.map(|address| address.to_string()).unwrap_or_default()
     }
 }
 
 impl Resource for Machine {
     const KIND: &'static str = "machines";
     const SERVICE: Service = Service::BaremetalManager;
-    const PHASES: &'static [&'static str] = MachinePhase::VARIANTS;
+    const PHASES: &'static [&'static str] = <MachinePhase as VariantNames>::VARIANTS;
     const CONSUMERS: &'static [Service] = &[Service::AlertRelay];
     type Id = MachineId;
 
@@ -194,28 +297,11 @@ impl Resource for Machine {
         (self.phase != MachinePhase::Leased).then_some(Duration::ZERO)
     }
 
-    fn announce(before: Option<&Self>, after: &Record<Self>) -> Option<Announcement> {
+    fn announce(
+        before: Option<&Self>,
+        after: &Record<Self>,
+    ) -> impl IntoIterator<Item = Announcement> {
         let quarantined = before?.fault.is_none() && after.resource.fault.is_some();
         quarantined.then(|| Announcement::new("machine.quarantined", &Self::view(after)))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::{MachinePhase::*, *};
-
-    #[test]
-    fn a_failure_quarantines_no_machine_that_is_in_service() {
-        for (phase, state) in [
-            (Available, MachineState::Available),
-            (Leased, MachineState::Leased),
-            (Erasing, MachineState::Quarantined),
-        ] {
-            let cabling = Cabling { ports: Vec::new(), ib_guids: Vec::new(), ib_address: None };
-            let new = Machine::new("m1".parse().unwrap(), "h100-8".parse().unwrap(), cabling);
-            let mut machine = Machine { phase, ..new };
-            machine.fail("a step failed".into());
-            assert_eq!(machine.state(), state);
-        }
     }
 }

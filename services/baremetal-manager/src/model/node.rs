@@ -1,16 +1,19 @@
-use std::collections::BTreeMap;
+mod actions;
+mod view;
+
+use std::{collections::BTreeMap, net::Ipv4Addr, time::Duration};
 
 use domain::{
-    MachineId, NetworkId, NodeId, OrderId, Owner, Service, TenantId,
+    ClusterId, MacAddress, MachineId, NetworkId, NodeId, OrderId, Owner, Service, TenantId,
     time::{self, Time},
 };
-use proto::baremetal::v1::{self as api, NodeState};
+use proto::baremetal::v1::NodeState;
 use reconcile::{Announcement, Record, Resource};
 use serde::{Deserialize, Serialize};
 use store::Sealed;
 use strum::{IntoStaticStr, VariantNames};
 
-use super::{Cabling, Flavor, Image};
+use super::{Aftermath, AgentId, Cabling, Flavor, Image, Setup, Topology, Window};
 
 /// One lease. It keeps its id when another machine takes a failed one's place.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -23,10 +26,38 @@ pub struct Node {
     pub image: Image,
     pub network_id: NetworkId,
     pub labels: BTreeMap<String, String>,
+    /// Only its orchestrator ends such a lease, unless an operator forces that.
+    pub cluster_id: Option<ClusterId>,
     pub phase: NodePhase,
     pub hold: Hold,
     /// Why each machine that this lease had to give up failed.
     pub faults: Vec<String>,
+    pub former_machines: Vec<MachineId>,
+    /// The machines that the tenant reported, on this node's forerunners.
+    pub shunned: Vec<MachineId>,
+    /// The id under which metering holds its quota. A replacement takes it over.
+    pub share: Option<NodeId>,
+    /// Its tenant gave it up as bad.
+    pub reported: bool,
+    pub replaces: Option<NodeId>,
+    pub replaced_by: Option<NodeId>,
+    /// In place of the order's, since a reinstall.
+    pub setup: Option<Setup>,
+    /// The latest SSH keys that were taken away, which the agent removes wherever it finds them.
+    pub withdrawn_keys: Vec<String>,
+    pub protected: bool,
+    pub operation: Option<Operation>,
+    pub operation_error: Option<String>,
+    pub powered_off: bool,
+    /// From when a reinstall lets the old system go until one succeeds.
+    pub lacks_system: bool,
+    /// In place of the usual deadline.
+    pub drain_time: Option<Duration>,
+    pub aftermath: Option<Aftermath>,
+    /// An operator ended it, and it waits for no device.
+    pub forced: bool,
+    /// It was released because the money ran out.
+    pub unpaid: bool,
     pub attachment: Option<Attachment>,
     pub enrollment: Option<Enrollment>,
     /// As `IsolationLayer` numbers.
@@ -42,6 +73,16 @@ pub struct Hold {
     pub machine_id: MachineId,
     pub generation: u64,
     pub cabling: Cabling,
+    pub topology: Topology,
+    pub maintenance: Option<Window>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Operation {
+    Reboot,
+    PowerOff,
+    PowerOn,
+    Reinstall,
 }
 
 /// The node's place in the tenant's network.
@@ -58,9 +99,12 @@ pub struct Attachment {
 pub struct Enrollment {
     pub token: Sealed,
     /// As MAAS knows the machine.
-    pub boot_mac: String,
-    /// The one key that the token was used for, in hexadecimal.
-    pub agent_key: Option<String>,
+    pub boot_mac: MacAddress,
+    /// Those that MAAS gave the installed system. What an agent claims is never dialled.
+    #[serde(default)]
+    pub addresses: Vec<Ipv4Addr>,
+    /// The one key that the token was used for.
+    pub agent_key: Option<pki::Fingerprint>,
     /// How the reported GPUs differ from the flavor's.
     pub mismatch: Option<String>,
 }
@@ -84,6 +128,9 @@ pub enum NodePhase {
     Joining,
     Substituting,
     Active,
+    PoweringOff,
+    PoweringOn,
+    Uninstalling,
     Draining,
     Evicting,
     Detaching,
@@ -92,13 +139,60 @@ pub enum NodePhase {
 }
 
 impl Node {
+    /// With no labels, and no protection.
+    pub fn new(
+        id: NodeId,
+        (order_id, owner): (OrderId, Owner),
+        (flavor, image): (Flavor, Image),
+        network_id: NetworkId,
+        hold: Hold,
+    ) -> Self {
+        Self {
+            share: Some(id.clone()),
+            id,
+            order_id,
+            owner,
+            flavor,
+            image,
+            network_id,
+            labels: BTreeMap::new(),
+            cluster_id: None,
+            phase: NodePhase::Staging,
+            hold,
+            faults: Vec::new(),
+            former_machines: Vec::new(),
+            shunned: Vec::new(),
+            reported: false,
+            replaces: None,
+            replaced_by: None,
+            setup: None,
+            withdrawn_keys: Vec::new(),
+            protected: false,
+            operation: None,
+            operation_error: None,
+            powered_off: false,
+            lacks_system: false,
+            drain_time: None,
+            aftermath: None,
+            forced: false,
+            unpaid: false,
+            attachment: None,
+            enrollment: None,
+            isolation: Vec::new(),
+            ending: None,
+            active_at: None,
+            billed_until: None,
+        }
+    }
+
     pub fn state(&self) -> NodeState {
         use NodePhase::*;
         match (&self.ending, self.phase) {
             (Some(Ending::Released), Ended) => NodeState::Released,
             (Some(Ending::Released), _) => NodeState::Releasing,
             (Some(Ending::Failed(_)), Ended) => NodeState::Failed,
-            (None, Active) => NodeState::Active,
+            (Some(Ending::Failed(_)), _) if self.active_at.is_some() => NodeState::Releasing,
+            (None, _) if self.active_at.is_some() => NodeState::Active,
             (None, Staging) if self.faults.is_empty() => NodeState::Pending,
             // A failing node too, since FAILED promises that its quota is back.
             _ => NodeState::Provisioning,
@@ -110,7 +204,7 @@ impl Node {
         if self.ending.is_none() {
             self.ending = Some(Ending::Released);
             match self.phase {
-                NodePhase::Active if drain => self.phase = NodePhase::Draining,
+                NodePhase::Active if drain && !self.powered_off => self.phase = NodePhase::Draining,
                 _ => self.evict(),
             }
         }
@@ -132,41 +226,20 @@ impl Node {
     /// Ends the tenant's access, and with it the bill.
     pub fn evict(&mut self) {
         self.phase = NodePhase::Evicting;
-        self.enrollment = None;
+        (self.enrollment, self.operation) = (None, None);
         // Another replica's clock may be ahead of ours.
-        self.billed_until = self.active_at.map(|active_at| active_at.max(time::now()));
+        let now = self.active_at.map(|active_at| active_at.max(time::now()));
+        self.billed_until = self.billed_until.or(now);
     }
 
-    pub fn view(record: &Record<Self>) -> api::Node {
-        let node = &record.resource;
-        let reason = match &node.ending {
-            Some(Ending::Failed(reason)) => Some(reason),
-            _ => record.progress.waiting_for.as_ref(),
-        };
-        let address = node.attachment.iter().filter_map(|it| it.address.split('/').next());
-        api::Node {
-            node_id: node.id.to_string(),
-            machine_id: node.hold.machine_id.to_string(),
-            tenant_id: node.owner.tenant_id.to_string(),
-            project_id: node.owner.project_id.to_string(),
-            order_id: node.order_id.to_string(),
-            flavor: node.flavor.name.to_string(),
-            os_image: node.image.name.to_string(),
-            state: node.state().into(),
-            phase: node.phase().to_owned(),
-            reason: reason.cloned().unwrap_or_default(),
-            addresses: address.map(str::to_owned).collect(),
-            network_id: node.network_id.to_string(),
-            gpu_count: node.flavor.gpu_count,
-            vcpus: node.flavor.vcpus,
-            labels: node.labels.clone(),
-            isolation: node.isolation.clone(),
-            created_at: Some(proto::time::encode(record.progress.created_at)),
-            active_at: node.active_at.map(proto::time::encode),
-            billed_until: node.billed_until.map(proto::time::encode),
-            progress: Some((&record.progress).into()),
-            version: record.version,
-        }
+    pub fn agent(&self) -> Option<AgentId> {
+        Some(AgentId { node_id: self.id.clone(), key: self.enrollment.as_ref()?.agent_key? })
+    }
+
+    /// Every machine that it has had, or must not get.
+    pub fn used_machines(&self) -> Vec<MachineId> {
+        let earlier = self.shunned.iter().chain(&self.former_machines);
+        earlier.chain([&self.hold.machine_id]).cloned().collect()
     }
 }
 
@@ -189,19 +262,14 @@ impl Resource for Node {
         Some(&self.owner.tenant_id)
     }
 
-    fn announce(before: Option<&Self>, after: &Record<Self>) -> Option<Announcement> {
-        let (before, node) = (before?, &after.resource);
-        let kind = match node.state() {
-            same if same == before.state() => {
-                (node.billed_until != before.billed_until).then_some("node.drained")?
-            }
-            NodeState::Active => "node.active",
-            NodeState::Releasing => "node.releasing",
-            NodeState::Released => "node.released",
-            NodeState::Failed => "node.failed",
-            NodeState::Unspecified | NodeState::Pending | NodeState::Provisioning => return None,
-        };
-        let Owner { tenant_id, project_id } = &node.owner;
-        Some(Announcement::new(kind, &Self::view(after)).about(tenant_id, Some(project_id)))
+    fn announce(
+        before: Option<&Self>,
+        after: &Record<Self>,
+    ) -> impl IntoIterator<Item = Announcement> {
+        let Owner { tenant_id, project_id } = &after.resource.owner;
+        let change = before.and_then(|before| view::state_change(before, after));
+        let news = change.or_else(|| view::maintenance_alert(before, &after.resource))?;
+        let news = news.about(tenant_id, Some(project_id));
+        Some(if after.resource.cluster_id.is_some() { news.to(crate::ALL_CONSUMERS) } else { news })
     }
 }

@@ -15,10 +15,17 @@ pub struct Order {
     pub phase: OrderPhase,
     /// Unique among the orders being admitted, which keeps a twin request from reserving twice.
     pub repeat_key: Option<String>,
-    pub ssh_keys: Vec<String>,
-    pub user_data: Option<Sealed>,
+    pub setup: Setup,
     /// Set in the commit that deletes a cancelled order, which its handler would otherwise not hear of.
     pub quota_returned: bool,
+}
+
+/// The tenant's part of cloud-init.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Setup {
+    pub ssh_keys: Vec<String>,
+    /// Sealed under the order's id.
+    pub user_data: Option<Sealed>,
 }
 
 #[derive(
@@ -91,8 +98,7 @@ mod tests {
                 owner: Owner { tenant_id, project_id },
                 phase,
                 repeat_key: None,
-                ssh_keys: Vec::new(),
-                user_data: None,
+                setup: Setup::default(),
                 quota_returned: false,
             };
             order.abandon();

@@ -1,33 +1,34 @@
-//! A lease from order to end. The way up is in [`super::provision`].
+//! A lease from order to end. The way up is in [`super::provision`], and what a tenant may ask
+//! meanwhile in [`super::operate`].
 
 use std::{sync::Arc, time::Duration};
 
-use domain::{Error, MachineId, NodeId, Result};
+use domain::{Error, MachineId, NodeId, Result, TenantId};
 use mesh::retry::Policy;
 use reconcile::{Outcome, Workflow};
 use store::{Mongo, mongo::Tx};
 
-use super::{Site, ask_again};
-use crate::{
-    agents::Agents,
-    cloud_init::CloudInit,
-    model::{Hold, Machine, MachinePhase, Node, NodePhase},
-};
+use super::{Site, ask_again, wait_until};
+use crate::model::{Aftermath, Entry, Happening, Hold, Machine, MachinePhase, Node, NodePhase};
 
 const MAX_SUBSTITUTES: u8 = 2;
 
-pub struct NodeFlow {
-    pub site: Arc<Site>,
-    pub agents: Arc<Agents>,
-    pub cloud_init: CloudInit,
-}
+pub struct NodeFlow(pub Arc<Site>);
 
 pub(super) type Step = reconcile::Step<Handover>;
 
 /// A machine changes hands in the same commit as the lease that gains or loses it.
-pub enum Handover {
-    Take { hold: Hold, node_id: NodeId },
-    Return { hold: Hold, fault: Option<String> },
+pub struct Handover {
+    node_id: NodeId,
+    hold: Hold,
+    what: Move,
+}
+
+pub(super) enum Move {
+    Take(TenantId),
+    /// The lease goes on at the hold's generation, so that its machine can be staged again.
+    Renew,
+    Return(Option<Aftermath>),
 }
 
 impl Workflow for NodeFlow {
@@ -45,20 +46,26 @@ impl Workflow for NodeFlow {
             NodePhase::Enrolling => self.await_agent(node, step).await,
             NodePhase::Joining => self.join(node, step).await,
             NodePhase::Substituting => self.substitute(node, step).await,
-            NodePhase::Draining => self.drain(node),
+            NodePhase::Active => Ok(rest(node)),
+            NodePhase::PoweringOff => self.power_off(node, step).await,
+            NodePhase::PoweringOn => self.power_on(node, step).await,
+            NodePhase::Uninstalling => self.uninstall(node, step).await,
+            NodePhase::Draining => Ok(self.drain(node)),
             NodePhase::Evicting => Ok(self.evict(node, step)),
             NodePhase::Detaching => self.await_detach(node).await,
             NodePhase::ReturningQuota => self.return_quota(node).await,
-            NodePhase::Active | NodePhase::Ended => Ok(Outcome::Done),
+            NodePhase::Ended => Ok(Outcome::Done),
         }
     }
 
     fn deadline(&self, node: &Node) -> Option<Duration> {
-        let deadlines = &self.site.deadlines;
+        let deadlines = &self.0.deadlines;
         match node.phase {
+            // MAAS may be set to erase at every release, a reinstall's too.
+            NodePhase::Staging if node.is_reinstalling() => Some(deadlines.erase),
             NodePhase::Installing => Some(deadlines.install),
             NodePhase::Enrolling => Some(deadlines.enroll),
-            NodePhase::Draining => Some(deadlines.drain),
+            NodePhase::Draining => Some(self.drain_time(node)),
             NodePhase::Active | NodePhase::Ended => None,
             _ => Some(deadlines.other),
         }
@@ -67,9 +74,13 @@ impl Workflow for NodeFlow {
     fn fail(&self, node: &mut Node, reason: String, step: &mut Step) {
         use NodePhase::*;
         match node.phase {
+            Staging | Deploying | Joining if node.is_reinstalling() => {
+                node.abandon_reinstall(reason)
+            }
             Installing => drop(blame_machine(node, step, reason)),
-            // An agent that never enrols may be the tenant's own doing, so it costs no machine.
-            Staging | Deploying | Enrolling | Joining | Substituting => node.fail(reason),
+            Enrolling => suspect_machine(node, reason),
+            Staging | Deploying | Joining | Substituting => node.fail(reason),
+            PoweringOff | PoweringOn | Uninstalling => node.finish(Some(reason)),
             Draining => node.evict(),
             // The machine's own workflow goes on trying, in quarantine.
             Detaching => node.phase = ReturningQuota,
@@ -77,52 +88,73 @@ impl Workflow for NodeFlow {
         }
     }
 
-    async fn apply(&self, tx: &mut Tx, handover: &Handover) -> store::Result<()> {
-        let machines = &self.site.store.machines;
-        let (Handover::Take { hold, .. } | Handover::Return { hold, .. }) = handover;
-        let record = machines.get_in(tx, &hold.machine_id).await?;
+    async fn apply(
+        &self,
+        tx: &mut Tx,
+        Handover { node_id, hold, what }: &Handover,
+    ) -> store::Result<()> {
+        let store = &self.0.store;
+        let record = store.machines.get_in(tx, &hold.machine_id).await?;
         let record = record.ok_or_else(|| missing(&hold.machine_id))?;
-        let machine = &record.resource;
-        match handover {
-            Handover::Take { node_id, .. } => {
+        let (mut machine, mut entries) = (record.resource.clone(), Vec::new());
+        let mut note = |what, detail: &str| {
+            entries.push(Entry::new(&hold.machine_id, what, detail).of(Some(node_id)))
+        };
+        match what {
+            Move::Take(tenant_id) => {
                 if machine.phase != MachinePhase::Available || machine.next_hold() != *hold {
                     return Err(store::Error::Stale);
                 }
-                machines.update(tx, &record, |machine| machine.lease_to(node_id)).await?;
+                machine.lease_to(node_id, tenant_id);
+                note(Happening::Leased, tenant_id.as_str());
             }
             // A machine that was blamed has been returned already, and may have a new lease.
-            Handover::Return { fault, .. } => {
-                if machine.phase == MachinePhase::Leased && machine.generation == hold.generation {
-                    let change = |machine: &mut Machine| {
-                        machine.phase = MachinePhase::PoweringOff;
-                        machine.fault = fault.clone();
-                    };
-                    machines.update(tx, &record, change).await?;
+            _ if machine.lease.as_ref() != Some(node_id) => return Ok(()),
+            Move::Renew => machine.generation = hold.generation,
+            Move::Return(aftermath) => {
+                if machine.phase == MachinePhase::Leased {
+                    note(Happening::Returned, "");
                 }
+                match aftermath {
+                    Some(Aftermath::BurnIn(doubt)) => note(Happening::Suspected, doubt),
+                    Some(Aftermath::Quarantine(fault)) => note(Happening::Quarantined, fault),
+                    None => {}
+                }
+                machine.take_back(aftermath.as_ref());
             }
         }
-        Ok(())
+        if machine != record.resource {
+            store.machines.update(tx, &record, |stored| *stored = machine).await?;
+        }
+        store.note(tx, &entries).await
     }
 }
 
 impl NodeFlow {
+    fn drain_time(&self, node: &Node) -> Duration {
+        node.drain_time.unwrap_or(self.0.deadlines.drain)
+    }
+
     /// The agent's answer moves the node on; so does the deadline.
-    fn drain(&self, node: &Node) -> Result<Outcome> {
-        self.agents.ask_to_drain(&node.id)?;
-        Ok(Outcome::wait("the node's workloads to stop", self.site.deadlines.drain))
+    fn drain(&self, node: &Node) -> Outcome {
+        self.0.switchboard.agents.ask_to_drain(node);
+        Outcome::wait("the node's workloads to stop", self.drain_time(node))
     }
 
     fn evict(&self, node: &mut Node, step: &mut Step) -> Outcome {
-        self.agents.disconnect(&node.id);
-        step.stage(Handover::Return { hold: node.hold.clone(), fault: None });
-        node.phase = NodePhase::Detaching;
+        self.0.switchboard.agents.disconnect(&node.id);
+        let aftermath = node.aftermath.take();
+        hand_over(node, step, Move::Return(aftermath));
+        node.hold.maintenance = None;
+        node.phase = if node.forced { NodePhase::ReturningQuota } else { NodePhase::Detaching };
         Outcome::Advance
     }
 
     async fn await_detach(&self, node: &mut Node) -> Result<Outcome> {
         let Hold { machine_id, .. } = &node.hold;
-        let detached = |machine: &Machine| !machine.is_attached_for(&node.hold);
-        let machine = self.site.store.machines.wait_for(machine_id, detached).await?;
+        let detached =
+            |machine: &Machine| !machine.is_attached() || machine.node_id() != Some(&node.id);
+        let machine = self.0.store.machines.wait_for(machine_id, detached).await?;
         let machine = machine.ok_or_else(|| missing(machine_id))?;
         if !detached(&machine.resource) {
             let reason = machine.progress.waiting_for;
@@ -133,7 +165,8 @@ impl NodeFlow {
     }
 
     async fn return_quota(&self, node: &mut Node) -> Result<Outcome> {
-        self.site.peers.return_quota(node).await?;
+        self.0.peers.return_quota(node).await?;
+        self.0.store.forget_agent(&node.id).await?;
         node.phase = NodePhase::Ended;
         node.attachment = None;
         node.isolation.clear();
@@ -141,9 +174,27 @@ impl NodeFlow {
     }
 }
 
+/// An ACTIVE node has nothing to do but outlast its machine's maintenance.
+fn rest(node: &mut Node) -> Outcome {
+    node.hold.maintenance.take_if(|window| window.is_over());
+    match &node.hold.maintenance {
+        Some(window) => wait_until("its machine's maintenance to end", window.ends_at),
+        None => Outcome::Done,
+    }
+}
+
+pub(super) fn hand_over(node: &Node, step: &mut Step, what: Move) {
+    step.stage(Handover { node_id: node.id.clone(), hold: node.hold.clone(), what });
+}
+
 /// Quarantines the node's machine, and tries another if the node has a substitute left.
 pub(super) fn blame_machine(node: &mut Node, step: &mut Step, fault: String) -> Outcome {
-    step.stage(Handover::Return { hold: node.hold.clone(), fault: Some(fault.clone()) });
+    // Its other disks may hold the tenant's work.
+    if node.is_reinstalling() {
+        suspect_machine(node, fault);
+        return Outcome::Advance;
+    }
+    hand_over(node, step, Move::Return(Some(Aftermath::Quarantine(fault.clone()))));
     node.attachment = None;
     node.enrollment = None;
     if node.faults.len() < MAX_SUBSTITUTES.into() {
@@ -153,6 +204,12 @@ pub(super) fn blame_machine(node: &mut Node, step: &mut Step, fault: String) -> 
     }
     node.faults.push(fault);
     Outcome::Advance
+}
+
+/// For what may be the tenant's own doing. That costs no substitute, and our burn-in decides.
+pub(super) fn suspect_machine(node: &mut Node, doubt: String) {
+    node.aftermath = Some(Aftermath::BurnIn(doubt.clone()));
+    if node.is_reinstalling() { node.abandon_reinstall(doubt) } else { node.fail(doubt) }
 }
 
 fn missing(machine_id: &MachineId) -> Error {

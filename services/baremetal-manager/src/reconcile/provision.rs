@@ -2,17 +2,16 @@
 
 use domain::{Error, Result, time};
 use reconcile::Outcome;
-use secrecy::ExposeSecret;
-use store::{Database, Sealer};
+use store::Database;
 
 use super::{
     ask_again,
-    node::{Handover, NodeFlow, Step, blame_machine},
+    node::{Move, NodeFlow, Step, blame_machine, hand_over, suspect_machine},
 };
 use crate::{
     cloud_init::Settings,
     drivers::{Settling, maas::Status},
-    model::{Enrollment, Node, NodePhase, Order},
+    model::{Enrollment, Node, NodePhase, Setup},
 };
 
 const TAKEN: &str = "the machine is no longer ours in MAAS";
@@ -20,29 +19,37 @@ const TAKEN: &str = "the machine is no longer ours in MAAS";
 impl NodeFlow {
     /// Gathers and stores all that cloud-init will carry, so that every attempt sends the same.
     pub(super) async fn stage(&self, node: &mut Node, step: &mut Step) -> Result<Outcome> {
-        let attachment = match self.site.peers.stage(node).await? {
+        let attachment = match self.0.peers.stage(node).await? {
             Settling::Settled(attachment) => attachment,
             Settling::Waiting(reason) | Settling::Obstructed(reason) => {
                 return Ok(ask_again(reason));
             }
         };
-        let Some(host) = self.site.maas.hold(&node.hold.machine_id, &node.id, &step.claim).await?
+        if node.is_reinstalling() && !self.undeploy(node, step).await? {
+            return Ok(step.poll("MAAS to release the old installation"));
+        }
+        let Some(host) = self.0.maas.hold(&node.hold.machine_id, &node.id, &step.claim).await?
         else {
             return Ok(blame_machine(node, step, "the machine is not Ready in MAAS".into()));
         };
         let Some(boot_mac) = host.boot_mac() else {
             return Ok(blame_machine(node, step, "MAAS knows no boot interface".into()));
         };
-        let token = Sealer::generate_key()?;
-        let token = self.sealer().seal(node.id.as_str(), token.expose_secret().as_bytes())?;
-        node.enrollment = Some(Enrollment { token, boot_mac, agent_key: None, mismatch: None });
+        let token = self.0.new_token(&node.id)?;
+        node.enrollment = Some(Enrollment {
+            token,
+            boot_mac,
+            addresses: Vec::new(),
+            agent_key: None,
+            mismatch: None,
+        });
         node.attachment = Some(attachment);
         node.phase = NodePhase::Deploying;
         Ok(Outcome::Advance)
     }
 
     pub(super) async fn deploy(&self, node: &mut Node, step: &mut Step) -> Result<Outcome> {
-        let (maas, machine_id) = (&self.site.maas, &node.hold.machine_id);
+        let (maas, machine_id) = (&self.0.maas, &node.hold.machine_id);
         let Some(host) = maas.held(machine_id, &node.id).await? else {
             return Ok(blame_machine(node, step, TAKEN.into()));
         };
@@ -56,12 +63,15 @@ impl NodeFlow {
     }
 
     pub(super) async fn await_install(&self, node: &mut Node, step: &mut Step) -> Result<Outcome> {
-        let Some(host) = self.site.maas.held(&node.hold.machine_id, &node.id).await? else {
+        let Some(host) = self.0.maas.held(&node.hold.machine_id, &node.id).await? else {
             return Ok(blame_machine(node, step, TAKEN.into()));
         };
         match host.status {
             Status::Deploying => Ok(step.poll("MAAS to install the image")),
             Status::Deployed => {
+                if let Some(enrollment) = &mut node.enrollment {
+                    enrollment.addresses = host.ipv4_addresses();
+                }
                 node.phase = NodePhase::Enrolling;
                 Ok(Outcome::Advance)
             }
@@ -75,7 +85,7 @@ impl NodeFlow {
     /// Enrolment changes the record, which wakes this step.
     pub(super) async fn await_agent(&self, node: &mut Node, step: &mut Step) -> Result<Outcome> {
         let Some(Enrollment { agent_key: Some(_), mismatch, .. }) = node.enrollment.clone() else {
-            return Ok(Outcome::wait("the node's agent to enrol", self.site.deadlines.enroll));
+            return Ok(Outcome::wait("the node's agent to enrol", self.0.deadlines.enroll));
         };
         if let Some(mismatch) = mismatch {
             return self.blame_booted_machine(node, step, mismatch).await;
@@ -91,64 +101,54 @@ impl NodeFlow {
         step: &mut Step,
         fault: String,
     ) -> Result<Outcome> {
-        Ok(match self.order(node).await?.user_data {
-            Some(_) => Outcome::Fail(fault),
-            None => blame_machine(node, step, fault),
-        })
+        if self.0.store.setup_of(node).await?.user_data.is_none() {
+            return Ok(blame_machine(node, step, fault));
+        }
+        suspect_machine(node, fault);
+        Ok(Outcome::Advance)
     }
 
     pub(super) async fn join(&self, node: &mut Node, step: &mut Step) -> Result<Outcome> {
-        match self.site.peers.join(node).await? {
+        match self.0.peers.join(node).await? {
             // A link may need a while to come up after the boot.
-            Settling::Obstructed(reason) if step.elapsed() >= self.site.deadlines.link => {
+            Settling::Obstructed(reason) if step.elapsed() >= self.0.deadlines.link => {
                 self.blame_booted_machine(node, step, reason).await
             }
             Settling::Waiting(reason) | Settling::Obstructed(reason) => Ok(ask_again(reason)),
             Settling::Settled(isolation) => {
-                node.isolation = isolation;
-                node.active_at = Some(time::now());
-                node.phase = NodePhase::Active;
-                Ok(Outcome::Done)
+                (node.isolation, node.lacks_system) = (isolation, false);
+                node.active_at.get_or_insert_with(time::now);
+                node.finish(None);
+                Ok(if node.hold.maintenance.is_some() { Outcome::Advance } else { Outcome::Done })
             }
         }
     }
 
     pub(super) async fn substitute(&self, node: &mut Node, step: &mut Step) -> Result<Outcome> {
-        let store = &self.site.store;
-        let free = store.free_machines(&mut store.db.begin().await?, &node.flavor.name, 1).await?;
-        let Some(machine) = free.first() else {
+        let store = &self.0.store;
+        let mut tx = store.db.begin().await?;
+        let Some(machine) = store.stand_in(&mut tx, node).await? else {
             let fault = node.faults.last().map_or("the machine failed", String::as_str);
             return Ok(Outcome::Fail(format!("{fault}; no substitute is free")));
         };
-        node.hold = machine.resource.next_hold();
+        let former = std::mem::replace(&mut node.hold, machine.resource.next_hold());
+        node.former_machines.push(former.machine_id);
         node.phase = NodePhase::Staging;
-        step.stage(Handover::Take { hold: node.hold.clone(), node_id: node.id.clone() });
+        hand_over(node, step, Move::Take(node.owner.tenant_id.clone()));
         Ok(Outcome::Advance)
     }
 
-    async fn user_data(&self, node: &Node) -> Result<String> {
-        let (Some(enrollment), Some(attachment)) = (&node.enrollment, &node.attachment) else {
-            return Err(Error::internal("a node is deploying without having been staged"));
-        };
-        let order = self.order(node).await?;
-        let token = self.sealer().open(node.id.as_str(), &enrollment.token)?;
-        let tenant_data = order.user_data.map(|data| self.sealer().open(order.id.as_str(), &data));
-        self.cloud_init.render(Settings {
-            node_id: &node.id,
-            token: String::from_utf8(token).map_err(Error::internal)?,
-            boot_mac: &enrollment.boot_mac,
-            attachment,
-            ssh_keys: &order.ssh_keys,
-            tenant_data: tenant_data.transpose()?.as_deref(),
-        })
-    }
-
-    async fn order(&self, node: &Node) -> Result<Order> {
-        let order = self.site.store.orders.get_unhurried(&node.order_id).await?;
-        order.map(|record| record.resource).ok_or_else(|| Error::internal("a node has no order"))
-    }
-
-    fn sealer(&self) -> &Sealer {
-        self.site.store.db.sealer()
+    pub(super) async fn user_data(&self, node: &Node) -> Result<String> {
+        let enrollment =
+            node.enrollment.as_ref().ok_or_else(|| Error::internal("a node has no token"))?;
+        let Setup { ssh_keys, user_data } = self.0.store.setup_of(node).await?;
+        let tenant_data =
+            user_data.map(|data| self.0.store.db.sealer().open(node.order_id.as_str(), &data));
+        let tenant_data = tenant_data.transpose()?;
+        let token = self.0.token(&node.id, &enrollment.token)?;
+        self.0.cloud_init.for_node(
+            node,
+            Settings { token, ssh_keys: &ssh_keys, tenant_data: tenant_data.as_deref() },
+        )
     }
 }

@@ -1,10 +1,9 @@
 //! What all operations share: headers, refusals and security.
 
 use domain::Code;
+use mesh::rest::{MAX_KEY_LENGTH, PROBLEM};
 use serde_json::{Map, Value, json};
 use strum::VariantArray;
-
-use crate::{headers::MAX_KEY_LENGTH, problem};
 
 pub(super) struct Refusal {
     pub(super) status: &'static str,
@@ -85,7 +84,7 @@ fn response(refusal: &Refusal) -> Value {
     json!({
         "description": refusal.description,
         "headers": names.map(|name| (name, reference("headers", name))).collect::<Value>(),
-        "content": {problem::MEDIA_TYPE: {"schema": reference("schemas", "Problem")}},
+        "content": {PROBLEM: {"schema": reference("schemas", "Problem")}},
     })
 }
 
@@ -103,6 +102,7 @@ fn problem_schema() -> Value {
             "code": {"type": "string", "enum": codes},
             "detail": {"type": "string", "description": "For people; its wording may change."},
             "correlation_id": {"type": "string"},
+            "reason": {"type": "string", "description": "Tells some conflicts apart."},
             "resource": quota("string"),
             "limit": quota("integer"),
             "used": quota("integer"),

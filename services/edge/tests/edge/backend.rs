@@ -15,7 +15,7 @@ use proto::{
     HttpBody,
     auth::v1::{passport_service_server::*, *},
     baremetal::v1::{node_service_server::*, *},
-    metering::v1::{ExportCsvRequest, GetUsageRequest, Usage, usage_service_server::*},
+    metering::v1::{usage_service_server::*, *},
 };
 use tokio::{
     sync::watch,
@@ -143,6 +143,23 @@ impl NodeService for Backend {
 #[tonic::async_trait]
 impl UsageService for Backend {
     type ExportCsvStream = BoxStream<'static, Result<HttpBody, Status>>;
+    type ExportJsonStream = Self::ExportCsvStream;
+    type ExportFocusStream = Self::ExportCsvStream;
+
+    async fn export_json(&self, _: Request<ExportJsonRequest>) -> Reply<Self::ExportJsonStream> {
+        Err(Status::unimplemented("no test asks"))
+    }
+
+    async fn export_focus(&self, _: Request<ExportFocusRequest>) -> Reply<Self::ExportFocusStream> {
+        Err(Status::unimplemented("no test asks"))
+    }
+
+    async fn list_unattributed(
+        &self,
+        _: Request<ListUnattributedRequest>,
+    ) -> Reply<ListUnattributedResponse> {
+        Err(Status::unimplemented("no test asks"))
+    }
 
     async fn get_usage(&self, _: Request<GetUsageRequest>) -> Reply<Usage> {
         Err(Error::internal("the password is hunter2").into())

@@ -66,6 +66,7 @@ async fn start() -> Stack {
         orbiter_auth = "{auth}"
         baremetal_manager = "{nodes}"
         orbiter_metering = "{metering}"
+        compass_orchestrator = "{closed}"
         storage_plugin = "{closed}"
         site_manager = "{closed}"
         "#

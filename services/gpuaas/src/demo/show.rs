@@ -40,7 +40,7 @@ impl Show {
         anyhow::ensure!(!rows.is_empty(), "the bill is empty");
         for row in &rows {
             println!();
-            for (name, value) in header.iter().zip(row) {
+            for (name, value) in header.iter().zip(row).filter(|(_, value)| !value.is_empty()) {
                 println!("          {name:width$}  {value}");
             }
         }

@@ -6,13 +6,35 @@ use std::{
 };
 
 use anyhow::Context;
-use devstack::Pids;
+use client::Client;
+use devstack::{Pids, Prometheus};
+use serde::Deserialize;
 use serde_json::json;
 
 use super::{
     Stack,
+    sim::Sim,
     stack::{CA, PORTAL_CERTIFICATE, PORTAL_KEY},
 };
+
+const FILE: &str = "dev.json";
+
+/// A platform operator's client of the stack that is running in `dir`.
+pub async fn operator_of(dir: &Path) -> anyhow::Result<Client> {
+    #[derive(Deserialize)]
+    struct Running {
+        api: String,
+        sim: String,
+    }
+
+    let read = |name| pki::files::read(&dir.join(name));
+    let absent =
+        || format!("no `gpuaas dev` is running in {}; for a real site, use --api", dir.display());
+    let Running { api, sim } = serde_json::from_str(&read(FILE).with_context(absent)?)?;
+    let client = Client::builder(api).trust(&read(CA)?);
+    let client = client.identity(&read(PORTAL_CERTIFICATE)?, &read(PORTAL_KEY)?).build()?;
+    Ok(client.with_token(Sim::new(sim)?.platform_token().await?))
+}
 
 /// Deletes the file when dropped.
 pub struct Manifest(PathBuf);
@@ -20,7 +42,7 @@ pub struct Manifest(PathBuf);
 impl Manifest {
     /// Deletes what a killed stack left behind.
     pub fn clear(dir: &Path) -> anyhow::Result<Self> {
-        let path = dir.join("dev.json");
+        let path = dir.join(FILE);
         match fs::remove_file(&path) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => {
                 Err(error).with_context(|| format!("cannot delete {}", path.display()))
@@ -38,8 +60,9 @@ impl Manifest {
         let manifest = json!({
             "api": plan.api_url(),
             "edges": plan.edge_urls(),
-            "sites": format!("https://{}", plan.address("sites")),
+            "sites": plan.sites_url(),
             "sim": plan.sim_url(),
+            "prometheus": stack.prometheus.as_ref().map(Prometheus::url),
             "ca": CA,
             "cert": PORTAL_CERTIFICATE,
             "key": PORTAL_KEY,

@@ -20,9 +20,23 @@ const FILE: &str = "plan.json";
 const DEFAULT_MACHINES: u32 = 64;
 const API_PORT: u16 = 8443;
 /// Taken if they are free, unless all ports are to be picked.
-const USUAL_PORTS: [(&str, u16); 3] = [("sites", 8100), ("sim", 8900), ("agents", 8030)];
-const OTHER_PORTS: [&str; 8] =
-    ["postgres", "redis", "maas", "ndfc", "ufm", "lustre", "portal", "idp"];
+const USUAL_PORTS: [(&str, u16); 4] =
+    [("sites", 8100), ("sim", 8900), ("agents", 8030), ("cluster-agents", 8040)];
+const OTHER_PORTS: [&str; 13] = [
+    "postgres",
+    "redis",
+    "prometheus",
+    "maas",
+    "ndfc",
+    "ufm",
+    "lustre",
+    "portal",
+    "idp",
+    "redfish",
+    "panos",
+    "panos-passive",
+    "ufm-telemetry",
+];
 
 #[derive(Serialize, Deserialize)]
 pub struct Plan {
@@ -165,6 +179,10 @@ impl Plan {
 
     pub fn api_url(&self) -> String {
         format!("https://{}", self.address("api"))
+    }
+
+    pub fn sites_url(&self) -> String {
+        format!("https://{}", self.address("sites"))
     }
 
     pub fn sim_url(&self) -> String {

@@ -23,13 +23,20 @@ impl Replica {
         let port = match self.service {
             Service::Edge => "api",
             Service::BaremetalManager => "agents",
+            Service::CompassOrchestrator => "cluster-agents",
             Service::SiteManager => "sites",
             _ => return None,
         };
         Some(self.name.replace(self.service.name(), port))
     }
 
+    /// Where Prometheus asks for its targets.
+    pub fn discovery_port(&self) -> Option<String> {
+        (self.service == Service::BaremetalManager).then(|| format!("{}-discovery", self.name))
+    }
+
     pub fn ports(&self) -> impl Iterator<Item = String> + use<> {
-        [self.name.clone(), self.admin_port()].into_iter().chain(self.outside_port())
+        let own = [self.name.clone(), self.admin_port()];
+        own.into_iter().chain(self.outside_port()).chain(self.discovery_port())
     }
 }

@@ -6,14 +6,19 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
-use devstack::Stores;
+use devstack::{Prometheus, Store, Stores};
 use domain::Service;
 use serde_json::{Map, Value, json};
 use simulator::{Addresses, Credentials, PortalTls, SshKeys};
 
-use super::{plan::Plan, replica::Replica};
+use super::{
+    plan::Plan,
+    prometheus::{self, Scraping},
+    replica::Replica,
+};
 use crate::serve::SIMULATOR;
 
+const RELEASES: &str = "releases";
 /// The user's own settings, in a table per service or per further replica. They win over ours.
 const OVERRIDES: &str = "overrides.toml";
 
@@ -22,23 +27,33 @@ pub struct Settings<'a> {
     plan: &'a Plan,
     credentials: Credentials,
     overrides: Map<String, Value>,
+    /// `None` for a stack without Prometheus.
+    pub scraping: Option<Scraping>,
 }
 
 impl<'a> Settings<'a> {
     pub fn new(dir: &'a Path, plan: &'a Plan) -> anyhow::Result<Self> {
         fs::create_dir_all(dir.join("config"))?;
+        fs::create_dir_all(dir.join(RELEASES))?;
         let path = dir.join(OVERRIDES);
-        let overrides: Map<_, _> = if path.exists() {
+        let mut overrides: Map<_, _> = if path.exists() {
             let text = pki::files::read(&path)?;
             toml::from_str(&text).with_context(|| format!("cannot read {}", path.display()))?
         } else {
             Map::new()
         };
+        let scraping = Scraping::read(overrides.remove(Store::Prometheus.name()))
+            .with_context(|| format!("{}: bad setting `prometheus`", path.display()))?;
         for name in overrides.keys() {
             let known = name == SIMULATOR || plan.replicas().iter().any(|it| it.name == *name);
             ensure!(known, "{}: [{name}] is neither a service nor the simulator", path.display());
         }
-        Ok(Self { dir, plan, credentials: Credentials::default(), overrides })
+        Ok(Self { dir, plan, credentials: Credentials::default(), overrides, scraping })
+    }
+
+    pub fn prometheus(&self) -> anyhow::Result<Option<Prometheus>> {
+        let port = self.plan.address(Store::Prometheus.name()).port();
+        self.scraping.map(|_| Prometheus::locate(port)).transpose()
     }
 
     pub fn simulator(&self) -> anyhow::Result<PathBuf> {
@@ -55,6 +70,10 @@ impl<'a> Settings<'a> {
                 lustre: at("lustre"),
                 portal: at("portal"),
                 idp: at("idp"),
+                redfish: at("redfish"),
+                panos: at("panos"),
+                panos_passive: at("panos-passive"),
+                ufm_telemetry: at("ufm-telemetry"),
             },
             portal_tls: Some(PortalTls {
                 cert: pki.join("api.pem"),
@@ -82,9 +101,10 @@ impl<'a> Settings<'a> {
         let database = |url: String| json!({ "database": { "url": url, "sealing_key": self.plan.sealing_key } });
         let store = match service {
             Service::Edge => json!({ "redis": { "url": stores.redis.url() } }),
-            Service::BaremetalManager | Service::NetworkManager | Service::StoragePlugin => {
-                database(stores.mongodb.url(&key(service)))
-            }
+            Service::BaremetalManager
+            | Service::CompassOrchestrator
+            | Service::NetworkManager
+            | Service::StoragePlugin => database(stores.mongodb.url(&key(service))),
             Service::OrbiterAuth
             | Service::OrbiterMetering
             | Service::AlertRelay
@@ -93,6 +113,17 @@ impl<'a> Settings<'a> {
         merge(&mut settings, store);
         merge(&mut settings, self.own_sections(replica)?);
         self.write(service.name(), &replica.name, settings)
+    }
+
+    /// As its first replica will read them, once they are written.
+    pub fn of_site_manager(&self) -> anyhow::Result<site_manager::Config> {
+        let service = Service::SiteManager;
+        let config = mesh::config::load::<site_manager::Config>(Some(&self.path(service.name())));
+        config.and_then(|config| config.validate().map(|()| config)).context(service)
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.dir.join("config").join(format!("{name}.toml"))
     }
 
     fn addresses(&self, peer: Service) -> String {
@@ -123,9 +154,28 @@ impl<'a> Settings<'a> {
             }),
             Service::BaremetalManager => json!({
                 "maas": { "url": http("maas") + "/MAAS", "api_key": credentials.maas_api_key },
-                "agents": { "listen": outside },
+                "redfish": {
+                    "username": credentials.redfish_username,
+                    "password": credentials.redfish_password,
+                    "allow_http": true,
+                },
+                "agents": { "listen": outside, "releases_dir": self.dir.join(RELEASES) },
+                "discovery": {
+                    "listen": replica.discovery_port().map(|port| self.plan.address(&port)),
+                    "clients": [prometheus::CLIENT],
+                    "subnet": "10.250.0.0/16",
+                    "dcgm_url": http("sim") + "/exporters/{address}/dcgm",
+                    "node_url": http("sim") + "/exporters/{address}/node",
+                },
                 // Simulated machines boot at once, so nobody should wait minutes to see a failure.
-                "deadlines": { "enroll": "60s", "drain": "20s" },
+                "deadlines": { "enroll": "60s", "drain": "20s", "burn_in": "100s", "upgrade": "30s" },
+            }),
+            Service::CompassOrchestrator => json!({
+                "agents": { "listen": outside },
+                "subnets": { "reserved": ["10.250.0.0/16", "10.251.0.0/16"] },
+                "slurm": { "collect_every": "5s" },
+                "snapshots": { "dir": self.dir.join("snapshots") },
+                "deadlines": { "step": "5m", "drain": "2m", "jobs": "2m", "teardown": "20s" },
             }),
             Service::NetworkManager => json!({
                 "ndfc": {
@@ -138,17 +188,47 @@ impl<'a> Settings<'a> {
                     "url": http("ufm"),
                     "token": credentials.ufm_token,
                     "storage_guids": ["0002c90300ff0001", "0002c90300ff0002"],
+                    "telemetry": { "url": http("ufm-telemetry"), "every": "30s" },
+                },
+                "panos": {
+                    "url": format!("https://{}", at("panos")),
+                    "standby_urls": [format!("https://{}", at("panos-passive"))],
+                    "ca_file": simulator::panos_ca(&self.dir.join(SIMULATOR))?,
+                    "username": credentials.panos_username,
+                    "api_key": credentials.panos_api_key,
+                    "fabric_interface": "ethernet1/1",
+                    "portal_interface": "ethernet1/2",
+                    "switch_ports": [
+                        { "switch": "SIM00000000", "name": "Ethernet1/48" },
+                        { "switch": "SIM00000001", "name": "Ethernet1/48" },
+                    ],
+                    "egress": { "zone": "internet", "router": "default", "address": "203.0.113.2" },
                 },
             }),
             Service::StoragePlugin => {
                 let keys = SshKeys::ensure(&self.dir.join(SIMULATOR))?;
-                json!({ "lustre": {
-                    "mgs": { "address": at("lustre"), "host_key": keys.host_key },
-                    "username": credentials.lustre_username,
-                    "private_key_file": keys.client_key,
-                } })
+                let host = json!({ "address": at("lustre"), "host_key": keys.host_key });
+                json!({
+                    "lustre": {
+                        "mgs": host,
+                        "username": credentials.lustre_username,
+                        "private_key_file": keys.client_key,
+                        "source": "10.251.255.1@o2ib:/lustre",
+                    },
+                    "nfs": { "vip": "10.127.0.10", "gateways": [host] },
+                    "storage": { "measure_every": "30s" },
+                })
             }
-            Service::OrbiterMetering => json!({}),
+            Service::OrbiterMetering => {
+                let mut settings = json!({ "billing": { "interval": "5s" } });
+                if let Some(prometheus) = self.prometheus()? {
+                    // Prometheus shows a sample as soon as its scrape ends, which is within 10 s.
+                    let reading =
+                        json!({ "url": prometheus.url(), "delay": "10s", "roll_up_every": "15s" });
+                    merge(&mut settings, json!({ "prometheus": reading }));
+                }
+                settings
+            }
             Service::AlertRelay => json!({ "portal": {
                 "base_url": format!("https://{}", at("portal")),
                 "token": credentials.portal_token,
@@ -163,7 +243,19 @@ impl<'a> Settings<'a> {
         for overrides in tables.filter_map(|table| self.overrides.get(table)) {
             merge(&mut settings, overrides.clone());
         }
-        let path = self.dir.join("config").join(format!("{name}.toml"));
+        // The gateway goes with the file system that it serves.
+        if let Some(settings) = settings.as_object_mut().filter(|it| !it.contains_key("lustre")) {
+            settings.remove("nfs");
+        }
+        // A bucket takes the place of the directory.
+        if let Some(snapshots) = settings
+            .get_mut("snapshots")
+            .and_then(Value::as_object_mut)
+            .filter(|it| it.contains_key("s3"))
+        {
+            snapshots.remove("dir");
+        }
+        let path = self.path(name);
         let header = format!("# Written at each start. Put your own settings in ../{OVERRIDES}.");
         pki::files::write_private(&path, &format!("{header}\n\n{}", toml::to_string(&settings)?))?;
         Ok(path)

@@ -6,21 +6,22 @@ use std::{
 };
 
 use anyhow::Context;
-use client::Client;
-use devstack::{Pids, Process, Store, Stores, Supervisor};
+use devstack::{Pids, Process, Prometheus, Store, Stores, Supervisor};
 use tokio::{
     signal::unix::{SignalKind, signal},
     sync::watch,
 };
 
 use super::{
-    Options,
+    Options, certificates,
+    kept::Kept,
     plan::Plan,
+    portal::Portal,
     seed,
     settings::Settings,
     sim::{Sim, plain_http},
 };
-use crate::{LOOPBACK_HOSTS, serve::SIMULATOR};
+use crate::serve::SIMULATOR;
 
 pub const CA: &str = "pki/ca.pem";
 pub const PORTAL_CERTIFICATE: &str = "pki/portal.pem";
@@ -32,8 +33,9 @@ pub struct Stack {
     pub plan: Plan,
     pub pids: watch::Receiver<Pids>,
     pub sim: Sim,
-    /// Holds the portal's certificate, and no token yet.
-    pub portal: Client,
+    pub portal: Portal,
+    pub prometheus: Option<Prometheus>,
+    _prometheus_certificate: Option<Kept>,
 }
 
 /// Runs `work` on a stack, and stops the stack however that ends. `None` after SIGINT or SIGTERM.
@@ -59,23 +61,34 @@ impl Stack {
     async fn start(supervisor: &mut Supervisor, options: &Options) -> anyhow::Result<Self> {
         let dir = options.dir.canonicalize()?;
         let mut plan = Plan::open(&dir, options).await?;
-        if !dir.join(CA).exists() {
-            pki::init(&dir.join("pki"), &LOOPBACK_HOSTS.map(String::from))?;
-        }
-        launch(supervisor, &dir, &plan).await?;
-
-        let read = |name: &str| pki::files::read(&dir.join(name));
-        let portal = Client::builder(plan.api_url())
-            .trust(&read(CA)?)
-            .identity(&read(PORTAL_CERTIFICATE)?, &read(PORTAL_KEY)?)
-            .build()?;
-        let sim = Sim::new(plan.sim_url())?;
+        let settings = Settings::new(&dir, &plan)?;
+        launch(supervisor, &dir, &plan, &settings).await?;
+        let portal = Portal::start(&dir, &plan, settings.of_site_manager()?).await?;
+        let (sim, prometheus) = (Sim::new(plan.sim_url())?, settings.prometheus()?);
+        let seeding = async {
+            if plan.seeded {
+                return Ok(());
+            }
+            seed::run(&portal, &sim).await.context("cannot enter the sample site")
+        };
+        let scraping = async {
+            let Some(scraping) = settings.scraping else { return Ok(None) };
+            scraping.start(supervisor, &dir, &plan, settings.of_site_manager()?).await.map(Some)
+        };
+        let ((), _prometheus_certificate) = tokio::try_join!(seeding, scraping)?;
         if !plan.seeded {
-            seed::run(&portal, &sim).await.context("cannot enter the sample site")?;
             plan.seeded = true;
             plan.save(&dir)?;
         }
-        Ok(Self { dir, plan, pids: supervisor.pids(), sim, portal })
+        Ok(Self {
+            dir,
+            plan,
+            pids: supervisor.pids(),
+            sim,
+            portal,
+            prometheus,
+            _prometheus_certificate,
+        })
     }
 
     /// How many children there are when all are up.
@@ -84,14 +97,19 @@ impl Stack {
         let servers = |store: &Store| match store {
             Store::MongoDb => self.plan.mongo_members().count(),
             Store::Postgres | Store::Redis => 1,
+            Store::Prometheus => self.prometheus.iter().count(),
         };
         let stores: usize = Store::ALL.iter().filter(is_ours).map(servers).sum();
         stores + self.plan.replicas().len() + [SIMULATOR].len()
     }
 }
 
-async fn launch(supervisor: &mut Supervisor, dir: &Path, plan: &Plan) -> anyhow::Result<()> {
-    let settings = Settings::new(dir, plan)?;
+async fn launch(
+    supervisor: &mut Supervisor,
+    dir: &Path,
+    plan: &Plan,
+    settings: &Settings<'_>,
+) -> anyhow::Result<()> {
     let stores = Stores::start(supervisor, dir, plan.store_ports(), plan.store_capacity()).await?;
 
     let binary = env::current_exe()?;
@@ -104,6 +122,8 @@ async fn launch(supervisor: &mut Supervisor, dir: &Path, plan: &Plan) -> anyhow:
         let config = settings.service(replica, &stores).await?;
         services.push(child(replica.service.name(), &replica.name, config));
     }
+    certificates::provide(&dir.join("pki"), &settings.of_site_manager()?).await?;
+
     // The simulator takes `GPUAAS__` variables as its own settings, but they are the services'.
     let for_services = env::vars_os().map(|(key, _)| key);
     let for_services = for_services.filter(|key| key.as_encoded_bytes().starts_with(b"GPUAAS__"));

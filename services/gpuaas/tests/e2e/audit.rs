@@ -2,13 +2,16 @@
 
 use std::{collections::BTreeSet, fs, io::Write, time::Duration};
 
+use domain::money::Decimal;
 use loadtest::{
     audit::{
         Evidence, Guarantee,
-        devices::{Realm, Segment},
-        ids::NodeId,
+        clusters::ClusterState,
+        devices::{ExportOptions, Realm, Segment},
+        ids::{ClusterId, NodeId, VolumeId},
         journal::{Deletion, Scope, Sighting},
-        records::ProjectState,
+        ledger::Ledger,
+        records::{ProjectState, Volume},
         stores::Stores,
         views::{DeadLetter, Hours, Node, NodeState, TenantState},
     },
@@ -19,24 +22,31 @@ use mongodb::bson::{Document, doc};
 use serde_json::{Value, json};
 use sqlx::AssertSqlSafe;
 
-use crate::harness::{BINARY, Stack, text};
+use crate::{
+    harness::{BINARY, Stack, text},
+    isolation::NO_PATROL,
+};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
 #[tokio::test]
 async fn each_planted_violation_is_named() {
-    let stack = Stack::start(16, "").await;
+    let stack = Stack::start(16, NO_PATROL).await;
     let site = &stack.inner;
     let workload = Workload::open(site, 1).await.unwrap();
     let scene = Scene { site, stores: Stores::locate(site).await.unwrap(), workload };
     // Deletions are still under way, and this waits for them.
     scene.gather().await;
     scene.workload.try_outcasts().await.unwrap();
+    scene.workload.read_reports().await.unwrap();
 
     let sound = scene.gather().await;
     assert_eq!(sound.violations(), []);
     plant_in_the_evidence(&sound);
     plant_in_the_tenants(&sound);
+    plant_in_the_walls(&sound);
+    plant_in_the_ledger(&sound);
+    plant_in_the_clusters(&sound);
     plant_in_the_trail(&scene, &sound).await;
     plant_in_the_site(&scene, &sound).await;
     assert_eq!(scene.gather().await.violations(), [], "every plant was undone");
@@ -51,7 +61,12 @@ async fn plant_in_the_site(scene: &Scene<'_>, sound: &Evidence) {
 
     let address = |node: &Node| format!("{}/20", node.addresses[0]);
     scene.edit_node(id, doc! { "resource.attachment.address": address(sibling) }).await;
-    scene.expect(Guarantee::Exclusive, "both had address").await;
+    // The export of its volume then names an address that no node has.
+    assert_names(
+        &scene.gather().await,
+        &[Guarantee::Exclusive, Guarantee::Walled],
+        "both had address",
+    );
     scene.edit_node(id, doc! { "resource.attachment.address": address(live) }).await;
 
     let cabling: Vec<Value> = scene.site.sim.list("/cabling").await.unwrap();
@@ -121,8 +136,11 @@ fn plant_in_the_evidence(sound: &Evidence) {
         it.devices.inbox[hook(NodeState::Active)].event.data.machine_id = live.machine_id.clone();
     });
     plant(Guarantee::Exclusive, "is held by", &|it| {
-        let base = it.records.networks[0].plan.as_ref().unwrap().layout.base;
-        it.records.networks[1].plan.as_mut().unwrap().layout.base = base;
+        it.records
+            .networks
+            .iter_mut()
+            .flat_map(|it| &mut it.plan)
+            .for_each(|plan| plan.layout.base = 7);
     });
 
     plant(Guarantee::Clean, "was deployed onto", &|it| {
@@ -200,6 +218,96 @@ fn plant_in_the_evidence(sound: &Evidence) {
         let (_, token) = it.journal.secrets.last().unwrap();
         it.journal.refusals.push(format!("bad token: {token}"));
     });
+}
+
+/// What volumes, exports and the firewall could get wrong.
+fn plant_in_the_walls(sound: &Evidence) {
+    let plant = planter(sound);
+    let kept = sound
+        .records
+        .volumes
+        .iter()
+        .position(|it| sound.journal.volumes.contains(&it.volume_id))
+        .unwrap();
+    plant(Guarantee::Walled, "should not be there", &|it| {
+        it.devices.lustre.exports[0]
+            .clients
+            .insert("10.0.0.1".into(), ExportOptions { writable: false });
+    });
+    plant(Guarantee::Walled, "is missing", &|it| it.devices.lustre.exports.clear());
+    plant(Guarantee::Walled, "not intact", &|it| {
+        it.journal.bad_reports.push((it.journal.tenants[0].clone(), "DRIFTED".into()));
+    });
+    plant(Guarantee::Bounded, "the reserved storage", &|it| it.records.storage_orders.clear());
+    plant(Guarantee::Bounded, "of Some(0)", &|it| {
+        it.views.accounts.values_mut().for_each(|account| account.quota.storage_gb.limit = Some(0));
+    });
+    plant(Guarantee::Idempotent, "was made 2 times", &|it| {
+        it.records.volumes.push(Volume { live: false, ..it.records.volumes[kept].clone() });
+    });
+    plant(Guarantee::Durable, "was accepted, and is gone", &|it| {
+        _ = it.journal.volumes.insert(VolumeId("lost".into()))
+    });
+    plant(Guarantee::Durable, "PAN-OS's security_rules", &|it| {
+        _ = it.devices.panos.running.remove("security_rules")
+    });
+    plant(Guarantee::Durable, "should not be there", &|it| {
+        it.records.networks.iter_mut().for_each(|it| it.link = None)
+    });
+    plant(Guarantee::Durable, "uncommitted", &|it| {
+        it.devices.panos.uncommitted.push("gpuaas".into())
+    });
+    plant(
+        Guarantee::Durable,
+        &format!("{} has outlived", sound.records.volumes[kept].volume_id),
+        &|it| {
+            it.records
+                .projects
+                .iter_mut()
+                .for_each(|project| project.state = ProjectState::Deleted);
+        },
+    );
+}
+
+fn plant_in_the_clusters(sound: &Evidence) {
+    let (plant, cluster) = (planter(sound), &sound.views.clusters[0]);
+    let (id, tenant) = (&cluster.cluster_id, &cluster.tenant_id);
+    plant(Guarantee::Bounded, "the clusters' quota", &|it| it.records.cluster_shares.clear());
+    plant(Guarantee::Idempotent, "was made 2 times", &|it| {
+        let mut twin = cluster.clone();
+        (twin.cluster_id, twin.state, twin.active_at) =
+            (ClusterId("twin".into()), ClusterState::Failed, None);
+        it.views.clusters.push(twin);
+    });
+    plant(Guarantee::Durable, "was accepted, and is gone", &|it| {
+        it.journal.clusters.entry(ClusterId("lost".into())).or_default();
+    });
+    plant(Guarantee::Durable, "was deleted", &|it| {
+        it.journal.clusters.get_mut(id).unwrap().is_deleted = true
+    });
+    plant(Guarantee::Durable, "was scaled to 7", &|it| {
+        it.journal.clusters.get_mut(id).unwrap().workers = 7
+    });
+    plant(Guarantee::Durable, "with 2 of 4 nodes", &|it| {
+        it.views.clusters[0].control_plane_count = 3
+    });
+    plant(Guarantee::Durable, "have outlived cluster", &|it| {
+        it.views.nodes.values_mut().for_each(|node| node.cluster_id.0 = "gone".into());
+    });
+    plant(Guarantee::Durable, "virtual IPs", &|it| {
+        it.records.holdings.retain(|it| it.holder != id.0)
+    });
+    plant(Guarantee::Exact, "had clusters for", &|it| {
+        it.views.accounts.get_mut(tenant).unwrap().cluster_usage.cluster_hours +=
+            Decimal::new(1, 6);
+    });
+    for hours in [0, 1] {
+        plant(Guarantee::Exact, "GPU-seconds", &|it| {
+            it.journal.clusters.get_mut(id).unwrap().was_deleted_in_calm = true;
+            it.views.accounts.get_mut(tenant).unwrap().cluster_usage.slurm_gpu_hours = hours.into();
+        });
+    }
+    plant(Guarantee::Delivered, "last heard None", &|it| it.devices.registrations.clear());
 }
 
 /// What suspensions and deletions could leave undone, or overdo.
@@ -289,11 +397,29 @@ async fn plant_in_the_trail(scene: &Scene<'_>, sound: &Evidence) {
 type Change<'a> = &'a dyn Fn(&mut Evidence);
 
 /// Changes a copy of sound evidence, and expects that guarantee and cause to be named.
+fn plant_in_the_ledger(sound: &Evidence) {
+    let (plant, tenant) = (planter(sound), &sound.journal.payments[0].tenant_id);
+    let in_ledger = |cause, change: &dyn Fn(&mut Ledger)| {
+        plant(Guarantee::Exact, cause, &|it| {
+            change(&mut it.views.accounts.get_mut(tenant).unwrap().ledger);
+        });
+    };
+    let cent = Decimal::new(1, 2);
+
+    in_ledger("does not balance", &|it| it.entries[0].postings[1].amount += cent);
+    in_ledger("its entries make", &|it| it.balance += cent);
+    in_ledger("are posted for", &|it| it.entries.retain(|entry| entry.reference.is_empty()));
+    in_ledger("are posted for", &|it| it.entries.extend(it.entries.last().cloned()));
+    in_ledger("should cost", &|it| it.entries.push(it.entries[0].clone()));
+    in_ledger("does not follow", &|it| it.statements[1].opening_balance += cent);
+    in_ledger("was closed as", &|it| it.statements[0].closed_at = chrono::Utc::now());
+}
+
 fn planter(sound: &Evidence) -> impl Fn(Guarantee, &str, Change<'_>) {
     |guarantee, cause, change| {
         let mut evidence = sound.clone();
         change(&mut evidence);
-        assert_names(&evidence, guarantee, cause);
+        assert_names(&evidence, &[guarantee], cause);
     }
 }
 
@@ -306,10 +432,10 @@ fn first(evidence: &Evidence, state: NodeState) -> &Node {
 }
 
 #[track_caller]
-fn assert_names(evidence: &Evidence, guarantee: Guarantee, cause: &str) {
+fn assert_names(evidence: &Evidence, guarantees: &[Guarantee], cause: &str) {
     let violations = evidence.violations();
     let named: BTreeSet<_> = violations.iter().map(|it| it.guarantee).collect();
-    assert_eq!(named, [guarantee].into(), "planted {cause:?}: {violations:#?}");
+    assert_eq!(Vec::from_iter(named), guarantees, "planted {cause:?}: {violations:#?}");
     assert!(violations.iter().any(|it| it.detail.contains(cause)), "no {cause:?}: {violations:#?}");
 }
 
@@ -328,7 +454,7 @@ impl Scene<'_> {
     }
 
     async fn expect(&self, guarantee: Guarantee, cause: &str) {
-        assert_names(&self.gather().await, guarantee, cause);
+        assert_names(&self.gather().await, &[guarantee], cause);
     }
 
     async fn edit_node(&self, id: &NodeId, fields: Document) {

@@ -48,32 +48,34 @@ async fn access_ends_even_while_maas_is_down() {
 
 #[tokio::test]
 async fn a_miscabled_machine_is_quarantined_and_can_be_corrected() {
-    let stack = Stack::start(1, "baremetal-manager.deadlines.link = '1s'").await;
+    let stack = Stack::start(1, "").await;
     let (operator, tenant) = (stack.operator().await, stack.onboard("typo", json!({})).await);
     let right = stack.sim("/cabling").await["items"][0].take();
     let mut wrong = right.clone();
     wrong["ib_guids"][0] = json!("00000000deadbeef");
     let register =
         async |machine: &Value| operator.post(MACHINES, &json!({"machines": [machine]})).await;
+    let node = tenant.active_node(json!({})).await;
     register(&wrong).await.refused(409, "CONFLICT", "in service");
-    let path = format!("{MACHINES}/{}", text(&right["machine_id"]));
-    let reenter = async |machine: &Value| {
-        eventually("the cleaning to end", || async {
-            (operator.get(&path).await.expect(200)["phase"] == "QUARANTINED").then_some(())
-        })
-        .await;
-        register(machine).await.expect(202);
-        operator.post(&format!("{path}/restore"), &json!({})).await.expect(202);
-        operator.await_machine(machine, "AVAILABLE").await;
-    };
+    tenant.release(&node).await;
 
-    stack.break_machine(text(&right["machine_id"]), "deploy").await;
-    tenant.admin.await_node(&tenant.order(json!({})).await.expect(202), "FAILED").await;
-    stack.break_machine(text(&right["machine_id"]), "none").await;
-    reenter(&wrong).await;
+    register(&wrong).await.expect(202);
+    let machine = operator.await_machine(&right, "QUARANTINED").await;
+    assert!(text(&machine["reason"]).contains("00000000deadbeef"), "{machine}");
 
-    let node = tenant.admin.await_node(&tenant.order(json!({})).await.expect(202), "FAILED").await;
-    assert!(text(&node["reason"]).contains("00000000deadbeef"), "{node}");
-    reenter(&right).await;
+    register(&right).await.expect(202);
+    let restore = format!("{MACHINES}/{}/restore", text(&right["machine_id"]));
+    operator.post(&restore, &json!({})).await.expect(202);
+    operator.await_machine(&right, "AVAILABLE").await;
     assert_eq!(tenant.active_node(json!({})).await["machine_id"], right["machine_id"]);
+}
+
+#[tokio::test]
+async fn a_link_that_dies_after_the_burn_in_quarantines_the_machine() {
+    let stack = Stack::start(1, "baremetal-manager.deadlines.link = '1s'").await;
+    let (operator, tenant) = (stack.operator().await, stack.onboard("unplugged", json!({})).await);
+    stack.break_machine("m00004", "ib_down").await;
+    let node = tenant.admin.await_node(&tenant.order(json!({})).await.expect(202), "FAILED").await;
+    assert!(text(&node["reason"]).contains("0002c90301000020"), "{node}");
+    operator.await_machine(&node, "QUARANTINED").await;
 }

@@ -1,24 +1,16 @@
 //! The command line.
 
-use std::{fs, os::unix::fs::PermissionsExt, path::Path, process::Output};
+use std::{fs, os::unix::fs::PermissionsExt, path::Path};
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 use tokio::process::{Child, Command};
 
-use crate::harness::{BINARY, Site, eventually};
-
-async fn gpuaas(dir: &Path, args: &[&str], env: &[(&str, &str)]) -> Output {
-    let mut command = Command::new(BINARY);
-    command.current_dir(dir).args(args).envs(env.iter().copied()).kill_on_drop(true);
-    command.output().await.unwrap()
-}
-
-#[track_caller]
-fn failure(output: &Output) -> String {
-    assert_eq!(output.status.code(), Some(1), "{output:?}");
-    String::from_utf8_lossy(&output.stderr).into_owned()
-}
+use crate::harness::{
+    BINARY, Site,
+    command::{failure, gpuaas},
+    eventually,
+};
 
 #[tokio::test]
 async fn the_demo_plays_the_whole_flow_and_prints_the_bill() {
@@ -53,6 +45,7 @@ async fn a_bad_setting_stops_start_up_and_is_named() {
         (format!("{valid}[mesh]\nlisten = 'everywhere'"), None, "mesh.listen"),
         (format!("{valid}[mesh.peers]\nsite_manager = 'no port'"), None, "mesh.peers.site_manager"),
         (valid.to_owned(), Some(("GPUAAS__DATABASE__MAX_CONNECTIONS", "many")), "max_connections"),
+        (valid.to_owned(), Some(("SENTRY_DSN", "hunter2")), "mesh.sentry_dsn"),
         (valid.replace("2'", "2"), None, "line 3"),
         (String::new(), None, "database"),
     ] {
@@ -84,7 +77,7 @@ async fn dev_mode_resumes_from_its_directory_and_leaves_no_child_behind() {
     let dir = tempfile::Builder::new().prefix("gpuaas dev ").tempdir().unwrap();
     let mut first = dev(dir.path());
     let site = Site::await_ready(dir.path()).await;
-    assert_eq!(site.manifest["pids"].as_object().unwrap().len(), 12);
+    assert_eq!(site.manifest["pids"].as_object().unwrap().len(), 14);
     assert_eq!(site.operator().await.items("/api/tenants").await.len(), 0);
     assert_eq!(site.operator().await.available("h100-8").await, 2);
     let tenant = site.onboard("lasting", json!({})).await;
@@ -99,7 +92,7 @@ async fn dev_mode_resumes_from_its_directory_and_leaves_no_child_behind() {
 
     let mut second = dev(dir.path());
     let resumed = Site::await_ready(dir.path()).await;
-    for key in ["api", "sim", "sites", "webhook_secret"] {
+    for key in ["api", "sim", "sites", "prometheus", "webhook_secret"] {
         assert_eq!(resumed.manifest[key], site.manifest[key]);
     }
     let operator = resumed.operator().await;

@@ -89,9 +89,15 @@ async fn what_the_tenant_may_have_caused_costs_no_machine() {
     let (operator, tenant) = (stack.operator().await, stack.onboard("meddler", json!({})).await);
     for (fault, cause) in [("no_agent", "agent"), ("gpu_missing", "GPUs")] {
         stack.break_machine(GPU_MACHINES[0], fault).await;
+        // Long enough for the fault to go with the tenant's data, as the tenant's own doing would.
+        stack.sim_post("/delays", json!({"erase": "3s"})).await;
         let order = tenant.order(json!({"user_data": "#!/bin/sh\ntrue"})).await.expect(202);
+        tenant.admin.await_node(&order, "FAILED").await;
+        stack.break_machine(GPU_MACHINES[0], "none").await;
         let node = assert_failed_for_free(&stack, &tenant, &order, cause).await;
-        operator.await_machine(&node, "AVAILABLE").await;
+        let machine = operator.await_machine(&node, "AVAILABLE").await;
+        let phases = machine["progress"]["history"].as_array().unwrap();
+        assert_eq!(phases.iter().rev().nth(5).unwrap()["phase"], "BURNING_IN", "{machine}");
         assert_clean(&stack.hardware(&node).await);
     }
 }

@@ -151,8 +151,14 @@ async fn one_tenants_nodes_reach_each_other_and_nobody_else() {
         let (from, to) = (text(&nodes[0]["machine_id"]), text(&to["machine_id"]));
         site.sim(&format!("/reach?from={from}&to={to}")).await
     };
-    assert_eq!(reach(&nodes[15]).await, json!({"ethernet": true, "infiniband": true}));
-    assert_eq!(reach(&stranger).await, json!({"ethernet": false, "infiniband": false}));
+    assert_eq!(
+        reach(&nodes[15]).await,
+        json!({"ethernet": true, "infiniband": true, "firewall": false})
+    );
+    assert_eq!(
+        reach(&stranger).await,
+        json!({"ethernet": false, "infiniband": false, "firewall": false})
+    );
     assert_ne!(
         site.hardware(&nodes[0]).await["nodemap"],
         site.hardware(&stranger).await["nodemap"]

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, fs};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use domain::Service;
-use pki::{Credentials, Key, Leaf, Roots};
+use pki::{Credentials, Key, Roots};
 use proto::{
     agent::v1::{EnrollRequest, Inventory, agent_service_client::AgentServiceClient},
     baremetal::v1::{ListNodesRequest, node_service_client::NodeServiceClient},
@@ -17,7 +17,7 @@ use tonic_health::pb::{HealthCheckRequest, health_check_response, health_client:
 
 use crate::{
     collector::Collector,
-    harness::{Site, Stack, Tenant, eventually, text},
+    harness::{Site, Stack, Tenant, text},
 };
 
 /// A connection to `address` of `to`, with the certificate `pki/NAME.pem` if one is named.
@@ -30,7 +30,7 @@ fn dial_at(site: &Site, address: &Value, to: Service, name: Option<&str>) -> Cha
     pki::tls::channel(text(address), to, &roots, credentials.as_ref()).unwrap()
 }
 
-fn dial(site: &Site, to: Service, name: Option<&str>) -> Channel {
+pub fn dial(site: &Site, to: Service, name: Option<&str>) -> Channel {
     dial_at(site, &site.settings(to.name())["mesh"]["listen"], to, name)
 }
 
@@ -75,7 +75,10 @@ async fn a_service_cannot_deliver_events_in_anothers_name() {
     let site = Site::shared().await;
     for (sender, source, consumer) in [
         ("edge", "baremetal-manager", Service::OrbiterMetering),
-        ("storage-plugin", "storage-plugin", Service::OrbiterMetering),
+        ("storage-plugin", "baremetal-manager", Service::OrbiterMetering),
+        ("site-manager", "site-manager", Service::OrbiterMetering),
+        ("edge", "edge", Service::StoragePlugin),
+        ("network-manager", "network-manager", Service::BaremetalManager),
         ("orbiter-auth", "baremetal-manager", Service::AlertRelay),
     ] {
         let events = vec![Event { source: source.into(), ..Event::default() }];
@@ -109,7 +112,11 @@ async fn an_enrolment_token_is_good_for_one_key_on_one_machine_in_one_lease() {
             node_id: text(&node["node_id"]).into(),
             token: token.into(),
             signing_request: Key::generate().unwrap().signing_request().unwrap(),
-            inventory: Some(Inventory { mac_addresses: vec![mac.into()], gpus: vec![] }),
+            inventory: Some(Inventory {
+                mac_addresses: vec![mac.into()],
+                gpus: vec![],
+                ib_ports: Vec::new(),
+            }),
         };
         AgentServiceClient::new(channel).enroll(request).await.unwrap_err().message().to_owned()
     };
@@ -137,8 +144,9 @@ async fn one_order_is_one_trace_and_one_correlation_id_with_no_secret_in_a_log()
     let order = caller.post(Tenant::ALLOCATE, &body).await.expect(202);
     let node = tenant.admin.await_node(&order, "ACTIVE").await;
 
-    // The CA hears from the agent's own call, which no caller's trace reaches.
-    let involved = Service::ALL.iter().filter(|&&service| service != Service::SiteManager);
+    // The CA hears from the agent's own call, which no caller's trace reaches. The node is in no cluster.
+    let uninvolved = [Service::SiteManager, Service::CompassOrchestrator];
+    let involved = Service::ALL.iter().filter(|service| !uninvolved.contains(service));
     for &service in involved {
         collector.await_span(service, TRACE).await;
     }
@@ -169,30 +177,4 @@ async fn one_order_is_one_trace_and_one_correlation_id_with_no_secret_in_a_log()
     let expected =
         ["edge", "baremetal-manager", "network-manager", "orbiter-metering", "alert-relay"];
     assert!(followed.is_superset(&expected.into()), "{followed:?}");
-}
-
-#[tokio::test]
-async fn a_service_renews_its_certificate_at_site_manager_without_a_restart() {
-    let stack = Stack::start(1, "").await;
-    let (pki, name) = (stack.dir.join("pki"), Service::OrbiterMetering.name());
-    let read = |file: &str| fs::read_to_string(pki.join(file)).unwrap();
-    let certificate = format!("{name}.pem");
-
-    let authority = pki::Authority::from_pem(&read("issuer.pem"), &read("issuer.key")).unwrap();
-    let request = Key::from_pem(&read(&format!("{name}.key"))).unwrap().signing_request().unwrap();
-    let profile = pki::Profile::Member(domain::Identity::Service(Service::OrbiterMetering));
-    let brief = authority.issue(&request, &profile, std::time::Duration::from_secs(12)).unwrap();
-    fs::write(pki.join(&certificate), &brief).unwrap();
-    stack.kill(name, rustix::process::Signal::TERM).await;
-    assert!(stack.log(name).contains("stopping"), "SIGTERM did not stop it gracefully");
-
-    let expiry = Leaf::from_pem(&brief).unwrap().not_after;
-    eventually("a renewal", || async { (read(&certificate) != brief).then_some(()) }).await;
-    eventually("the old certificate to expire", || async {
-        (domain::time::now().timestamp() > expiry.timestamp()).then_some(())
-    })
-    .await;
-    let mut health = HealthClient::new(dial(&stack, Service::OrbiterMetering, Some("edge")));
-    health.check(HealthCheckRequest::default()).await.unwrap();
-    assert_eq!(stack.log(name).matches("\"serving\"").count(), 2);
 }

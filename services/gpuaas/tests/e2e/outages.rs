@@ -15,14 +15,15 @@ enum Ask {
     Quota,
     TenantState,
     DeadLetters,
+    Clusters,
 }
-
 use Ask::*;
 
-const ASKS: [Ask; 6] = [Status, StatusAsStranger, Order, Quota, TenantState, DeadLetters];
+const ASKS: [Ask; 7] = [Status, StatusAsStranger, Order, Quota, TenantState, DeadLetters, Clusters];
 
 /// What is answered with a 503 while each is down. All the rest must work.
-const REFUSED: [(&str, &[Ask]); 9] = [
+const REFUSED: [(&str, &[Ask]); 10] = [
+    ("compass-orchestrator", &[Clusters]),
     ("site-manager", &[]),
     ("storage-plugin", &[]),
     ("network-manager", &[Order]),
@@ -30,7 +31,7 @@ const REFUSED: [(&str, &[Ask]); 9] = [
     ("alert-relay", &[DeadLetters]),
     ("baremetal-manager", &[Status, StatusAsStranger, Order]),
     ("orbiter-auth", &[StatusAsStranger, TenantState]),
-    ("mongodb", &[Status, StatusAsStranger, Order]),
+    ("mongodb", &[Status, StatusAsStranger, Order, Clusters]),
     ("postgres", &[StatusAsStranger, Order, Quota, TenantState, DeadLetters]),
 ];
 
@@ -67,6 +68,7 @@ impl Caller<'_> {
             Order => api.post(Tenant::ALLOCATE, &self.tenant.body(json!({}))).await,
             Quota => api.get("/api/metering/quota/acme").await,
             TenantState => api.get("/api/tenants/acme").await,
+            Clusters => api.get("/api/orbiter/clusters").await,
             DeadLetters => api.get("/api/alerts/dead-letters").await,
         };
         if answer.status >= 300 {

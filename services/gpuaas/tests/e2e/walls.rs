@@ -8,8 +8,10 @@ mod callers;
 mod cases;
 mod coverage;
 mod expectation;
+mod lapsed;
 mod oauth;
 mod peers;
+mod ports;
 mod probe;
 mod report;
 mod things;
@@ -37,13 +39,16 @@ async fn nobody_gets_past_a_wall() {
     report.run_together(&world, refused).await;
     report.expect_unchanged(&before, &matrix.snapshot().await);
     report.assert_clean();
+    ports::assert_closed_to_outsiders(&world).await;
+    lapsed::assert_only_a_service_recovers(&world).await;
 
     // The same requests from those who may make them, or the refusals would prove nothing.
-    matrix.run_allowed_changes(&mut report).await;
+    matrix.run_allowed_changes(&mut report, |case| !case.comes_last).await;
     assert_ne!(before, matrix.snapshot().await, "the snapshot shows no change at all");
     for probe in admitted {
         report.run(&world, probe).await;
     }
+    matrix.run_allowed_changes(&mut report, |case| case.comes_last).await;
 
     report.assert_clean();
     println!("{report}");

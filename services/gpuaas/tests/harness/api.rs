@@ -50,6 +50,10 @@ impl Api {
         self.send(Method::PATCH, path, body.to_string()).await
     }
 
+    pub async fn put(&self, path: &str, body: &Value) -> Answer {
+        self.send(Method::PUT, path, body.to_string()).await
+    }
+
     pub async fn delete(&self, path: &str) -> Answer {
         self.send(Method::DELETE, path, "").await
     }
@@ -64,6 +68,20 @@ impl Api {
 
     pub async fn items(&self, path: &str) -> Vec<Value> {
         self.get(path).await.expect(200)["items"].as_array().unwrap().clone()
+    }
+
+    /// Reads a resource, through any outage, until it is as wanted.
+    pub async fn until(&self, path: &str, wanted: impl Fn(&Value) -> bool) -> Value {
+        let last = std::cell::RefCell::new(Value::Null);
+        let reached = eventually(path, || async {
+            let answer = Some(self.get(path).await).filter(|it| it.status != 503)?.expect(200);
+            if *last.borrow() != answer {
+                last.replace(answer.clone());
+                println!("{path}: {:.600}", answer.to_string());
+            }
+            wanted(&answer).then_some(answer)
+        });
+        reached.await
     }
 
     /// Polls a resource, through any outage, until its `state` is this one.

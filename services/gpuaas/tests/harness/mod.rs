@@ -3,7 +3,10 @@
 
 mod api;
 mod children;
+pub mod cluster;
+pub mod command;
 mod stack;
+pub mod terminal;
 
 pub use api::{Answer, Api, Tenant, text};
 pub use devstack::testing::eventually;

@@ -19,13 +19,16 @@ pub struct Stack {
 }
 
 impl Stack {
-    /// `overrides` is the text of `overrides.toml`.
+    /// `overrides` is the text of `overrides.toml`. Prometheus runs only if that has a key for it.
     pub async fn start(machines: u32, overrides: &str) -> Self {
         Self::start_replicated(1, machines, overrides).await
     }
 
     pub async fn start_replicated(replicas: u8, machines: u32, overrides: &str) -> Self {
-        let spec = Spec { replicas, overrides: overrides.into(), ..Spec::new(BINARY, machines) };
+        let mut overrides: toml::Table = overrides.parse().unwrap();
+        overrides.entry("prometheus").or_insert(false.into());
+        let spec =
+            Spec { replicas, overrides: overrides.to_string(), ..Spec::new(BINARY, machines) };
         let running = loadtest::site::Stack::start(&spec).await.unwrap();
         Self { site: Site::await_ready(&running.dir).await, _running: running }
     }
@@ -88,6 +91,7 @@ impl Site {
             let log = self.log(child);
             let lines =
                 log.lines().filter(|it| it.contains(r#""WARN""#) || it.contains(r#""ERROR""#));
+            let lines = lines.filter(|it| !it.contains("slow statement"));
             lines.rev().take(8).map(|line| format!("{child}: {line}\n")).collect::<String>()
         });
         logs.collect()
@@ -131,6 +135,12 @@ impl Site {
 
     pub async fn sim_post(&self, path: &str, body: Value) -> Value {
         self.inner.sim.post(path, body).await.unwrap()
+    }
+
+    /// Runs a command that must succeed, as Lustre's operator would.
+    pub async fn lustre(&self, command: &str) {
+        let output = self.sim_post("/lustre/exec", json!({"command": command})).await;
+        assert_eq!(output["exit"], 0, "{command}: {output}");
     }
 
     pub async fn break_device(&self, device: &str, kind: &str) {

@@ -10,7 +10,7 @@ use simulator::Simulator;
 use storage_plugin::{
     drivers::{
         lustre::{Lustre, Verdict},
-        ssh::Ssh,
+        ssh::{Role, Ssh},
     },
     model::{Files, IbAddress, NodemapName},
 };
@@ -55,14 +55,14 @@ async fn a_tenants_storage_is_created_mapped_and_removed() {
     assert_eq!(lustre.check_site().await.unwrap(), Verdict::Holds);
     let before = server.sim("/devices/lustre").await;
 
-    lustre.create_directory(claim, layout).await.unwrap();
-    lustre.set_quota(claim, layout.project, Some(100)).await.unwrap();
+    lustre.create_directory(claim, &layout.plot).await.unwrap();
+    lustre.set_quota(claim, layout.plot.project, Some(100)).await.unwrap();
     assert_eq!(lustre.create_nodemap(claim, layout).await.unwrap(), Verdict::Holds);
     let state = server.sim("/devices/lustre").await;
     assert_eq!(state["directories"][0]["path"], "/lustre/acme");
-    assert_eq!(state["directories"][0]["project"], layout.project.0);
+    assert_eq!(state["directories"][0]["project"], layout.plot.project.0);
     assert_eq!(state["nodemaps"][0]["fileset"], "/acme");
-    assert_eq!(state["quotas"][0]["project"], layout.project.0);
+    assert_eq!(state["quotas"][0]["project"], layout.plot.project.0);
     assert_eq!(state["quotas"][0]["block_hard"], 100 << 20, "in KiB");
 
     let machine = server.sim("/cabling").await["items"][4].take();
@@ -74,8 +74,11 @@ async fn a_tenants_storage_is_created_mapped_and_removed() {
     assert_eq!(server.sim(&hardware).await["nodemap"], json!(null));
 
     assert_eq!(lustre.remove_nodemap(claim, nodemap).await.unwrap(), Verdict::Holds);
-    assert_eq!(lustre.remove_directory(claim, layout, Files::Keep).await.unwrap(), Verdict::Holds);
-    lustre.set_quota(claim, layout.project, None).await.unwrap();
+    assert_eq!(
+        lustre.remove_directory(claim, &layout.plot, Files::Keep).await.unwrap(),
+        Verdict::Holds
+    );
+    lustre.set_quota(claim, layout.plot.project, None).await.unwrap();
     assert_eq!(server.sim("/devices/lustre").await, before);
 }
 
@@ -83,7 +86,7 @@ async fn a_tenants_storage_is_created_mapped_and_removed() {
 async fn a_burst_beyond_the_servers_ten_sessions_gets_each_its_own_answer() {
     let server = Server::start().await;
     let settings = &server.sshd.settings;
-    let ssh = &Ssh::new("Lustre", "mgs", &settings.mgs, settings).unwrap();
+    let ssh = &Ssh::new(Role::MGS, "lustre.mgs", &settings.mgs, settings).unwrap();
     let paths: Vec<_> = (0..24).map(|index| format!("/lustre/missing-{index:02}")).collect();
     let burst = paths.iter().map(|path| async move { ssh.run(&["rmdir", path]).await });
     for (path, output) in paths.iter().zip(try_join_all(burst).await.unwrap()) {

@@ -3,17 +3,34 @@
 //! Run `.ci/install` once, then `cargo test --workspace --test interop`.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod bootstrap;
+mod clusters;
+mod credentials_manager;
+mod daemon;
+mod focus;
 mod grpcurl;
 // The end-to-end tests use the rest of it.
 #[allow(dead_code, unused_imports)]
 #[path = "../harness/mod.rs"]
 mod harness;
+mod kubernetes;
 mod libmaas;
 mod lustre;
+mod minio;
 mod oidc;
 mod openapi;
 mod openssl;
+mod panos;
 mod s3;
 mod sshd;
+#[path = "../sites/suite.rs"]
+mod suite;
+// The metering tests use the rest of it.
+#[allow(dead_code, unused_imports)]
+#[path = "../../../orbiter-metering/tests/metering/support.rs"]
+mod support;
+mod sushy;
 mod tools;
+mod vault;
+mod victoria_metrics;
 mod webhooks;

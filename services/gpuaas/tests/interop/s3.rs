@@ -2,16 +2,11 @@
 
 use std::{fs, path::PathBuf, time::Duration};
 
-use devstack::{Process, Supervisor, ports, testing::eventually};
+use devstack::{ports, testing::eventually};
 use domain::{Identity, Service};
 use futures::TryStreamExt;
 use mesh::{Peer, audit};
-use object_store::{
-    ClientOptions, ObjectStore, ObjectStoreExt, PutMode,
-    aws::{AmazonS3, AmazonS3Builder},
-    client::{HttpClient, HttpConnector},
-    path::Path,
-};
+use object_store::{ObjectStore, ObjectStoreExt, PutMode, path::Path};
 use orbiter_auth::{
     audit::{Log, Settings},
     store::Store,
@@ -27,48 +22,31 @@ use tokio::process::Command;
 
 use crate::{
     harness::BINARY,
+    minio::Minio,
     tools::{self, Outcome},
 };
-
-const USER: &str = "auditor";
-const PASSWORD: &str = "a-password-for-tests";
 
 /// A log that exports to a MinIO of its own.
 struct Site {
     log: Log,
     db: Postgres,
-    s3: AmazonS3,
     config: PathBuf,
-    minio: Supervisor,
-    port: ports::Port,
+    minio: Minio,
     /// Nothing listens here.
     proxy: ports::Port,
-    dir: TempDir,
-}
-
-#[derive(Debug)]
-struct Direct(reqwest::Client);
-
-impl HttpConnector for Direct {
-    fn connect(&self, _: &ClientOptions) -> object_store::Result<HttpClient> {
-        Ok(HttpClient::new(self.0.clone()))
-    }
-}
-
-fn client() -> reqwest::Client {
-    reqwest::Client::builder().no_proxy().no_gzip().tls_certs_only([]).build().unwrap()
+    _dir: TempDir,
 }
 
 impl Site {
     async fn start() -> Self {
         let mut site = Self::without_minio().await;
-        site.start_minio().await;
+        site.minio.start().await;
         site
     }
 
     async fn without_minio() -> Self {
-        let (dir, port) = (TempDir::new().unwrap(), ports::pick().unwrap());
-        let url = format!("http://127.0.0.1:{}", port.number());
+        let (dir, minio) = (TempDir::new().unwrap(), Minio::new("logs"));
+        let bucket = minio.settings();
         let (database, key) =
             (devstack::testing::postgres().await, Sealer::generate_key().unwrap());
         let key = key.expose_secret();
@@ -79,10 +57,7 @@ impl Site {
             [audit]
             retention = "1d"
             [audit.export]
-            url = "{url}"
-            bucket = "logs"
-            access_key_id = "{USER}"
-            secret_access_key = "{PASSWORD}"
+            {bucket}
             every = "1s"
             "#
         );
@@ -91,33 +66,7 @@ impl Site {
         let settings: Settings = mesh::config::load(Some(&config)).unwrap();
         let db = Store::open(&settings.database.unwrap()).await.unwrap().db().clone();
         let log = Log::open(&db, settings.audit).await.unwrap();
-        let s3 = AmazonS3Builder::new()
-            .with_endpoint(url)
-            .with_bucket_name("logs")
-            .with_access_key_id(USER)
-            .with_secret_access_key(PASSWORD)
-            .with_http_connector(Direct(client()));
-        let (s3, proxy) = (s3.build().unwrap(), ports::pick().unwrap());
-        Self { log, db, s3, config, minio: Supervisor::new(), port, proxy, dir }
-    }
-
-    async fn start_minio(&mut self) {
-        let (dir, address) = (self.dir.path(), format!("127.0.0.1:{}", self.port.number()));
-        // A folder on its drive is a bucket.
-        fs::create_dir_all(dir.join("drive/logs")).unwrap();
-        let minio = Process::new("minio", tools::path("minio"), dir.join("minio.log"))
-            .args(["server", "drive", "--certs-dir", "certs", "--address", &address])
-            .current_dir(dir)
-            .env("HOME", dir)
-            .env("MINIO_ROOT_USER", USER)
-            .env("MINIO_ROOT_PASSWORD", PASSWORD)
-            .env("MINIO_UPDATE", "off")
-            .env("MINIO_BROWSER", "off")
-            .env("MINIO_CALLHOME_ENABLE", "off");
-        self.minio.start([minio]).await.unwrap();
-        let health = format!("http://{address}/minio/health/cluster");
-        let probe = || async { Ok(client().get(&health).send().await?.error_for_status()?) };
-        self.minio.ready("minio", probe).await.unwrap();
+        Self { log, db, config, minio, proxy: ports::pick().unwrap(), _dir: dir }
     }
 
     async fn record(&self, count: usize) {
@@ -130,7 +79,7 @@ impl Site {
         let events = (0..count).map(|_| audit::event(audit::ENDED, &entry())).collect();
         let mut request = tonic::Request::new(DeliverRequest { events });
         let identity = Some(Identity::Service(Service::SiteManager));
-        let peer = Peer { address: mesh::config::loopback(1), certified: true, identity };
+        let peer = Peer { address: mesh::config::loopback(1), certificate: None, identity };
         request.extensions_mut().insert(peer);
         self.log.deliver(request).await.unwrap();
     }
@@ -156,17 +105,16 @@ impl Site {
     /// The number of each object's first record.
     async fn objects(&self) -> Vec<u64> {
         let first = |name: &str| name.trim_end_matches(".jsonl").parse::<u64>().unwrap();
-        let listed = self.s3.list(None).map_ok(|it| first(it.location.filename().unwrap()));
+        let listed = self.minio.s3.list(None).map_ok(|it| first(it.location.filename().unwrap()));
         listed.try_collect().await.unwrap()
     }
 
     async fn read(&self, first: u64) -> String {
-        let bytes = self.s3.get(&path(first)).await.unwrap().bytes().await.unwrap();
-        String::from_utf8(bytes.into()).unwrap()
+        self.minio.read(path(first).as_ref()).await
     }
 
     async fn write(&self, first: u64, text: &str) {
-        self.s3.put(&path(first), text.to_owned().into()).await.unwrap();
+        self.minio.s3.put(&path(first), text.to_owned().into()).await.unwrap();
     }
 
     /// Runs SQL as the database's owner.
@@ -239,7 +187,7 @@ async fn damage_to_the_export_is_found() {
 
     for first in [1, 4, 7] {
         let whole = site.read(first).await;
-        site.s3.delete(&path(first)).await.unwrap();
+        site.minio.s3.delete(&path(first)).await.unwrap();
         let damage = format!("missing from the export: records {first} to {}", first + 2);
         site.audit("verify").await.failed(&damage);
         site.audit("verify --skip-export").await.succeeded();
@@ -298,7 +246,7 @@ async fn an_export_goes_on_from_where_a_dead_replica_stopped() {
     assert_eq!(site.log.export().await.unwrap(), 2);
     assert_eq!(field(&site.audit("verify").await.succeeded(), "Export:"), "records 1 to 5");
     // What keeps a replica that was only frozen from replacing an object.
-    let again = site.s3.put_opts(&path(4), "".into(), PutMode::Create.into()).await;
+    let again = site.minio.s3.put_opts(&path(4), "".into(), PutMode::Create.into()).await;
     assert!(matches!(again, Err(object_store::Error::AlreadyExists { .. })), "{again:?}");
 }
 
@@ -309,7 +257,7 @@ async fn replicas_export_on_schedule_once_the_server_is_up() {
     site.audit("export").await.failed("cannot list the bucket");
     let replicas = [(); 2].map(|()| tokio::spawn(site.log.clone().maintain()));
 
-    site.start_minio().await;
+    site.minio.start().await;
     for expected in [&[1][..], &[1, 4]] {
         eventually("an export", || async { (site.objects().await == expected).then_some(()) })
             .await;

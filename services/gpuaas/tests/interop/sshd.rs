@@ -35,7 +35,7 @@ impl Sshd {
             .await
             .unwrap();
 
-        let host = config::Host { address, host_key };
+        let host = config::Host { standbys: Vec::new(), address, host_key };
         let mut settings = config::Lustre::new(host, dir.join("client_key"));
         // Unless it runs as root, sshd can log in only its own user.
         let user = tools::run(Command::new("id").arg("-un")).await.succeeded();

@@ -11,8 +11,12 @@ use tokio::{process::Command, time::timeout};
 const PACKAGE: &str = env!("CARGO_MANIFEST_DIR");
 const DEADLINE: Duration = Duration::from_secs(60);
 
+pub fn in_repository(path: &str) -> PathBuf {
+    Path::new(PACKAGE).join("../..").join(path)
+}
+
 pub fn path(program: &str) -> PathBuf {
-    let path = Path::new(PACKAGE).join("../../.ci/tools/bin").join(program);
+    let path = in_repository(".ci/tools/bin").join(program);
     assert!(path.exists(), "{program} is not installed: run `.ci/install`");
     path
 }
@@ -37,7 +41,7 @@ pub fn python(helper: &str) -> Command {
 
 pub fn node(helper: &str) -> Command {
     let mut node = command("node");
-    node.env("NODE_PATH", Path::new(PACKAGE).join("../../.ci/tools/npm/node_modules"));
+    node.env("NODE_PATH", in_repository(".ci/tools/npm/node_modules"));
     node.arg(script(helper));
     node
 }

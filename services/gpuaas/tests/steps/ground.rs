@@ -22,11 +22,13 @@ pub const MACHINES: &str = "/api/baremetal-manager/machines";
 /// The tenant of every run that only needs nodes.
 pub const HOST: &str = "host";
 const POLL_INTERVAL: Duration = Duration::from_millis(30);
-const SPARES: u32 = 256;
+const SPARES: u32 = 500;
 
 pub struct Ground {
     pub site: Site,
     pub saboteur: Arc<Saboteur>,
+    /// The site runs one rollout at a time.
+    pub rollout_turn: tokio::sync::Mutex<()>,
     operator: Api,
     /// The cabling of machines that are not registered yet.
     spares: Mutex<Vec<Value>>,
@@ -39,7 +41,12 @@ impl Ground {
         let (saboteur, workflows) = (Saboteur::start().await, workflows_in_the_source());
         let mut spec = Spec::new(env!("CARGO_BIN_EXE_gpuaas"), 1);
         spec.overrides = "alert-relay.portal = { first_backoff = '10ms', max_backoff = '20ms' }\n\
-                          baremetal-manager.deadlines.enroll = '10m'\n\
+                          baremetal-manager.deadlines = { enroll = '10m', burn_in = '10m' }\n\
+            baremetal-manager.burn_in.needs_approval = true\n\
+            baremetal-manager.fleet.survey_interval = '3s'\n\
+                          network-manager.patrol_every = '20s'\n\
+                          storage-plugin.storage.patrol_every = '3s'\n\
+                          prometheus = false\n\
                           orbiter-auth.audit.pending_timeout = '2s'\n"
             .to_owned();
         for service in workflows.keys() {
@@ -64,8 +71,15 @@ impl Ground {
         let operator = site.operator().await.unwrap();
         let mut turns = interval(POLL_INTERVAL);
         turns.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let ground =
-            Self { site, saboteur, operator, spares, turns: turns.into(), stack: Some(stack) };
+        let ground = Self {
+            site,
+            saboteur,
+            operator,
+            spares,
+            turns: turns.into(),
+            rollout_turn: ().into(),
+            stack: Some(stack),
+        };
         ground.post("/api/tenants", json!({"tenant_id": HOST, "name": HOST})).await;
         let is_active = |tenant: &Value| tenant["state"] == "ACTIVE";
         ground.watch(HOST, &format!("/api/tenants/{HOST}"), is_active).await;

@@ -49,6 +49,8 @@ struct State {
     plots: Vec<Arc<Plot>>,
     /// A record belongs to the run whose name, or one of whose ids, it mentions.
     owners: HashMap<String, Arc<Plot>>,
+    /// A record that mentions one of these ids is left in peace.
+    spared: BTreeSet<String>,
 }
 
 impl Saboteur {
@@ -108,6 +110,24 @@ impl Saboteur {
         self.state.lock().owners.insert(id.to_owned(), Arc::clone(plot));
     }
 
+    pub fn spare(&self, id: &str, is_spared: bool) {
+        let spared = &mut self.state.lock().spared;
+        if is_spared {
+            spared.insert(id.to_owned())
+        } else {
+            spared.remove(id)
+        };
+    }
+
+    /// Gives a step the time to be struck, before its run takes the record out of that phase.
+    pub async fn await_strike(&self, plot: &Plot, step: &str) {
+        let step = &StepName(step.to_owned());
+        let is_over = || async {
+            Ok((!plot.is_due(step, false) || plot.struck().contains(step)).then_some(()))
+        };
+        let _ = wait::until("", LAST_STEPS, is_over).await;
+    }
+
     /// The step of a phase at rest comes just after its run was seen to settle.
     pub async fn await_strikes(&self) {
         let complete = || self.state.lock().plots.iter().all(|plot| plot.is_complete());
@@ -154,9 +174,15 @@ impl Saboteur {
         let mut state = self.state.lock();
         state.seen.insert(step.clone());
         let mut words = record.split(['"', '/']);
+        if words.clone().any(|word| state.spared.contains(word)) {
+            return None;
+        }
         let of_site = || {
-            // A record that belongs to a run is a document, and one of the site's is only a name.
-            let mut plots = state.plots.iter().filter(|_| !record.starts_with('{'));
+            // A record that belongs to a run is a document, and the site's are names, and the survey.
+            let mut plots = state
+                .plots
+                .iter()
+                .filter(|_| !record.starts_with('{') || step.0.contains("/surveys/"));
             plots.find(|plot| plot.scenario.is_none() && plot.is_due(step, false))
         };
         words.find_map(|word| state.owners.get(word)).or_else(of_site).cloned()

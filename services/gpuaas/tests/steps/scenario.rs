@@ -1,5 +1,9 @@
 //! What the runs do through the API. Between them, they reach every step.
 
+mod clusters;
+mod fleet;
+mod walls;
+
 use std::sync::Arc;
 
 use reqwest::Method;
@@ -28,26 +32,51 @@ pub enum Scenario {
     ProjectDeletion,
     /// So is a tenant.
     TenantDeletion,
+    /// A machine is tested, approved, cordoned, maintained and retired.
+    Upkeep,
+    /// A node is rebooted and reinstalled.
+    Operations,
+    /// A release works on one node and fails on the next.
+    Rollout,
+    /// A VPC is linked and unlinked.
+    Vpc,
+    /// A directory is sized, an order is refused, and a volume is made, lent and destroyed.
+    Storage,
+    /// A volume is torn down, because its creation fails once it has acted.
+    FailedVolume,
+    /// A cluster is registered, and deleted before its agent has come.
+    Adoption,
+    /// A Slurm cluster is built, upgraded, scaled down and deleted.
+    Cluster,
 }
 
 impl Scenario {
     /// The cheapest first.
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 17] = [
         Self::RefusedOrder,
+        Self::Adoption,
         Self::Onboarding,
         Self::FailedOnboarding("network-manager/ufm/CREATING_PARTITION"),
         Self::FailedOnboarding("storage-plugin/directories/CREATING_NODEMAP"),
         Self::FailedOnboarding("orbiter-auth/tenants/OPENING_ACCOUNT"),
+        Self::Vpc,
+        Self::Storage,
+        Self::FailedVolume,
         Self::Lease,
         Self::Substitution,
         Self::ProjectDeletion,
         Self::TenantDeletion,
+        Self::Upkeep,
+        Self::Operations,
+        Self::Rollout,
+        Self::Cluster,
     ];
     pub const USUAL: [Self; 2] = [Self::Onboarding, Self::Lease];
 
     pub fn failing_step(self) -> Option<&'static str> {
         match self {
             Self::FailedOnboarding(step) => Some(step),
+            Self::FailedVolume => Some("storage-plugin/volumes/CREATING"),
             _ => None,
         }
     }
@@ -56,7 +85,14 @@ impl Scenario {
 /// Ends when the run has settled, or waits where an operator can see why.
 pub async fn play(ground: &Ground, plot: &Arc<Plot>) {
     let Some(scenario) = plot.scenario else { return };
-    let tenant = if scenario == Scenario::TenantDeletion { &plot.name } else { HOST };
+    let tenant = match scenario {
+        Scenario::TenantDeletion
+        | Scenario::Rollout
+        | Scenario::Vpc
+        | Scenario::Storage
+        | Scenario::FailedVolume => &plot.name,
+        _ => HOST,
+    };
     let run = Run { ground, plot, name: &plot.name, tenant };
     let _: Course<()> = match scenario {
         Scenario::Onboarding => run.onboard("ACTIVE").await,
@@ -66,6 +102,14 @@ pub async fn play(ground: &Ground, plot: &Arc<Plot>) {
         Scenario::Substitution => run.lease(&["deploy"]).await,
         Scenario::ProjectDeletion => run.delete_project().await,
         Scenario::TenantDeletion => run.delete_tenant().await,
+        Scenario::Upkeep => run.keep_up().await,
+        Scenario::Operations => run.operate().await,
+        Scenario::Rollout => run.roll_out().await,
+        Scenario::Vpc => run.link_and_unlink().await,
+        Scenario::Adoption => run.adopt_cluster().await,
+        Scenario::Cluster => run.run_cluster().await,
+        Scenario::Storage => run.use_storage().await,
+        Scenario::FailedVolume => run.make_volume("FAILED").await.map(drop),
     };
 }
 
@@ -170,17 +214,26 @@ impl Run<'_> {
         self.ground.ask(Method::PUT, &path, flavor).await.json::<Value>().unwrap();
     }
 
-    /// Gives the machine's path.
+    /// Gives the machine's path. Its burn-in is spared, so that its teardown is first harmed with a
+    /// tenant on it.
     async fn register(&self, fault: &str) -> Course<String> {
-        let mut machine = self.ground.take_spare();
-        machine["flavor"] = self.name.into();
-        let id = machine["machine_id"].as_str().unwrap();
-        self.ground.saboteur.assign(id, self.plot);
-        self.ground.site.sim.break_machine(id, fault).await.unwrap();
-        self.ground.post(MACHINES, json!({"machines": [&machine]})).await;
-        let path = format!("{MACHINES}/{id}");
+        let (ground, spare) = (self.ground, self.ground.take_spare());
+        let id = spare["machine_id"].as_str().unwrap();
+        ground.saboteur.spare(id, !ground.saboteur.is_besieging());
+        let path = self.enter(&spare).await;
+        ground.post(&format!("{path}/approve"), json!({})).await;
         self.expect(&path, "AVAILABLE", &["QUARANTINED"]).await?;
+        ground.saboteur.spare(id, false);
+        ground.site.sim.break_machine(id, fault).await.unwrap();
         Ok(path)
+    }
+
+    async fn enter(&self, spare: &Value) -> String {
+        let (mut machine, id) = (spare.clone(), spare["machine_id"].as_str().unwrap());
+        machine["flavor"] = self.name.into();
+        self.ground.saboteur.assign(id, self.plot);
+        self.ground.post(MACHINES, json!({"machines": [machine]})).await;
+        format!("{MACHINES}/{id}")
     }
 
     fn order(&self) -> Value {
@@ -213,9 +266,17 @@ impl Run<'_> {
     }
 }
 
-/// Only teardown never gives up. Any other phase must be left, if only at its deadline.
+/// Only teardown, and a change to what may hold data, never give up. Any other phase must be left, if only at its deadline.
 fn is_held_up(resource: &Value, cause: &str) -> bool {
-    const TEARDOWN: [&str; 8] = [
+    const ENDLESS: [&str; 16] = [
+        "CHANGING",
+        "UPGRADING",
+        "DEREGISTERING",
+        "RELEASING",
+        "ADJUSTING",
+        "WITHDRAWING",
+        "WITHDRAWN",
+        "DESTROYING",
         "EVICTING",
         "RETURNING_QUOTA",
         "DISCARDING_ACCOUNT",
@@ -225,10 +286,10 @@ fn is_held_up(resource: &Value, cause: &str) -> bool {
         "REMOVING_NETWORK",
         "REMOVING_REALM",
     ];
-    let (is_teardown, obstacle) = match resource["phase"].as_str() {
-        Some(phase) => (TEARDOWN.contains(&phase), &resource["progress"]["waiting_for"]),
+    let (is_endless, obstacle) = match resource["phase"].as_str() {
+        Some(phase) => (ENDLESS.contains(&phase), &resource["progress"]["waiting_for"]),
         // A project shows no phase.
         None => (resource["state"] == "DELETING", &resource["reason"]),
     };
-    is_teardown && obstacle.as_str().unwrap().contains(cause)
+    is_endless && obstacle.as_str().unwrap().contains(cause)
 }

@@ -29,7 +29,8 @@ fn strays(Evidence { views, records, devices, .. }: &Evidence) -> Vec<String> {
     let layouts = || records.layouts().map(|(_, layout)| layout);
     let known: BTreeSet<_> = (plans().flat_map(|plan| plan.segments()).map(|it| it.name.clone()))
         .chain(plans().filter_map(|plan| plan.pkey()))
-        .chain(layouts().flat_map(|layout| [layout.path.clone(), layout.nodemap.clone()]))
+        .chain(layouts().map(|layout| layout.nodemap.clone()))
+        .chain(records.paths().cloned())
         .collect();
     let objects = (devices.ndfc.segments().map(|segment| &segment.name))
         .chain(devices.ufm.iter().map(|partition| &partition.pkey))
@@ -37,6 +38,9 @@ fn strays(Evidence { views, records, devices, .. }: &Evidence) -> Vec<String> {
         .chain(devices.lustre.nodemaps.iter().map(|nodemap| &nodemap.name));
     let mut strays: Vec<_> = objects.filter(|&name| !known.contains(name)).cloned().collect();
 
+    let is_linked =
+        |vni| records.plans().any(|(it, plan)| it.link.is_some() && plan.vrf.vni == vni);
+    strays.extend(devices.panos.ours().filter(|it| !is_linked(it.1)).map(|it| format!("{it:?}")));
     for realm in &devices.realms {
         if !views.tenants.values().any(|tenant| !tenant.has_ended() && tenant.realm() == *realm) {
             strays.push(format!("{realm:?}"));

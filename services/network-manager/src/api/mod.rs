@@ -1,25 +1,34 @@
 //! The gRPC handlers. They validate, record what is wanted, and wait a moment for it.
 
+mod inspection;
 mod parse;
 mod render;
+mod vpcs;
 
-use domain::{Error, NetworkId, Scope, TenantId, page::Page};
+use std::sync::Arc;
+
+use domain::{Error, NetworkId, Owner, Scope, TenantId, page::Page};
 use mesh::{Reply, UserCall};
 use proto::network::v1::{self as wire, network_service_server::NetworkService};
 use tonic::{Request, Response};
 
-use crate::store::{Stock, Store};
+use crate::{
+    drivers::Devices,
+    inspect::Inspector,
+    reconcile::Meter,
+    store::{Stock, Store},
+};
 
+#[derive(Clone)]
 pub struct Api {
-    store: Store,
-    stock: Stock,
+    pub(crate) store: Store,
+    pub(crate) stock: Arc<Stock>,
+    pub(crate) devices: Arc<Devices>,
+    pub(crate) meter: Option<Arc<Meter>>,
+    pub(crate) inspector: Arc<Inspector>,
 }
 
 impl Api {
-    pub(crate) fn new(store: Store, stock: Stock) -> Self {
-        Self { store, stock }
-    }
-
     async fn await_network(&self, id: &NetworkId) -> Reply<wire::Network> {
         let record = self.store.networks.wait_for(id, |it| it.phase.is_at_rest()).await?;
         Ok(Response::new(render::network(&record.ok_or_else(|| Error::not_found("network", id))?)))
@@ -73,7 +82,10 @@ impl NetworkService for Api {
     ) -> Reply<wire::Network> {
         let request = request.into_inner();
         let tenant_id: TenantId = domain::parse("tenant_id", &request.tenant_id)?;
-        let scope = Scope::Tenant(tenant_id.clone());
+        let scope = match domain::parse_optional("project_id", &request.project_id)? {
+            Some(project_id) => Scope::Project(Owner { tenant_id: tenant_id.clone(), project_id }),
+            None => Scope::Tenant(tenant_id.clone()),
+        };
         let record = match request.network_id.as_str() {
             "" => (self.store.default_network(&scope).await?)
                 .ok_or_else(|| Error::not_found("the default network of tenant", tenant_id))?,
@@ -81,6 +93,34 @@ impl NetworkService for Api {
         };
         record.resource.require_active()?;
         Ok(Response::new(render::network(&record)))
+    }
+
+    async fn hold_virtual_address(
+        &self,
+        request: Request<wire::HoldVirtualAddressRequest>,
+    ) -> Reply<wire::VirtualAddress> {
+        let request = request.into_inner();
+        let (tenant_id, id) = parse::network(&request.tenant_id, &request.network_id)?;
+        let cluster_id = domain::parse("cluster_id", &request.cluster_id)?;
+        let network = self.store.network(&Scope::Tenant(tenant_id), &id).await?.resource;
+        let plan = network.require_active()?;
+        let address = self.store.hold_virtual_address((&id, &cluster_id), plan.layout).await?;
+        Ok(Response::new(wire::VirtualAddress {
+            address: address.to_string(),
+            vlan: plan.load_balancer.vlan.0,
+        }))
+    }
+
+    async fn free_virtual_address(
+        &self,
+        request: Request<wire::FreeVirtualAddressRequest>,
+    ) -> Reply<wire::FreeVirtualAddressResponse> {
+        let request = request.into_inner();
+        let id = domain::parse("network_id", &request.network_id)?;
+        self.store
+            .free_virtual_address(&id, &domain::parse("cluster_id", &request.cluster_id)?)
+            .await?;
+        Ok(Response::new(wire::FreeVirtualAddressResponse {}))
     }
 
     async fn place_machine(

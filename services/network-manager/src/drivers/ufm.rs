@@ -1,6 +1,6 @@
 //! NVIDIA UFM: InfiniBand partitions and their members.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use anyhow::anyhow;
 use domain::{Error, PortGuid, Result};
@@ -13,9 +13,12 @@ use reqwest::{
 };
 use secrecy::ExposeSecret;
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::{config::UfmConfig, model::PKey};
+use crate::{
+    config::{Qos, UfmConfig},
+    model::PKey,
+};
 
 const DEFAULT_PARTITION: PKey = PKey(0x7fff);
 /// Removals travel in the URL, which servers limit to a few kilobytes.
@@ -27,7 +30,8 @@ pub type Members = BTreeSet<PortGuid>;
 pub struct Ufm {
     http: Http,
     authorization: HeaderValue,
-    storage: Members,
+    pub storage: Members,
+    qos: Option<Qos>,
     /// The list of ports is long and rarely changes.
     known_ports: Mutex<HashSet<PortGuid>>,
 }
@@ -38,6 +42,16 @@ struct Partition {
     partition: Option<String>,
     membership: Option<String>,
     guids: Option<Vec<Port>>,
+    qos_conf: Option<Value>,
+}
+
+/// Every partition of the fabric.
+pub struct Subnet {
+    /// Without the default one.
+    pub partitions: BTreeMap<PKey, Members>,
+    pub default_is_limited: bool,
+    /// No host can rewrite its own partitions.
+    pub is_secured: bool,
 }
 
 #[derive(Deserialize)]
@@ -60,28 +74,87 @@ impl Ufm {
                 config.timeout,
                 Policy::UNAVAILABLE,
             )?
+            .with_standbys(&config.standby_urls)?
             .pausing_as_one(),
             authorization,
             storage: config.storage_guids.iter().cloned().collect(),
+            qos: config.qos,
             known_ports: Mutex::default(),
         })
     }
 
     /// `None` if there is no such partition.
     pub async fn members(&self, pkey: PKey) -> Result<Option<Members>> {
-        let Partition { partition, guids, .. } = self.partition(pkey).await?;
+        let Partition { partition, guids, .. } = self.partition(pkey, "guids_data").await?;
         let exists = partition.is_some() || guids.is_some();
         Ok(exists.then(|| guids_of(guids.unwrap_or_default()).collect()))
     }
 
-    /// Every port is in the default partition. As full members, they would all reach each other.
-    pub async fn require_limited_default(&self) -> Result<()> {
-        match self.partition(DEFAULT_PARTITION).await?.membership.as_deref() {
-            Some("limited") => Ok(()),
-            _ => Err(Error::conflict(
-                "membership of UFM's default partition is not limited, so no partition would isolate",
-            )),
+    pub async fn subnet(&self) -> Result<Subnet> {
+        let reply = self.http.send(self.request(Method::GET, "pkeys?guids_data=true")).await?;
+        let listed: HashMap<String, Partition> = reply.accepted("list its partitions")?.json()?;
+        let is_secured = self.weak_keys().await?.is_empty();
+        let mut subnet =
+            Subnet { partitions: BTreeMap::new(), default_is_limited: false, is_secured };
+        for (key, partition) in listed {
+            let unreadable = || Error::unavailable("UFM listed a partition without a key");
+            // The highest bit says how a port is a member, and not of what.
+            let pkey = PKey((read_hex(&key).ok_or_else(unreadable)? & 0x7fff) as u32);
+            if pkey == DEFAULT_PARTITION {
+                subnet.default_is_limited = partition.is_limited();
+            } else {
+                let members = guids_of(partition.guids.unwrap_or_default());
+                subnet.partitions.entry(pkey).or_default().extend(members);
+            }
         }
+        Ok(subnet)
+    }
+
+    pub async fn version(&self) -> Result<String> {
+        let request = self.authorized(Method::GET, "/ufmRestV3/app/ufm_version");
+        let reply: Value = self.http.send(request).await?.accepted("tell its version")?.json()?;
+        Ok(reply["ufm_release_version"].as_str().unwrap_or_default().to_owned())
+    }
+
+    /// Asks to remove a port that cannot exist, so only a refusal of the account tells anything.
+    pub async fn may_write(&self) -> Result<bool> {
+        let request = self.request(Method::DELETE, "pkeys/0x7ffe/guids/0000000000000000");
+        Ok(!matches!(self.http.send(request).await?.status.as_u16(), 401 | 403))
+    }
+
+    /// Every port is in the default partition. As full members, they would all reach each other.
+    pub async fn default_is_limited(&self) -> Result<bool> {
+        Ok(self.partition(DEFAULT_PARTITION, "guids_data").await?.is_limited())
+    }
+
+    /// The settings of the subnet manager under which a host could rewrite its own partitions.
+    pub async fn weak_keys(&self) -> Result<Vec<&'static str>> {
+        let reply = self.http.send(self.authorized(Method::GET, "/ufmRestV3/app/smconf")).await?;
+        // The answer holds the keys, so no error may quote it.
+        let hidden = |error: Error| Error::new(error.code, error.detail);
+        let settings = reply.accepted("show its subnet manager").and_then(|it| it.json::<Value>());
+        let settings = settings.map_err(hidden)?;
+        let key = |name: &str| settings[name].as_str().and_then(read_hex);
+        let weak = [
+            ("m_key", key("m_key").is_none_or(|key| key == 0)),
+            ("sm_key", key("sm_key").is_none_or(|key| key == 1)),
+            ("sa_key", key("sa_key").is_none_or(|key| key == 1)),
+            ("m_key_per_port", settings["m_key_per_port"] != true),
+        ];
+        Ok(weak.into_iter().filter_map(|(name, weak)| weak.then_some(name)).collect())
+    }
+
+    /// Refuses a fabric on which no partition would isolate.
+    pub async fn require_safe(&self) -> Result<()> {
+        if !self.default_is_limited().await? {
+            return Err(Error::conflict(
+                "membership of UFM's default partition is not limited, so no partition would isolate",
+            ));
+        }
+        if !self.weak_keys().await?.is_empty() {
+            return Err(Error::conflict("UFM's subnet manager is not secured against the hosts"));
+        }
+        Ok(())
     }
 
     /// Those of `guids` that are no host port of this fabric.
@@ -103,7 +176,7 @@ impl Ufm {
     pub async fn admit(&self, claim: &Claim, pkey: PKey, hosts: &Members) -> Result<Members> {
         let found = self.members(pkey).await?;
         if found.is_none() {
-            self.require_limited_default().await?;
+            self.require_safe().await?;
         }
         let before = found.unwrap_or_default();
         // Storage is in many partitions, so none of them can be its first.
@@ -130,7 +203,23 @@ impl Ufm {
                 "UFM does not show the storage ports in the partition yet",
             ));
         }
+        if let Some(qos) = self.qos.filter(|_| !after.is_empty()) {
+            self.set_qos(claim, pkey, qos).await?;
+        }
         Ok(after)
+    }
+
+    /// A partition loses its QoS whenever it vanishes with its last member.
+    async fn set_qos(&self, claim: &Claim, pkey: PKey, qos: Qos) -> Result<()> {
+        let mut wanted = json!(qos);
+        let found = self.partition(pkey, "qos_conf").await?.qos_conf.unwrap_or_default();
+        let differs = |key| found[key].as_f64() != wanted[key].as_f64();
+        if ["mtu_limit", "service_level", "rate_limit"].into_iter().any(differs) {
+            wanted["pkey"] = pkey.to_string().into();
+            let request = self.request(Method::PUT, "pkeys/qos_conf").json(&wanted);
+            claim.fence(self.http.send(request)).await?.accepted("set the partition's QoS")?;
+        }
+        Ok(())
     }
 
     /// Takes `hosts` out of a partition, which vanishes with its last member. Returns the members
@@ -163,14 +252,12 @@ impl Ufm {
         }
     }
 
-    async fn partition(&self, pkey: PKey) -> Result<Partition> {
-        let request = self.request(Method::GET, &format!("pkeys/{pkey}?guids_data=true"));
+    async fn partition(&self, pkey: PKey, detail: &str) -> Result<Partition> {
+        let request = self.request(Method::GET, &format!("pkeys/{pkey}?{detail}=true"));
         match self.http.send(request).await? {
             reply if reply.status == StatusCode::NOT_FOUND => {
                 // A wrong URL answers 404 too, and must not pass for a verified removal.
-                let probe = self.authorized(Method::GET, "/ufmRestV3/app/ufm_version");
-                self.http.send(probe).await?.accepted("tell its version")?;
-                Ok(Partition::default())
+                self.version().await.map(|_| Partition::default())
             }
             reply => reply.accepted("show a partition")?.json(),
         }
@@ -185,10 +272,21 @@ impl Ufm {
     }
 }
 
-/// GUIDs are numbers, however they are padded.
+impl Partition {
+    fn is_limited(&self) -> bool {
+        self.membership.as_deref() == Some("limited")
+    }
+}
+
 fn guids_of(ports: Vec<Port>) -> impl Iterator<Item = PortGuid> {
-    ports.into_iter().filter_map(|Port { guid }| {
-        let number = u64::from_str_radix(guid.trim_start_matches("0x"), 16).ok()?;
-        format!("{number:016x}").parse().ok()
-    })
+    ports.into_iter().filter_map(|port| read_guid(&port.guid))
+}
+
+/// GUIDs are numbers, however they are padded.
+pub(super) fn read_guid(text: &str) -> Option<PortGuid> {
+    format!("{:016x}", read_hex(text)?).parse().ok()
+}
+
+fn read_hex(text: &str) -> Option<u64> {
+    u64::from_str_radix(text.trim_start_matches("0x"), 16).ok()
 }

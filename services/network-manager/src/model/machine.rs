@@ -5,11 +5,13 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use domain::{Error, MachineId, NetworkId, Port, PortGuid, Result, Service, TenantId};
+use domain::{
+    Error, MachineId, NetworkId, Port, PortGuid, ProjectId, Result, Service, TenantId, time::Time,
+};
 use reconcile::Resource;
 use serde::{Deserialize, Serialize};
 
-use super::{Device, Layout, PKey, Setback, Vlan};
+use super::{Device, Layout, PKey, Standing, Vlan};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Machine {
@@ -55,6 +57,9 @@ pub struct Seat {
     pub layout: Layout,
     pub vlan: Vlan,
     pub pkey: Option<PKey>,
+    /// Who pays for the traffic, and from when.
+    pub project_id: Option<ProjectId>,
+    pub since: Time,
 }
 
 /// What an earlier join may have left on the devices.
@@ -62,14 +67,6 @@ pub struct Seat {
 pub struct Footprint {
     pub seat: Seat,
     pub cabling: Cabling,
-}
-
-/// Whether one device shows the machine's present task done.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "state", rename_all = "snake_case")]
-pub enum Standing {
-    Pending { setback: Option<Setback> },
-    Verified,
 }
 
 /// What the writers have to do for a machine.
@@ -87,6 +84,7 @@ impl Errand {
         match device {
             Device::Ndfc => &[Self::Leaving, Self::Joining, Self::Parking],
             Device::Ufm => &[Self::Leaving, Self::Joining],
+            Device::Panos => &[],
         }
     }
 }
@@ -100,21 +98,7 @@ pub struct Wish {
     pub cabling: Cabling,
     /// Absent when parking.
     pub network: Option<(TenantId, NetworkId)>,
-}
-
-impl Standing {
-    const FRESH: Self = Self::Pending { setback: None };
-
-    fn pending_if(needed: bool) -> Self {
-        if needed { Self::FRESH } else { Self::Verified }
-    }
-
-    pub fn setback(&self) -> Option<&Setback> {
-        match self {
-            Self::Pending { setback } => setback.as_ref(),
-            Self::Verified => None,
-        }
-    }
+    pub project_id: Option<ProjectId>,
 }
 
 impl Machine {
@@ -176,16 +160,11 @@ impl Machine {
 
     /// Notes what a writer found when it read its device back.
     pub fn note(&mut self, device: Device, finding: Result<(), String>) {
-        let standing = match device {
-            Device::Ndfc => &mut self.ndfc,
-            Device::Ufm => &mut self.ufm,
-        };
-        *standing = match finding {
-            Ok(()) => Standing::Verified,
-            Err(reason) => {
-                Standing::Pending { setback: Some(Setback::after(standing.setback(), reason)) }
-            }
-        };
+        match device {
+            Device::Ndfc => self.ndfc.note(finding),
+            Device::Ufm => self.ufm.note(finding),
+            Device::Panos => {}
+        }
         if self.is_settled() && !self.leaving.is_empty() {
             self.leaving.clear();
             self.ndfc = Standing::pending_if(self.placement == Placement::Joined);
@@ -219,6 +198,12 @@ impl Machine {
         }
     }
 
+    /// Each network that it may be on, with the ports that may be there.
+    pub fn footprints(&self) -> impl Iterator<Item = (&Seat, &Cabling)> {
+        let present = self.joining().map(|seat| (seat, &self.cabling));
+        present.into_iter().chain(self.leaving.iter().map(|old| (&old.seat, &old.cabling)))
+    }
+
     /// Every address that it holds.
     pub fn seats(&self) -> impl Iterator<Item = &Seat> {
         self.seat.iter().chain(self.leaving.iter().map(|old| &old.seat))
@@ -228,6 +213,7 @@ impl Machine {
         match device {
             Device::Ndfc => &self.ndfc,
             Device::Ufm => &self.ufm,
+            Device::Panos => &Standing::Verified,
         }
     }
 

@@ -1,15 +1,21 @@
-use domain::{Error, NetworkId, Result, Service, TenantId};
+use domain::{Error, NetworkId, ProjectId, Result, Scope, Service, TenantId};
 use reconcile::Resource;
 use serde::{Deserialize, Serialize};
 use strum::{IntoStaticStr, VariantNames};
 
-use super::{Device, Plan, Setback};
+use super::{Device, Link, Plan, Setback};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Network {
     pub id: NetworkId,
     pub tenant_id: TenantId,
+    /// Made at onboarding, and removed with its tenant.
+    pub is_default: bool,
+    /// The one project that may see and use it.
+    pub project_id: Option<ProjectId>,
     pub phase: Phase,
+    /// Kept until the firewall was read back without it.
+    pub link: Option<Link>,
     /// Held for as long as anything of it may be on a device.
     pub plan: Option<Plan>,
     /// Set when teardown begins.
@@ -27,7 +33,7 @@ pub enum Phase {
     CheckingPartition,
     CreatingPartition,
     Active,
-    /// Waits for the last machine to leave.
+    /// Waits for the last machine to leave, and for the firewall to let go.
     Draining,
     RemovingPartition,
     RemovingVrf,
@@ -51,6 +57,7 @@ impl Phase {
             Device::Ufm => {
                 &[Self::CheckingPartition, Self::CreatingPartition, Self::RemovingPartition]
             }
+            Device::Panos => &[],
         }
     }
 
@@ -68,21 +75,43 @@ impl Phase {
 }
 
 impl Network {
-    pub fn new(id: NetworkId, tenant_id: TenantId, plan: Plan) -> Self {
+    /// One with a link was ordered for that VPC, and any other is its tenant's default.
+    pub fn new(id: NetworkId, tenant_id: TenantId, plan: Plan, link: Option<Link>) -> Self {
         Self {
+            is_default: link.is_none(),
+            project_id: link.as_ref().and_then(|link| link.vpc.project_id.clone()),
             phase: Phase::CreatingVrf,
+            link,
             plan: Some(plan),
             ending: None,
-            setback: None,
-            id,
-            tenant_id,
+            ..Self::tombstone(id, tenant_id)
         }
     }
 
     /// Stands in for a network that was removed before it was created.
     pub fn tombstone(id: NetworkId, tenant_id: TenantId) -> Self {
         let ending = Some(Ending::Removed);
-        Self { id, tenant_id, phase: Phase::Deleted, plan: None, ending, setback: None }
+        Self {
+            id,
+            tenant_id,
+            is_default: true,
+            project_id: None,
+            phase: Phase::Deleted,
+            link: None,
+            plan: None,
+            ending,
+            setback: None,
+        }
+    }
+
+    pub fn lies_within(&self, scope: &Scope) -> bool {
+        scope.reaches_tenant(&self.tenant_id)
+            && self.project_id.as_ref().is_none_or(|id| scope.reaches_project(id))
+    }
+
+    /// The projects that its walls concern, unless that is all of them.
+    pub fn audience(&self) -> Vec<String> {
+        self.project_id.iter().map(ProjectId::to_string).collect()
     }
 
     /// The plan, if machines may join it.
@@ -117,9 +146,23 @@ impl Network {
         }
     }
 
+    /// Begins to take the VPC off the devices. Before the network was active, it reached none.
+    pub fn unlink(&mut self) {
+        self.link = self.link.take().filter(|_| self.phase == Phase::Active).and_then(Link::ended);
+    }
+
+    /// Takes a writer's finding about the link as it was `seen`, unless more is wanted by now.
+    pub fn note_link(&mut self, device: Device, seen: &Link, finding: Result<(), String>) {
+        if let Some(link) = self.link.as_mut().filter(|link| link.wants_the_same(seen)) {
+            link.note(device, finding);
+        }
+        self.link.take_if(|link| link.is_gone());
+    }
+
     /// Starts the one teardown, or changes how one under way ends.
     pub fn end(&mut self, ending: Ending) {
         if self.ending.is_none() {
+            self.unlink();
             (self.phase, self.setback) = (Phase::Draining, None);
         } else if self.phase == Phase::Failed && ending == Ending::Removed {
             self.phase = Phase::Deleted;

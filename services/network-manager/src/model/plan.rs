@@ -6,6 +6,13 @@ use domain::{NetworkId, TenantId};
 use ipnet::Ipv4Net;
 use serde::{Deserialize, Serialize};
 
+/// Cut into a /30 for each VLAN, between the firewall and a VPC's router.
+pub const HANDOFFS: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(169, 254, 0, 0), 18);
+
+pub fn overlap(one: Ipv4Net, other: Ipv4Net) -> bool {
+    one.contains(&other) || other.contains(&one)
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Vlan(pub u32);
 
@@ -77,11 +84,11 @@ impl Purpose {
 impl Plan {
     /// At most 28 characters. The tenant's part is a hint for operators; the VNI, which has one
     /// holder, keeps names apart; and the id's tail tells this holder from the next.
-    pub fn vrf_name(tenant_id: &TenantId, network_id: &NetworkId, Vni(vni): Vni) -> String {
-        let hint: String =
-            tenant_id.as_str().chars().filter(char::is_ascii_alphanumeric).take(10).collect();
-        let id = network_id.as_str();
-        format!("{}-{vni}-{}", hint.to_ascii_lowercase(), &id[id.len() - 8..])
+    pub fn vrf_name(tenant_id: Option<&TenantId>, network_id: &NetworkId, Vni(vni): Vni) -> String {
+        let tenant = tenant_id.map_or("warm", TenantId::as_str);
+        let hint: String = tenant.chars().filter(char::is_ascii_alphanumeric).take(10).collect();
+        let id: String = network_id.as_str().chars().filter(char::is_ascii_alphanumeric).collect();
+        format!("{}-{vni}-{}", hint.to_ascii_lowercase(), &id[id.len().saturating_sub(8)..])
     }
 
     pub fn segment(&self, purpose: Purpose) -> &Segment {
@@ -91,6 +98,18 @@ impl Plan {
             Purpose::LoadBalancer => &self.load_balancer,
             Purpose::Reserved => &self.reserved,
         }
+    }
+
+    /// The firewall's address on the reserved VLAN, next to the fabric's gateway.
+    pub fn firewall_address(&self) -> Ipv4Net {
+        let gateway = self.layout.gateway(Purpose::Reserved);
+        Ipv4Net::new_assert((gateway.addr().to_bits() + 1).into(), gateway.prefix_len())
+    }
+
+    /// The firewall's address towards the VPC, and that of the VPC's router.
+    pub fn handoff(&self) -> [Ipv4Net; 2] {
+        let start = HANDOFFS.addr().to_bits() + 4 * self.reserved.vlan.0;
+        [1, 2].map(|host| Ipv4Net::new_assert((start + host).into(), 30))
     }
 
     pub fn pkey(&self) -> Option<PKey> {
@@ -113,6 +132,10 @@ impl Layout {
         worker_prefix - 1
     }
 
+    pub fn block(self) -> Ipv4Net {
+        Ipv4Net::new_assert(self.base.into(), Self::block_prefix(self.worker_prefix))
+    }
+
     /// The subnet's first address, with its prefix length.
     pub fn gateway(self, purpose: Purpose) -> Ipv4Net {
         let (eighths, prefix) = match purpose {
@@ -128,6 +151,12 @@ impl Layout {
     /// The offsets in the worker subnet that machines may have.
     pub fn hosts(self) -> RangeInclusive<u32> {
         Self::FIRST_HOST..=self.worker_size() - 2
+    }
+
+    /// The addresses of the load-balancer subnet that clusters may have, as numbers.
+    pub fn virtual_addresses(self) -> RangeInclusive<u32> {
+        let subnet = self.gateway(Purpose::LoadBalancer);
+        subnet.network().to_bits() + Self::FIRST_HOST..=subnet.broadcast().to_bits() - 1
     }
 
     pub fn address(self, host: u32) -> Ipv4Net {

@@ -1,12 +1,19 @@
-//! The two loops: one keeps each network's clock, and the other is each device's one writer.
+//! The loops: one keeps each network's clock, one is each device's only writer, and one meters
+//! InfiniBand traffic.
 
+mod firewall;
 mod members;
 mod networks;
 mod partition;
+mod patrol;
 mod ports;
+mod spares;
+mod traffic;
+mod uplink;
 mod vrf;
 mod wiring;
 mod writers;
 
 pub use networks::Networks;
+pub use traffic::Meter;
 pub use writers::Writers;

@@ -7,7 +7,7 @@ use reconcile::{Outcome, Step, Workflow};
 use store::Mongo;
 
 use crate::{
-    model::{Device, Ending, Network, Phase},
+    model::{Device, Ending, Link, Network, Phase},
     store::Store,
 };
 
@@ -31,11 +31,22 @@ impl Networks {
     }
 
     async fn drain(&self, network: &mut Network, step: &Step<Infallible>) -> Result<Outcome> {
+        if let Some(link) = &network.link {
+            return self.await_link(link).await;
+        }
+        if network.is_default && self.store.has_ordered_networks(&network.tenant_id).await? {
+            return Ok(step.poll("the tenant's other networks to be deleted"));
+        }
         match self.store.machines_in(&network.id).await? {
             0 => network.advance(),
             held => return Ok(step.poll(format!("machines to leave the network ({held} left)"))),
         }
         Ok(Outcome::Advance)
+    }
+
+    async fn await_link(&self, link: &Link) -> Result<Outcome> {
+        self.store.wake_all(link.awaited()).await?;
+        Ok(link.waiting_for().map_or(Outcome::Done, |reason| Outcome::wait(reason, REMINDER)))
     }
 }
 
@@ -51,6 +62,7 @@ impl Workflow for Networks {
                 self.hand_over(network, Device::Ufm).await
             }
             Phase::Draining => self.drain(network, step).await,
+            Phase::Active if let Some(link) = &network.link => self.await_link(link).await,
             Phase::Active | Phase::Failed | Phase::Deleted => Ok(Outcome::Done),
         }
     }

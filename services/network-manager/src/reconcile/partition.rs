@@ -14,7 +14,7 @@ use crate::{
 
 pub async fn check(ufm: &Ufm, store: &Store, id: &NetworkId, partition: Partition) -> Result<()> {
     let pkey = partition.pkey;
-    ufm.require_limited_default().await?;
+    ufm.require_safe().await?;
     if !store.partition_is_shared(id, pkey).await? && ufm.members(pkey).await?.is_some() {
         return Err(Error::conflict(format!("PKey {pkey} is already in use on UFM")));
     }

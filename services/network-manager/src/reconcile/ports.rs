@@ -5,11 +5,13 @@ use std::collections::{BTreeSet, HashMap};
 use domain::{NetworkId, Result};
 use reconcile::Claim;
 
-use super::wiring::{Shared, Site, Survey, Want, Wiring};
+use super::wiring::{Site, Survey, Want, Wiring};
 use crate::{
-    config::SharedNetwork,
-    drivers::ndfc::{Kind, Ndfc, Switches},
-    model::{Machine, Network, Vlan},
+    drivers::{
+        Shared,
+        ndfc::{Kind, Ndfc, Switches},
+    },
+    model::{Machine, Network},
     store::Finding,
 };
 
@@ -23,16 +25,21 @@ pub async fn apply(
     networks: &HashMap<NetworkId, Network>,
     machines: &[Machine],
 ) -> Result<Vec<Finding>> {
-    let (switches, provisioning, management) = tokio::try_join!(
-        ndfc.switches(),
-        flaw_of(ndfc, &shared.provisioning),
-        flaw_of(ndfc, &shared.management),
-    )?;
-    let unsafe_because = provisioning.or(management);
+    let (switches, unsafe_because) = tokio::try_join!(ndfc.switches(), ndfc.flaw_of(shared))?;
     let site = Site { shared, unsafe_because, switches: &switches, networks };
-    let mut wirings: Vec<_> = machines.iter().map(|machine| site.wiring(machine)).collect();
+    let wirings = machines.iter().map(|machine| site.wiring(machine)).collect();
+    let results = rewire(ndfc, claim, &switches, wirings).await?;
+    Ok(machines.iter().zip(results).map(|(it, result)| Finding::new(it, result)).collect())
+}
 
-    attach(ndfc, claim, &switches, &mut wirings).await?;
+/// Says of each wiring whether the switches now show it, or why not.
+pub async fn rewire(
+    ndfc: &Ndfc,
+    claim: &Claim,
+    switches: &Switches,
+    mut wirings: Vec<Wiring<'_>>,
+) -> Result<Vec<Result<(), String>>> {
+    attach(ndfc, claim, switches, &mut wirings).await?;
     let survey = deploy(ndfc, claim, &wirings).await?;
 
     let in_force = |want: &Want| survey.intends(want) && survey.is_deployed(want);
@@ -41,23 +48,7 @@ pub async fn apply(
         None if wiring.wants.iter().all(in_force) => Ok(()),
         None => Err("the switches do not show the change yet".to_owned()),
     });
-    Ok(machines.iter().zip(results).map(|(it, result)| Finding::new(it, result)).collect())
-}
-
-/// What makes a shared network unfit for machines of different tenants.
-async fn flaw_of(
-    ndfc: &Ndfc,
-    SharedNetwork { name, vlan }: &SharedNetwork,
-) -> Result<Option<String>> {
-    let flaw = match ndfc.network(name).await? {
-        None => "does not exist on NDFC".to_owned(),
-        Some(network) if !network.isolated => "is not of type Isolated".to_owned(),
-        Some(network) if network.vlan != Some(Vlan((*vlan).into())) => {
-            format!("is not VLAN {vlan}")
-        }
-        Some(_) => return Ok(None),
-    };
-    Ok(Some(format!("the shared network {name} {flaw}")))
+    Ok(results.collect())
 }
 
 /// One bad port spoils its whole switch's change. So a refused batch is halved until the machines

@@ -4,7 +4,7 @@ use domain::{Error, Result};
 use reconcile::Claim;
 
 use crate::{
-    drivers::ndfc::{Change, Kind, Ndfc, Object, State},
+    drivers::ndfc::{Change, Kind, Ndfc, Object, State, with_peers},
     model::{Plan, Purpose, Segment},
 };
 
@@ -47,14 +47,15 @@ async fn remove_all(ndfc: &Ndfc, claim: &Claim, kind: Kind, segments: &[&Segment
     Ok(())
 }
 
-/// From every switch at once, which keeps vPC peers together.
+/// From every switch at once. Its vPC peer must be named too, even one that refused the attachment.
 async fn detach(ndfc: &Ndfc, claim: &Claim, kind: Kind, segments: &[&Segment]) -> Result<()> {
     let names: Vec<_> = segments.iter().map(|segment| segment.name.as_str()).collect();
-    let found = ndfc.attachments(kind, &names).await?;
+    let (found, switches) = tokio::try_join!(ndfc.attachments(kind, &names), ndfc.switches())?;
     let mut changes = Vec::new();
     for Segment { name, vlan, .. } in segments {
         let in_use = found.of(name).filter(|(_, attachment)| attachment.attached);
-        changes.extend(in_use.map(|(switch, _)| Change::new(name, switch, *vlan, false)));
+        let pairs = with_peers(&switches, in_use.map(|(switch, _)| switch));
+        changes.extend(pairs.iter().map(|switch| Change::new(name, switch, *vlan, false)));
     }
     if changes.is_empty() && !found.any(|attachment| attachment.state != State::InForce) {
         return Ok(());

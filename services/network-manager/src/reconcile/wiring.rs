@@ -5,22 +5,13 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use domain::{NetworkId, Port};
 
 use crate::{
-    config::{NdfcConfig, SharedNetwork},
-    drivers::ndfc::{Attachments, Change, Kind, State, Switches},
+    config::SharedNetwork,
+    drivers::{
+        Shared,
+        ndfc::{Attachments, Change, Kind, State, Switches},
+    },
     model::{Machine, Network, Plan, Purpose, Seat, Segment, Vlan},
 };
-
-/// The networks that all tenants' machines use.
-pub struct Shared {
-    pub provisioning: SharedNetwork,
-    pub management: SharedNetwork,
-}
-
-impl Shared {
-    pub fn new(config: &NdfcConfig) -> Self {
-        Self { provisioning: config.provisioning.clone(), management: config.management.clone() }
-    }
-}
 
 /// That one port carries a network, or does not; or that its switch has a VRF.
 #[derive(Clone, Copy)]
@@ -52,6 +43,19 @@ pub struct Site<'a> {
     pub unsafe_because: Option<String>,
     pub switches: &'a Switches,
     pub networks: &'a HashMap<NetworkId, Network>,
+}
+
+impl<'a> Wiring<'a> {
+    /// For ports that are no machine's: the firewall's, and strays.
+    pub fn of(network: &'a Segment, ports: &'a BTreeSet<Port>, on: bool) -> Self {
+        let wants = wants(Kind::Network, &network.name, network.vlan, ports, on).collect();
+        Self { wants, obstacle: None }
+    }
+
+    /// It is then in force only once the switches of `ports` have deployed the VRF too.
+    pub fn need_vrf(&mut self, vrf: &'a Segment, ports: impl Iterator<Item = &'a Port>) {
+        self.wants.extend(wants(Kind::Vrf, &vrf.name, vrf.vlan, ports, true));
+    }
 }
 
 impl<'a> Site<'a> {
@@ -113,10 +117,10 @@ fn wants<'a>(
     kind: Kind,
     name: &'a str,
     vlan: Vlan,
-    ports: &'a BTreeSet<Port>,
+    ports: impl IntoIterator<Item = &'a Port>,
     on: bool,
 ) -> impl Iterator<Item = Want<'a>> {
-    ports.iter().map(move |port| Want { kind, name, vlan, port, on })
+    ports.into_iter().map(move |port| Want { kind, name, vlan, port, on })
 }
 
 impl Survey {

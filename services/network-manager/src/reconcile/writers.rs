@@ -1,7 +1,7 @@
 //! A device's one writer. Each pass starts from the records and from what the device shows, and
 //! remembers nothing, so a crash or a changed wish needs no handling of its own.
 
-use std::{convert::Infallible, time::Duration};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use domain::{Error, Result, time};
 use parking_lot::Mutex;
@@ -9,12 +9,12 @@ use reconcile::{Claim, Outcome, Record, Resource, Step, Workflow, sabotage};
 use store::Mongo;
 use tokio::time::{Instant, sleep_until};
 
-use super::{members, partition, ports, vrf, wiring::Shared};
+use super::{firewall, members, partition, patrol, ports, spares, uplink, vrf};
 use crate::{
-    config::NdfcConfig,
-    drivers::{ndfc::Ndfc, ufm::Ufm},
-    model::{Device, Ending, Errand, Machine, Network, Phase, Setback},
-    store::{Finding, Store},
+    drivers::Devices,
+    firewall::Linked,
+    model::{Device, Ending, Errand, Link, Machine, Network, Phase, Setback},
+    store::{Finding, Stock, Store},
 };
 
 /// Finds work whose wake-up was lost in a crash.
@@ -25,18 +25,30 @@ const NETWORKS_TURN: Duration = Duration::from_secs(2);
 /// as it took, up to this, and finds more to merge.
 const LONGEST_REST: Duration = Duration::from_secs(1);
 
+/// A report that shows drift brings the next round forward, but not closer than this to the last.
+const BETWEEN_ROUNDS: Duration = Duration::from_secs(1);
+
+/// A link's substep.
+const LINKING: &str = "LINKING";
+
 pub struct Writers {
     store: Store,
-    ndfc: Ndfc,
-    shared: Shared,
-    ufm: Option<Ufm>,
+    devices: Arc<Devices>,
+    stock: Arc<Stock>,
+    patrol_every: Duration,
     rested_at: [Mutex<Instant>; Device::ALL.len()],
+    next_round_at: [Mutex<Instant>; Device::ALL.len()],
 }
 
 impl Writers {
-    pub fn new(store: Store, ndfc: Ndfc, config: &NdfcConfig, ufm: Option<Ufm>) -> Self {
-        let rested_at = Device::ALL.map(|_| Mutex::new(Instant::now()));
-        Self { store, ndfc, shared: Shared::new(config), ufm, rested_at }
+    pub fn new(
+        store: Store,
+        devices: Arc<Devices>,
+        stock: Arc<Stock>,
+        patrol_every: Duration,
+    ) -> Self {
+        let now = || Device::ALL.map(|_| Mutex::new(Instant::now()));
+        Self { store, devices, stock, patrol_every, rested_at: now(), next_round_at: now() }
     }
 
     /// Returns how soon there may be more to do.
@@ -77,18 +89,23 @@ impl Writers {
     }
 
     async fn do_phase(&self, claim: &Claim, network: &Network) -> Result<()> {
-        let Self { store, ndfc, .. } = self;
+        let (store, devices @ Devices { ndfc, shared, .. }) = (&self.store, &*self.devices);
         let Network { id, phase, plan, .. } = network;
         let plan = plan.as_ref().ok_or_else(|| Error::internal("a network in hand has no plan"))?;
         match (phase, plan.partition) {
-            (Phase::CreatingVrf, _) => vrf::create(ndfc, claim, plan).await,
+            (Phase::CreatingVrf, _) => match ndfc.flaw_of(shared).await? {
+                Some(flaw) => Err(Error::conflict(flaw)),
+                None => vrf::create(ndfc, claim, plan).await,
+            },
             (Phase::RemovingVrf, _) => vrf::remove(ndfc, claim, plan).await,
             (Phase::CheckingPartition, Some(it)) => {
-                partition::check(self.ufm()?, store, id, it).await
+                partition::check(devices.ufm()?, store, id, it).await
             }
-            (Phase::CreatingPartition, Some(it)) => partition::create(self.ufm()?, claim, it).await,
+            (Phase::CreatingPartition, Some(it)) => {
+                partition::create(devices.ufm()?, claim, it).await
+            }
             (Phase::RemovingPartition, Some(it)) => {
-                partition::remove(self.ufm()?, claim, store, id, it).await
+                partition::remove(devices.ufm()?, claim, store, id, it).await
             }
             _ => Err(Error::internal(format!("a writer has nothing to do in {}", phase.name()))),
         }
@@ -135,16 +152,83 @@ impl Writers {
         // Read after the machines: a network that is still active cannot drain without seeing them.
         let seats: Vec<_> = machines.iter().flat_map(Machine::seats).collect();
         let networks = self.store.networks_of(&seats).await?;
+        let devices @ Devices { ndfc, shared, .. } = &*self.devices;
         match device {
-            Device::Ndfc => {
-                ports::apply(&self.ndfc, claim, &self.shared, &networks, machines).await
-            }
-            Device::Ufm => members::apply(self.ufm()?, claim, &networks, machines).await,
+            Device::Ndfc => ports::apply(ndfc, claim, shared, &networks, machines).await,
+            Device::Ufm => members::apply(devices.ufm()?, claim, &networks, machines).await,
+            Device::Panos => Ok(Vec::new()),
         }
     }
 
-    fn ufm(&self) -> Result<&Ufm> {
-        self.ufm.as_ref().ok_or_else(|| Error::unavailable("this replica has no settings for UFM"))
+    /// Returns how soon there may be more to do.
+    async fn serve_links(&self, claim: &Claim, device: Device) -> Result<Duration> {
+        let waiting = self.store.links_awaiting(device).await?;
+        let waiting = waiting.into_iter().map(|record| record.resource).collect();
+        let (networks, pause) =
+            due(waiting, |it: &Network| it.link.as_ref()?.standing(device).setback());
+        if !networks.is_empty() {
+            let name = |_: &Network| substep(device, LINKING);
+            let work = |networks| self.link(claim, device, networks);
+            let failure = |it: &Network, error: Error| (it.clone(), Err(error.detail));
+            for (network, finding) in sabotage::substeps(networks, name, work, failure).await {
+                claim
+                    .fence(async { Ok(self.store.note_link(device, &network, &finding).await?) })
+                    .await?;
+            }
+        }
+        Ok(pause)
+    }
+
+    async fn link(
+        &self,
+        claim: &Claim,
+        device: Device,
+        networks: Vec<Network>,
+    ) -> Vec<(Network, Result<(), String>)> {
+        let links: Vec<_> = networks.iter().filter_map(Linked::of).collect();
+        let applied = async {
+            let panos = self.devices.panos()?;
+            match device {
+                Device::Panos => firewall::apply(panos, claim, &links).await,
+                _ => {
+                    uplink::apply(&self.devices.ndfc, claim, &panos.config.switch_ports, &links)
+                        .await
+                }
+            }
+        };
+        let findings = applied.await.unwrap_or_else(|error| {
+            tracing::warn!(?device, error = domain::chain(&error), "cannot link networks");
+            vec![Err(error.detail); links.len()]
+        });
+        networks.into_iter().filter(|it| Linked::of(it).is_some()).zip(findings).collect()
+    }
+
+    /// Returns how soon there may be more to do.
+    async fn serve_spares(&self, claim: &Claim) -> Duration {
+        match spares::tend(&self.devices.ndfc, claim, &self.store, &self.stock).await {
+            Ok(true) => return Duration::ZERO,
+            Ok(false) => {}
+            Err(error) => {
+                tracing::warn!(error = domain::chain(&error), "cannot tend the warm VRFs")
+            }
+        }
+        BACKSTOP
+    }
+
+    /// Returns how soon the next round is due. One that fails waits for that.
+    async fn patrol(&self, claim: &Claim, device: Device) -> Result<Duration> {
+        let (schedule, next_at) = (&self.store.schedule, &self.next_round_at[device as usize]);
+        let rest = next_at.lock().duration_since(Instant::now());
+        let pause = schedule.due_in(device.as_ref(), self.patrol_every).await?.max(rest);
+        if !pause.is_zero() {
+            return Ok(pause);
+        }
+        schedule.begin(device.as_ref()).await?;
+        if let Err(error) = patrol::walk(&self.devices, claim, &self.store, device).await {
+            tracing::warn!(?device, error = domain::chain(&error), "cannot patrol a device");
+        }
+        *next_at.lock() = Instant::now() + BETWEEN_ROUNDS;
+        Ok(BETWEEN_ROUNDS)
     }
 }
 
@@ -154,9 +238,18 @@ impl Workflow for Writers {
     type Effect = Infallible;
 
     async fn step(&self, device: &mut Device, step: &mut Step<Infallible>) -> Result<Outcome> {
-        let networks = self.serve_networks(&step.claim, *device).await?;
-        let machines = self.serve_machines(&step.claim, *device).await?;
-        Ok(match networks.min(machines) {
+        let (claim, device, mut pause) = (&step.claim, *device, BACKSTOP);
+        if device != Device::Panos {
+            pause = pause.min(self.serve_networks(claim, device).await?);
+            pause = pause.min(self.serve_machines(claim, device).await?);
+        }
+        if Link::DEVICES.contains(&device) {
+            pause = pause.min(self.serve_links(claim, device).await?);
+        }
+        if device == Device::Ndfc {
+            pause = pause.min(self.serve_spares(claim).await);
+        }
+        Ok(match pause.min(self.patrol(claim, device).await?) {
             Duration::ZERO => Outcome::Advance,
             pause => Outcome::wait("work", pause),
         })
@@ -173,7 +266,8 @@ impl Workflow for Writers {
         let of = |device| {
             let phases = Phase::of(device).iter().map(|phase| phase.name());
             let errands = Errand::of(device).iter().map(<&str>::from);
-            phases.chain(errands).map(move |name| substep(device, name))
+            let linking = Link::DEVICES.contains(&device).then_some(LINKING);
+            phases.chain(errands).chain(linking).map(move |name| substep(device, name))
         };
         Device::ALL.into_iter().flat_map(of).collect()
     }

@@ -1,4 +1,4 @@
-use domain::MachineId;
+use domain::{MachineId, Scope};
 use futures::{TryStreamExt, future::try_join_all};
 use mongodb::bson::doc;
 use reconcile::{Change, Record, Records, Resource};
@@ -9,6 +9,8 @@ use crate::model::{Device, Machine, Seat, Wish};
 
 /// Keeps a transaction short, since handlers and the other writer may want the same machines.
 const FINDINGS_PER_COMMIT: usize = 128;
+
+const TENANTS: [&str; 2] = ["resource.seat.tenant_id", "resource.leaving.seat.tenant_id"];
 
 /// What a writer read back about one machine's task.
 pub struct Finding {
@@ -29,8 +31,11 @@ impl Finding {
 }
 
 pub async fn prepare(db: &Mongo) -> Result<()> {
-    for device in Device::ALL {
+    for device in [Device::Ndfc, Device::Ufm] {
         db.index(Machine::KIND, doc! { state_on(device): 1 }).await?;
+    }
+    for tenant in TENANTS {
+        db.index(Machine::KIND, doc! { tenant: 1 }).await?;
     }
     Ok(())
 }
@@ -44,7 +49,7 @@ impl Store {
         }
     }
 
-    async fn wake_all(&self, devices: impl IntoIterator<Item = Device>) -> Result<()> {
+    pub async fn wake_all(&self, devices: impl IntoIterator<Item = Device>) -> Result<()> {
         try_join_all(devices.into_iter().map(|device| self.wake(device))).await.map(drop)
     }
 
@@ -53,13 +58,24 @@ impl Store {
         Ok(pending.map_ok(|record| record.resource).try_collect().await?)
     }
 
+    /// The machines that hold an address of a tenant within `scope`.
+    pub async fn seated_machines(&self, scope: &Scope) -> Result<Vec<Machine>> {
+        let tenant = match scope.tenant_id() {
+            Some(tenant_id) => doc! { "$eq": tenant_id.as_str() },
+            None => doc! { "$type": "string" },
+        };
+        let filter = doc! { "$or": TENANTS.map(|key| doc! { key: &tenant }).to_vec() };
+        let seated = self.machines.collection().find(filter).await?;
+        Ok(seated.map_ok(|record| record.resource).try_collect().await?)
+    }
+
     /// Notes a writer's findings, but for those whose machine has a new task by now.
     pub async fn note_findings(&self, device: Device, findings: &[Finding]) -> Result<()> {
         let mut more_work = false;
         for findings in findings.chunks(FINDINGS_PER_COMMIT) {
             more_work |= store::retry(|| self.try_note(device, findings)).await?;
         }
-        if more_work { self.wake_all(Device::ALL).await } else { Ok(()) }
+        if more_work { self.wake_all([Device::Ndfc, Device::Ufm]).await } else { Ok(()) }
     }
 
     /// True if a machine has finished leaving, and now waits to join.

@@ -4,12 +4,24 @@ mod machines;
 mod networks;
 mod placements;
 mod pools;
+mod spares;
+mod traffic;
+mod virtual_addresses;
+mod vpcs;
 
-use reconcile::Records;
+use domain::Service;
+use reconcile::{
+    Records,
+    patrol::{Drifts, Schedule},
+};
 use store::{Batcher, Database, Error, Mongo, Pace, Result, Transaction};
 
 use self::placements::Placements;
-pub use self::{machines::Finding, pools::Stock};
+pub use self::{
+    machines::Finding,
+    pools::{Level, Stock},
+    spares::{Spare, SpareState},
+};
 use crate::model::{Device, Machine, Network};
 
 #[derive(Clone)]
@@ -19,6 +31,8 @@ pub struct Store {
     /// No loop runs on these: the writers move them, many at a time.
     pub machines: Records<Machine, Mongo>,
     pub writers: Records<Device, Mongo>,
+    pub schedule: Schedule,
+    pub drifts: Drifts,
     placements: Batcher<Placements>,
 }
 
@@ -28,7 +42,9 @@ impl Store {
         let (networks, machines) = (Records::open(&db).await?, Records::open(&db).await?);
         let placements = Placements { networks: networks.clone(), machines: machines.clone() };
         let placements = Batcher::start(Pace::Unhurried, placements);
-        let store = Self { networks, machines, writers: Records::open(&db).await?, placements, db };
+        let (schedule, writers) = (Schedule::new(&db), Records::open(&db).await?);
+        let drifts = Drifts::open(&db, Service::NetworkManager).await?;
+        let store = Self { networks, machines, writers, schedule, drifts, placements, db };
         pools::prepare(&store.db).await?;
         networks::prepare(&store.db).await?;
         machines::prepare(&store.db).await?;

@@ -6,14 +6,20 @@ use mongodb::bson::{Document, doc};
 use reconcile::{Record, Resource};
 use store::{Database, Mongo, Result, Transaction, mongo::Tx};
 
-use super::{Stock, Store, pools};
-use crate::model::{Device, Ending, Network, PKey, Phase, Plan, Seat};
+use super::{
+    Spare, Stock, Store,
+    pools::{self, Level},
+};
+use crate::model::{Device, Ending, Link, Network, PKey, Phase, Plan, Seat};
 
 const PKEY: &str = "resource.plan.partition.pkey";
 
 pub async fn prepare(db: &Mongo) -> Result<()> {
     db.index(Network::KIND, doc! { "resource.tenant_id": 1, "_id": 1 }).await?;
     db.index(Network::KIND, doc! { "resource.phase": 1 }).await?;
+    for device in Link::DEVICES {
+        db.index(Network::KIND, doc! { link_on(device): 1 }).await?;
+    }
     db.index(Network::KIND, doc! { PKEY: 1 }).await
 }
 
@@ -22,22 +28,33 @@ impl Store {
     pub async fn network(&self, scope: &Scope, id: &NetworkId) -> Result<Record<Network>> {
         let found =
             self.networks.collection().find_one(within(scope, doc! { "_id": id.as_str() })).await?;
+        let found = found.filter(|it| it.resource.lies_within(scope));
         Ok(found.ok_or_else(|| Error::not_found("network", id))?)
     }
 
     pub async fn list_networks(&self, scope: &Scope, page: &Page) -> Result<Vec<Record<Network>>> {
-        let filter = doc! {
+        let mut filter = doc! {
             "_id": { "$gt": &page.after },
             "resource.phase": { "$ne": Phase::Deleted.name() },
         };
+        if let Some(own) = scope.project_ids() {
+            filter.insert(
+                "$or",
+                vec![
+                    doc! { "resource.project_id": null },
+                    doc! { "resource.project_id": { "$in": own } },
+                ],
+            );
+        }
         let networks = self.networks.collection();
         let found = networks.find(within(scope, filter)).sort(doc! { "_id": 1 });
         Ok(found.limit(page.fetch_limit()).await?.try_collect().await?)
     }
 
-    /// The oldest network that is not being torn down.
+    /// The oldest default network that is not being torn down.
     pub async fn default_network(&self, scope: &Scope) -> Result<Option<Record<Network>>> {
-        let live = self.find_networks(within(scope, doc! { "resource.ending": null })).await?;
+        let live = doc! { "resource.is_default": true, "resource.ending": null };
+        let live = self.find_networks(within(scope, live)).await?;
         Ok(live
             .into_iter()
             .min_by_key(|record| (record.progress.created_at, record.resource.id.clone())))
@@ -53,8 +70,8 @@ impl Store {
         store::retry(|| async {
             let mut tx = self.db.begin().await?;
             if self.tenants_network(&mut tx, tenant_id, id).await?.is_none() {
-                let plan = pools::draw_plan(&self.db, &mut tx, stock, tenant_id, id).await?;
-                let network = Network::new(id.clone(), tenant_id.clone(), plan);
+                let plan = self.obtain_plan(&mut tx, stock, (tenant_id, id), &[]).await?;
+                let network = Network::new(id.clone(), tenant_id.clone(), plan, None);
                 self.networks.insert(&mut tx, network).await.map_err(store::Error::lost_race)?;
             }
             tx.commit().await
@@ -62,13 +79,20 @@ impl Store {
         .await
     }
 
+    /// The networks that the tenant ordered go with it.
     pub async fn remove_network(&self, tenant_id: &TenantId, id: &NetworkId) -> Result<()> {
         store::retry(|| async {
             let mut tx = self.db.begin().await?;
             match self.tenants_network(&mut tx, tenant_id, id).await? {
                 Some(record) if record.resource.ending == Some(Ending::Removed) => {}
                 Some(record) => {
-                    self.networks.update(&mut tx, &record, |it| it.end(Ending::Removed)).await?;
+                    let mut doomed = self.networks_in(&mut tx, tenant_id).await?;
+                    doomed.retain(|it| !it.resource.is_default && it.resource.id != *id);
+                    doomed.push(record);
+                    let end = |it: &Record<Network>| it.change(|it| it.end(Ending::Removed));
+                    self.networks
+                        .update_all(&mut tx, &Vec::from_iter(doomed.iter().map(end)))
+                        .await?;
                 }
                 None => {
                     let tombstone = Network::tombstone(id.clone(), tenant_id.clone());
@@ -81,6 +105,24 @@ impl Store {
             tx.commit().await
         })
         .await
+    }
+
+    pub async fn levels(&self, stock: &Stock) -> Result<Vec<Level>> {
+        pools::levels(&self.db, stock).await
+    }
+
+    /// All of a tenant's networks that are not deleted.
+    pub(super) async fn networks_in(
+        &self,
+        tx: &mut Tx,
+        tenant_id: &TenantId,
+    ) -> Result<Vec<Record<Network>>> {
+        let filter = doc! {
+            "resource.tenant_id": tenant_id.as_str(),
+            "resource.phase": { "$ne": Phase::Deleted.name() },
+        };
+        let mut found = self.networks.collection().find(filter).session(tx.session()).await?;
+        Ok(found.stream(tx.session()).try_collect().await?)
     }
 
     /// `None` if the id is unused, and an error if it is another tenant's.
@@ -106,6 +148,28 @@ impl Store {
         self.find_networks(doc! { "resource.phase": { "$in": phases } }).await
     }
 
+    /// A link waits until its network is there.
+    pub async fn links_awaiting(&self, device: Device) -> Result<Vec<Record<Network>>> {
+        let phases = [Phase::Active, Phase::Draining].map(Phase::name).to_vec();
+        self.find_networks(doc! { link_on(device): "pending", "resource.phase": { "$in": phases } })
+            .await
+    }
+
+    /// The networks within `scope` that may have something on a device.
+    pub async fn planned_networks(&self, scope: &Scope) -> Result<Vec<Network>> {
+        let found = self.find_networks(within(scope, doc! { "resource.plan": { "$ne": null } }));
+        Ok(found.await?.into_iter().map(|record| record.resource).collect())
+    }
+
+    pub async fn has_ordered_networks(&self, tenant_id: &TenantId) -> Result<bool> {
+        self.has_network(doc! {
+            "resource.tenant_id": tenant_id.as_str(),
+            "resource.is_default": false,
+            "resource.plan": { "$ne": null },
+        })
+        .await
+    }
+
     pub async fn networks_of(&self, seats: &[&Seat]) -> Result<HashMap<NetworkId, Network>> {
         let ids: BTreeSet<_> = seats.iter().map(|seat| seat.network_id.as_str()).collect();
         let found = self.find_networks(doc! { "_id": { "$in": Vec::from_iter(ids) } }).await?;
@@ -121,6 +185,17 @@ impl Store {
         let mut filter = other_holders(id, pkey);
         filter.insert("resource.plan.partition.ours", true);
         self.has_network(filter).await
+    }
+
+    pub async fn note_link(
+        &self,
+        device: Device,
+        seen: &Network,
+        finding: &Result<(), String>,
+    ) -> Result<()> {
+        let Some(link) = &seen.link else { return Ok(()) };
+        let note = |network: &mut Network| network.note_link(device, link, finding.clone());
+        self.change_network(&seen.id, seen.phase, note).await
     }
 
     /// Changes a network unless it has left `phase`, and frees what it thereby lets go of.
@@ -157,9 +232,19 @@ impl Store {
         self.has_network(doc! { PKEY: { "$exists": true } }).await
     }
 
+    pub async fn has_firewalls(&self) -> Result<bool> {
+        self.has_network(doc! { "resource.link.policy": { "$ne": null } }).await
+    }
+
+    pub async fn has_egress(&self) -> Result<bool> {
+        self.has_network(doc! { "resource.link.policy.egress_nat": true }).await
+    }
+
     pub async fn has_other_worker_prefix(&self, prefix: u8) -> Result<bool> {
         let other = doc! { "$exists": true, "$ne": i32::from(prefix) };
-        self.has_network(doc! { "resource.plan.layout.worker_prefix": other }).await
+        let is_other = |spare: &Spare| spare.plan.layout.worker_prefix != prefix;
+        Ok(self.has_network(doc! { "resource.plan.layout.worker_prefix": other }).await?
+            || self.spares().await?.iter().any(is_other))
     }
 
     async fn has_network(&self, filter: Document) -> Result<bool> {
@@ -181,4 +266,8 @@ fn within(scope: &Scope, mut filter: Document) -> Document {
 
 fn other_holders(id: &NetworkId, PKey(pkey): PKey) -> Document {
     doc! { PKEY: pkey, "_id": { "$ne": id.as_str() } }
+}
+
+fn link_on(device: Device) -> String {
+    format!("resource.link.{}.state", device.as_ref())
 }

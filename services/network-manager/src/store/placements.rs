@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use domain::{Error, NetworkId, TenantId};
+use domain::{Error, NetworkId, TenantId, time};
 use reconcile::{Record, Records};
 use store::{Batch, Database, Mongo, Result, Transaction, mongo::Tx};
 
@@ -64,7 +64,7 @@ impl Batch for Placements {
 }
 
 impl Placements {
-    /// By machine. A generation keeps the address that it was given first.
+    /// By machine. A machine keeps its address until it is parked, and so through a reinstall.
     async fn seats_for<'a>(
         &self,
         tx: &mut Tx,
@@ -79,9 +79,8 @@ impl Placements {
             let network = networks.get(id.as_str()).map(|record| &record.resource);
             let network = network.filter(|network| network.tenant_id == *tenant_id);
             let plan = network.ok_or_else(|| Error::not_found("network", id))?.require_active()?;
-            let machine =
-                record.map(|it| &it.resource).filter(|it| it.generation == wish.generation);
-            match machine.and_then(|machine| machine.seat.clone()) {
+            let same_holder = |it: &Seat| it.network_id == *id && it.project_id == wish.project_id;
+            match record.and_then(|it| it.resource.seat.clone()).filter(same_holder) {
                 Some(seat) => drop(seats.insert(wish.machine_id.as_str(), seat)),
                 None => seatless.entry(id).or_insert((tenant_id, plan, Vec::new())).2.push(wish),
             }
@@ -90,15 +89,17 @@ impl Placements {
             let holders: Vec<_> = wishes.iter().map(|wish| wish.machine_id.as_str()).collect();
             let hosts =
                 pools::draw_hosts(self.machines.db(), tx, id, plan.layout, &holders).await?;
-            let seat = |host| Seat {
+            let seat = |(wish, host): (&&Wish, _)| Seat {
                 tenant_id: tenant_id.clone(),
                 network_id: id.clone(),
                 host,
                 layout: plan.layout,
                 vlan: plan.gpu_worker.vlan,
                 pkey: plan.pkey(),
+                project_id: wish.project_id.clone(),
+                since: time::now(),
             };
-            seats.extend(holders.into_iter().zip(hosts.into_iter().map(seat)));
+            seats.extend(holders.into_iter().zip(wishes.iter().zip(hosts).map(seat)));
         }
         Ok(seats)
     }

@@ -4,10 +4,12 @@
 
 use std::{
     collections::{HashMap, HashSet},
+    net::Ipv4Addr,
     ops::RangeInclusive,
 };
 
-use domain::{Code, NetworkId, TenantId};
+use domain::{ClusterId, Code, NetworkId, TenantId};
+use ipnet::Ipv4Net;
 use mongodb::{
     Collection,
     bson::{Document, doc},
@@ -31,7 +33,7 @@ const SUBNET: &str = "subnet";
 
 /// What the site has to hand out.
 pub struct Stock {
-    pools: Pools,
+    pub pools: Pools,
     reserved_vlans: [u32; 4],
     infiniband: bool,
 }
@@ -40,6 +42,57 @@ impl Stock {
     pub fn new(Config { pools, ndfc, ufm, .. }: &Config) -> Self {
         let reserved_vlans = [901, 902, ndfc.management.vlan.into(), ndfc.provisioning.vlan.into()];
         Self { pools: pools.clone(), reserved_vlans, infiniband: ufm.is_some() }
+    }
+
+    fn vrf_vlans(&self) -> Pool<'_> {
+        let pool = Pool::new("vrf_vlans", VLAN, self.pools.vrf_vlans.values());
+        Pool { reserved: &self.reserved_vlans, ..pool }
+    }
+
+    fn network_vlans(&self) -> Pool<'_> {
+        let pool = Pool::new("network_vlans", VLAN, self.pools.network_vlans.values());
+        Pool { reserved: &self.reserved_vlans, ..pool }
+    }
+
+    fn vrf_vnis(&self) -> Pool<'_> {
+        Pool::new("vrf_vnis", VNI, self.pools.vrf_vnis.values())
+    }
+
+    fn network_vnis(&self) -> Pool<'_> {
+        Pool::new("network_vnis", VNI, self.pools.network_vnis.values())
+    }
+
+    fn pkeys(&self) -> Pool<'_> {
+        Pool::new("pkeys", PKEY, self.pools.pkeys.values())
+    }
+
+    /// Its values are blocks, numbered from the start of all addresses.
+    fn subnets(&self) -> Pool<'_> {
+        Pool::new("subnets", SUBNET, self.blocks_of(self.pools.subnets))
+    }
+
+    fn blocks_of(&self, addresses: Ipv4Net) -> RangeInclusive<u32> {
+        let block = |address: Ipv4Addr| address.to_bits() >> self.host_bits();
+        block(addresses.network())..=block(addresses.broadcast())
+    }
+
+    fn host_bits(&self) -> u8 {
+        32 - Layout::block_prefix(self.pools.worker_prefix)
+    }
+}
+
+/// How full one pool is.
+pub struct Level {
+    pub name: String,
+    pub size: u64,
+    pub used: u64,
+    /// How many values a further network takes.
+    pub per_network: u64,
+}
+
+impl Level {
+    pub fn free(&self) -> u64 {
+        self.size.saturating_sub(self.used)
     }
 }
 
@@ -58,39 +111,58 @@ pub async fn prepare(db: &Mongo) -> Result<()> {
     db.index(HOLDINGS, doc! { "holder": 1, "space": 1 }).await
 }
 
+pub async fn levels(db: &Mongo, stock: &Stock) -> Result<Vec<Level>> {
+    let of_networks = [
+        (stock.vrf_vlans(), 1),
+        (stock.network_vlans(), 4),
+        (stock.vrf_vnis(), 1),
+        (stock.network_vnis(), 4),
+        (stock.subnets(), 1),
+    ];
+    let mut levels = Vec::new();
+    for (pool, per_network) in
+        of_networks.into_iter().chain(stock.infiniband.then(|| (stock.pkeys(), 0)))
+    {
+        let used =
+            holdings(db).count_documents(doc! { "space": pool.space, "value": pool.all() }).await?;
+        let reserved: HashSet<_> =
+            pool.reserved.iter().filter(|it| pool.values.contains(it)).collect();
+        let size = u64::from(pool.values.end() - pool.values.start()) + 1 - reserved.len() as u64;
+        levels.push(Level { name: pool.name.to_owned(), size, used, per_network });
+    }
+    Ok(levels)
+}
+
+/// All of a plan but its partition. Its addresses lie outside `avoid`.
 pub async fn draw_plan(
     db: &Mongo,
     tx: &mut Tx,
     stock: &Stock,
-    tenant_id: &TenantId,
-    network_id: &NetworkId,
+    (tenant_id, network_id): (Option<&TenantId>, &NetworkId),
+    avoid: &[Ipv4Net],
 ) -> Result<Plan> {
-    let Stock { pools, reserved_vlans: reserved, infiniband } = stock;
     let holder = network_id.as_str();
-    let vrf_vlans = Pool { reserved, ..Pool::new("vrf_vlans", VLAN, pools.vrf_vlans.values()) };
-    let vlans = Pool { reserved, ..Pool::new("network_vlans", VLAN, pools.network_vlans.values()) };
-    let vrf_vnis = Pool::new("vrf_vnis", VNI, pools.vrf_vnis.values());
-    let vnis = Pool::new("network_vnis", VNI, pools.network_vnis.values());
-
-    let vlan = Vlan(vrf_vlans.draw(db, tx, holder).await?);
-    let vni = Vni(vrf_vnis.draw(db, tx, holder).await?);
+    let vlan = Vlan(stock.vrf_vlans().draw(db, tx, holder).await?);
+    let vni = Vni(stock.vrf_vnis().draw(db, tx, holder).await?);
     let vrf = Segment { name: Plan::vrf_name(tenant_id, network_id, vni), vlan, vni };
     let name = |purpose: Purpose| purpose.name_in(&vrf.name);
-    let from = [&vlans, &vnis];
-
+    let from = [&stock.network_vlans(), &stock.network_vnis()];
     Ok(Plan {
         control_plane: draw_segment(db, tx, from, holder, name(Purpose::ControlPlane)).await?,
         gpu_worker: draw_segment(db, tx, from, holder, name(Purpose::GpuWorker)).await?,
         load_balancer: draw_segment(db, tx, from, holder, name(Purpose::LoadBalancer)).await?,
         reserved: draw_segment(db, tx, from, holder, name(Purpose::Reserved)).await?,
-        layout: draw_block(db, tx, pools, holder).await?,
-        partition: if *infiniband {
-            Some(Partition { pkey: share_pkey(db, tx, pools, tenant_id).await?, ours: false })
-        } else {
-            None
-        },
+        layout: draw_block(db, tx, stock, holder, avoid).await?,
+        partition: None,
         vrf,
     })
+}
+
+/// Gives all of one plan's values to another holder.
+pub async fn hand_over(db: &Mongo, tx: &mut Tx, from: &NetworkId, to: &NetworkId) -> Result<()> {
+    let change = doc! { "$set": { "holder": to.as_str() } };
+    holdings(db).update_many(plan_of(from), change).session(tx.session()).await?;
+    Ok(())
 }
 
 async fn draw_segment(
@@ -104,17 +176,28 @@ async fn draw_segment(
     Ok(Segment { name, vlan, vni: Vni(vnis.draw(db, tx, holder).await?) })
 }
 
-async fn draw_block(db: &Mongo, tx: &mut Tx, pools: &Pools, holder: &str) -> Result<Layout> {
-    let Pools { subnets, worker_prefix, .. } = *pools;
-    let host_bits = 32 - Layout::block_prefix(worker_prefix);
-    let [first, last] =
-        [subnets.network(), subnets.broadcast()].map(|end| end.to_bits() >> host_bits);
-    let block = Pool::new("subnets", SUBNET, first..=last).draw(db, tx, holder).await?;
-    Ok(Layout { base: block << host_bits, worker_prefix })
+async fn draw_block(
+    db: &Mongo,
+    tx: &mut Tx,
+    stock: &Stock,
+    holder: &str,
+    avoid: &[Ipv4Net],
+) -> Result<Layout> {
+    let avoided: Vec<_> = avoid.iter().flat_map(|&addresses| stock.blocks_of(addresses)).collect();
+    let block = Pool { reserved: &avoided, ..stock.subnets() }.draw(db, tx, holder).await?;
+    Ok(Layout { base: block << stock.host_bits(), worker_prefix: stock.pools.worker_prefix })
 }
 
-/// The tenant's PKey, drawn if it has none.
-async fn share_pkey(db: &Mongo, tx: &mut Tx, pools: &Pools, tenant_id: &TenantId) -> Result<PKey> {
+/// The tenant's partition, drawn if it has none.
+pub async fn share_partition(
+    db: &Mongo,
+    tx: &mut Tx,
+    stock: &Stock,
+    tenant_id: &TenantId,
+) -> Result<Option<Partition>> {
+    if !stock.infiniband {
+        return Ok(None);
+    }
     // A write rather than a read, so that it conflicts with a teardown that is freeing the key.
     let held = holdings(db)
         .find_one_and_update(
@@ -123,11 +206,11 @@ async fn share_pkey(db: &Mongo, tx: &mut Tx, pools: &Pools, tenant_id: &TenantId
         )
         .session(tx.session())
         .await?;
-    let pkeys = Pool::new("pkeys", PKEY, pools.pkeys.values());
-    Ok(PKey(match held {
+    let pkey = PKey(match held {
         Some(held) => u32::try_from(held.get_i64("value")?).map_err(Error::broken)?,
-        None => pkeys.draw(db, tx, tenant_id.as_str()).await?,
-    }))
+        None => stock.pkeys().draw(db, tx, tenant_id.as_str()).await?,
+    });
+    Ok(Some(Partition { pkey, ours: false }))
 }
 
 /// An offset in the network's worker subnet for each of the holders.
@@ -140,6 +223,34 @@ pub async fn draw_hosts(
 ) -> Result<Vec<u32>> {
     let space = addresses_of(network_id);
     Pool::new("worker addresses", &space, layout.hosts()).draw_all(db, tx, holders).await
+}
+
+/// The cluster's address on the network's load-balancer VLAN, drawn if it has none.
+pub async fn hold_virtual_address(
+    db: &Mongo,
+    tx: &mut Tx,
+    (network_id, cluster_id): (&NetworkId, &ClusterId),
+    layout: Layout,
+) -> Result<Ipv4Addr> {
+    let (space, holder) = (virtual_addresses_of(network_id), cluster_id.as_str());
+    let held = holdings(db)
+        .find_one(doc! { "holder": holder, "space": &space })
+        .session(tx.session())
+        .await?;
+    let pool = Pool::new("virtual addresses", &space, layout.virtual_addresses());
+    Ok(Ipv4Addr::from_bits(match held {
+        Some(held) => u32::try_from(held.get_i64("value")?).map_err(Error::broken)?,
+        None => pool.draw(db, tx, holder).await?,
+    }))
+}
+
+pub async fn free_virtual_address(
+    db: &Mongo,
+    network_id: &NetworkId,
+    cluster_id: &ClusterId,
+) -> Result<()> {
+    let held = doc! { "holder": cluster_id.as_str(), "space": virtual_addresses_of(network_id) };
+    db.write_alone(holdings(db).delete_many(held)).await.map(drop)
 }
 
 pub async fn hosts_in(db: &Mongo, network_id: &NetworkId) -> Result<u64> {
@@ -163,8 +274,11 @@ pub async fn free_pkey(db: &Mongo, tx: &mut Tx, PKey(pkey): PKey) -> Result<()> 
 
 /// Frees everything of a plan but its PKey, which is the tenant's.
 pub async fn free_plan(db: &Mongo, tx: &mut Tx, network_id: &NetworkId) -> Result<()> {
-    let spaces = doc! { "$in": [VLAN, VNI, SUBNET] };
-    free(db, tx, doc! { "holder": network_id.as_str(), "space": spaces }).await
+    free(db, tx, plan_of(network_id)).await
+}
+
+fn plan_of(network_id: &NetworkId) -> Document {
+    doc! { "holder": network_id.as_str(), "space": { "$in": [VLAN, VNI, SUBNET] } }
 }
 
 async fn free(db: &Mongo, tx: &mut Tx, filter: Document) -> Result<()> {
@@ -188,8 +302,7 @@ impl<'a> Pool<'a> {
         let taken = self.taken(db, tx, doc! { "$in": Vec::from_iter(&guesses) }).await?;
         let mut found: Vec<_> = guesses.difference(&taken).copied().take(wanted).collect();
         if found.len() < wanted {
-            let all = doc! { "$gte": self.values.start(), "$lte": self.values.end() };
-            let taken = self.taken(db, tx, all).await?;
+            let taken = self.taken(db, tx, self.all()).await?;
             found = self.values.clone().filter(|it| !taken.contains(it)).take(wanted).collect();
         }
         if found.len() < wanted {
@@ -203,6 +316,10 @@ impl<'a> Pool<'a> {
         let inserted = holdings(db).insert_many(new).session(tx.session()).await;
         inserted.map_err(|error| Error::from(error).lost_race())?;
         Ok(found)
+    }
+
+    fn all(&self) -> Document {
+        doc! { "$gte": self.values.start(), "$lte": self.values.end() }
     }
 
     fn exhausted(&self) -> Error {
@@ -224,4 +341,8 @@ fn holdings(db: &Mongo) -> Collection<Document> {
 
 fn addresses_of(network_id: &NetworkId) -> String {
     format!("address/{network_id}")
+}
+
+fn virtual_addresses_of(network_id: &NetworkId) -> String {
+    format!("virtual/{network_id}")
 }

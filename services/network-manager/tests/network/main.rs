@@ -2,8 +2,19 @@
 
 #![allow(clippy::unwrap_used, clippy::panic)]
 
+mod checks;
+mod failover;
+mod firewall;
+mod ndfc;
 mod networks;
+mod operator;
+mod patrol;
 mod placements;
+mod pools;
 mod relay;
 mod settings;
 mod site;
+mod traffic;
+mod ufm;
+mod user;
+mod vpcs;

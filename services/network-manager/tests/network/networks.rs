@@ -65,6 +65,22 @@ async fn lookalike_tenants_arriving_together_share_nothing() {
 }
 
 #[tokio::test]
+async fn ids_that_differ_late_or_are_short_get_names_of_their_own_on_every_device() {
+    let site = Site::start().await;
+    let long = "a-tenant-with-a-very-long-name-that-goes-on-and-on-and-on-and-o";
+    let tenants = [format!("{long}1"), format!("{long}2"), "Acme".into(), "acme".into()];
+    let networks = join_all(tenants.iter().map(|it| site.linked(it, "10.20.0.0/16"))).await;
+    assert_eq!(BTreeSet::from_iter(networks.iter().map(|it| &it.vrf)).len(), 4);
+    assert_eq!(BTreeSet::from_iter(site.rule_names().await).len(), 1 + 4 * 4);
+
+    let id = "n.1".parse().unwrap();
+    let settled = eventually("the network to settle", || async {
+        site.ensure("x", &id).await.ok().filter(|it| it.state() != SetupState::Pending)
+    });
+    assert_eq!(settled.await.state(), SetupState::Active);
+}
+
+#[tokio::test]
 async fn a_tenants_networks_share_one_partition_and_the_first_is_the_default() {
     let site = Site::with(|it| it.ufm_missing_partition = MissingPartition::NotFound, |_| {}).await;
     let (first, second) = (site.create("acme").await, site.create("acme").await);

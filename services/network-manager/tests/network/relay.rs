@@ -26,6 +26,8 @@ pub struct Script {
     /// The path of each write so far.
     pub writes: Vec<String>,
     pub logins: usize,
+    /// Each reply so far, as the device gave it.
+    pub replies: Vec<String>,
     /// Every write is carried out, and answered as a gateway's time-out.
     pub lose_write_replies: bool,
     /// Replaces this text with that in every reply.
@@ -44,6 +46,11 @@ impl Relay {
 
     pub fn script(&self) -> MutexGuard<'_, Script> {
         self.script.lock().unwrap()
+    }
+
+    /// Whether any reply so far has held these words.
+    pub fn has_said(&self, words: &str) -> bool {
+        self.script().replies.iter().any(|reply| reply.contains(words))
     }
 
     /// The writes since this was last called.
@@ -66,6 +73,7 @@ async fn forward(
     let (status, text) = (response.status(), response.text().await.unwrap_or_default());
 
     let mut script = relay.script();
+    script.replies.push(text.clone());
     if uri.path() == "/login" {
         script.logins += 1;
     } else if method != Method::GET {

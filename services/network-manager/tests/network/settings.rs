@@ -1,4 +1,4 @@
-use network_manager::Config;
+use network_manager::{Config, config::PanosConfig};
 
 use crate::site::{Site, settings};
 
@@ -23,6 +23,28 @@ async fn a_bad_setting_is_named() {
     for (key, mistake) in mistakes {
         // Each is found before anything is dialled.
         assert_refused(settings("", "http://127.0.0.1", "http://127.0.0.1"), key, mistake).await;
+    }
+}
+
+#[tokio::test]
+async fn the_firewalls_settings_cannot_hold_xpath_or_strand_a_link() {
+    fn panos(config: &mut Config) -> &mut PanosConfig {
+        config.panos.as_mut().unwrap()
+    }
+
+    let site = Site::start().await;
+    let network = site.linked("acme", "10.20.0.0/16").await;
+    site.admin("acme").apply(&network, &[], Some(true)).await;
+    let mistakes: [(_, Mistake); 6] = [
+        ("panos.vsys", |it| panos(it).vsys = "vsys1']/../entry[@name='x".into()),
+        ("panos.username", |it| panos(it).username = "a</member>".into()),
+        ("panos.switch_ports", |it| panos(it).switch_ports.clear()),
+        ("panos.standby_urls", |it| panos(it).standby_urls = vec![panos(it).url.clone()]),
+        ("panos.egress", |it| panos(it).egress = None),
+        ("panos", |it| it.panos = None),
+    ];
+    for (key, mistake) in mistakes {
+        assert_refused(site.config.clone(), key, mistake).await;
     }
 }
 

@@ -1,16 +1,24 @@
 //! One simulated site with the service running on it.
 
-use std::collections::BTreeSet;
+use std::{
+    collections::BTreeSet,
+    path::Path,
+    sync::{Arc, Mutex},
+};
 
 use devstack::testing::{self, eventually};
-use domain::{NetworkId, Result};
+use domain::{NetworkId, Result, Service};
 use network_manager::{Api, Config};
 use proto::{
-    common::v1::{SetupState, SwitchPort},
-    network::v1::{network_service_server::NetworkService, *},
+    common::v1::{Inspection, SetupState, SwitchPort},
+    events::v1::Event,
+    network::v1::{
+        network_inspection_service_server::NetworkInspectionService,
+        network_service_server::NetworkService, *,
+    },
 };
 use serde_json::{Value, json};
-use simulator::Simulator;
+use simulator::{Addresses, Simulator};
 use tempfile::TempDir;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tonic::Request;
@@ -18,6 +26,7 @@ use tonic::Request;
 use crate::relay::Relay;
 
 pub const STORAGE: [&str; 2] = ["0002c90300ff0001", "0002c90300ff0002"];
+pub const NAT_ADDRESS: &str = "203.0.113.9";
 const SEALING_KEY: &str = "AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA=";
 
 pub struct Site {
@@ -25,9 +34,10 @@ pub struct Site {
     pub ndfc: Relay,
     pub ufm: Relay,
     pub config: Config,
-    http: reqwest::Client,
+    pub at: Addresses,
+    pub http: reqwest::Client,
     loops: DropGuard,
-    simulator: Simulator,
+    _simulator: Simulator,
     _dir: TempDir,
 }
 
@@ -69,6 +79,34 @@ pub fn settings(database: &str, ndfc: &str, ufm: &str) -> Config {
     .unwrap()
 }
 
+fn add_firewall_and_telemetry(config: &mut Config, at: Addresses, ca_file: &Path) {
+    let login = simulator::Credentials::default();
+    let port = |switch| json!({ "switch": switch, "name": "Ethernet1/48" });
+    let panos = json!({
+        "url": format!("https://{}", at.panos),
+        "standby_urls": [format!("https://{}", at.panos_passive)],
+        "ca_file": ca_file,
+        "username": login.panos_username,
+        "api_key": login.panos_api_key,
+        "fabric_interface": "ethernet1/1",
+        "portal_interface": "ethernet1/2",
+        "switch_ports": [port("SIM00000000"), port("SIM00000001")],
+        "egress": { "zone": "internet", "router": "default", "address": NAT_ADDRESS },
+    });
+    config.panos = serde_json::from_value(panos).unwrap();
+    let telemetry = json!({ "url": format!("http://{}", at.ufm_telemetry) });
+    config.ufm.as_mut().unwrap().telemetry = serde_json::from_value(telemetry).unwrap();
+}
+
+/// The events that one consumer has been sent.
+pub struct Inbox(Arc<Mutex<Vec<Event>>>);
+
+impl Inbox {
+    pub fn events(&self) -> Vec<Event> {
+        self.0.lock().unwrap().clone()
+    }
+}
+
 impl Site {
     pub async fn start() -> Self {
         Self::with(|_| {}, |_| {}).await
@@ -82,13 +120,16 @@ impl Site {
         let mut world = simulator::Config::on_free_ports(dir.path(), 8);
         shape(&mut world);
         let simulator = Simulator::start(world).await.unwrap();
-        let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
-        let ndfc = Relay::to(simulator.addresses().ndfc, http.clone()).await;
-        let ufm = Relay::to(simulator.addresses().ufm, http.clone()).await;
+        let (at, ca_file) = (simulator.addresses(), simulator::panos_ca(dir.path()).unwrap());
+        let roots = mesh::outside::read_roots(&ca_file).unwrap();
+        let http = reqwest::Client::builder().no_proxy().tls_certs_only(roots).build().unwrap();
+        let ndfc = Relay::to(at.ndfc, http.clone()).await;
+        let ufm = Relay::to(at.ufm, http.clone()).await;
         let mut config = settings(&testing::mongodb().await, &ndfc.url, &ufm.url);
+        add_firewall_and_telemetry(&mut config, at, &ca_file);
         adjust(&mut config);
         let (api, loops) = launch(&config).await;
-        Self { api, ndfc, ufm, config, http, loops, simulator, _dir: dir }
+        Self { api, ndfc, ufm, config, at, http, loops, _simulator: simulator, _dir: dir }
     }
 
     /// Abandons whatever the loops are doing, and starts afresh on the same records.
@@ -132,7 +173,11 @@ impl Site {
     }
 
     pub async fn resolve(&self, tenant: &str, id: &str) -> Result<Network> {
-        let request = ResolveNetworkRequest { tenant_id: tenant.into(), network_id: id.into() };
+        let request = ResolveNetworkRequest {
+            tenant_id: tenant.into(),
+            network_id: id.into(),
+            ..Default::default()
+        };
         Ok(self.api.resolve_network(Request::new(request)).await?.into_inner())
     }
 
@@ -194,25 +239,71 @@ impl Site {
         list(&partition["guids"]).map(|it| it["guid"].as_str().unwrap().to_owned()).collect()
     }
 
-    /// Makes a partition as an operator would, behind the service's back.
-    pub async fn plant_partition(&self, pkey: &str, guid: &str) {
-        let token = simulator::Credentials::default().ufm_token;
-        let url = format!("http://{}/ufmRestV3/resources/pkeys", self.simulator.addresses().ufm);
-        let request = self.http.post(url).header("authorization", format!("Basic {token}"));
-        let request = request.json(&json!({ "pkey": pkey, "guids": [guid] }));
-        request.send().await.unwrap().error_for_status().unwrap();
+    pub async fn inspect(&self, tenant: &str) -> Inspection {
+        let request = InspectNetworksRequest { tenant_id: tenant.into() };
+        self.api.inspect_networks(Request::new(request)).await.unwrap().into_inner()
+    }
+
+    pub async fn inbox_of(&self, consumer: Service) -> Inbox {
+        let db = store::Mongo::connect(&self.config.database).await.unwrap();
+        let events = Arc::<Mutex<Vec<Event>>>::default();
+        let inbox = Inbox(events.clone());
+        tokio::spawn(store::outbox::relay(db, consumer, move |batch| {
+            events.lock().unwrap().extend(batch);
+            async { Ok(()) }
+        }));
+        inbox
     }
 
     pub async fn fault(&self, device: &str, kind: &str) {
-        let url = format!("http://{}/devices/{device}/faults", self.simulator.addresses().control);
-        let request = self.http.post(url).json(&json!({ "kind": kind }));
+        self.steer(&format!("devices/{device}/faults"), json!({ "kind": kind })).await;
+    }
+
+    /// Posts to one of the simulator's control routes.
+    pub async fn steer(&self, path: &str, body: Value) {
+        let request = self.http.post(format!("http://{}/{path}", self.at.control)).json(&body);
         request.send().await.unwrap().error_for_status().unwrap();
     }
 
-    async fn control(&self, path: &str) -> Value {
-        let url = format!("http://{}/{path}", self.simulator.addresses().control);
+    pub async fn control(&self, path: &str) -> Value {
+        let url = format!("http://{}/{path}", self.at.control);
         self.http.get(url).send().await.unwrap().json().await.unwrap()
     }
+
+    /// A VRF or network, as the switches have it. `kind` is `vrfs` or `networks`.
+    pub async fn on_fabric(&self, kind: &str, name: &str) -> Value {
+        let ndfc = self.control("devices/ndfc").await;
+        list(&ndfc[kind]).find(|it| it["name"] == name).unwrap().clone()
+    }
+
+    pub async fn firewall(&self) -> Value {
+        self.control("devices/panos").await
+    }
+
+    /// The firewall's running security rules, in their order.
+    pub async fn rule_names(&self) -> Vec<String> {
+        let firewall = self.firewall().await;
+        let rules = list(&firewall["running"]["security_rules"]);
+        rules.map(|it| it["name"].as_str().unwrap().to_owned()).collect()
+    }
+
+    /// What the firewall does with a machine's TCP packet.
+    pub async fn trace(&self, machine: &PlaceMachineRequest, to: &str, port: u16) -> Value {
+        let id = &machine.machine_id;
+        self.control(&format!("panos/trace?machine={id}&to={to}&port={port}")).await
+    }
+
+    /// Whether a TCP packet from the VPC's side gets through to the network's workers.
+    pub async fn lets_in(&self, network: &Network, from: &str, port: u16) -> bool {
+        let vlan = network.firewall.as_ref().unwrap().handoff.as_ref().unwrap().vlan;
+        let to = worker_in(network);
+        let path = format!("panos/trace?vlan={vlan}&from={from}&to={to}&port={port}");
+        self.control(&path).await["allowed"] == true
+    }
+}
+
+pub fn worker_in(network: &Network) -> String {
+    network.worker_cidr.parse::<ipnet::Ipv4Net>().unwrap().hosts().nth(20).unwrap().to_string()
 }
 
 async fn launch(config: &Config) -> (Api, DropGuard) {
@@ -222,7 +313,7 @@ async fn launch(config: &Config) -> (Api, DropGuard) {
     (api, shutdown.drop_guard())
 }
 
-fn list(value: &Value) -> impl Iterator<Item = &Value> {
+pub fn list(value: &Value) -> impl Iterator<Item = &Value> {
     value.as_array().unwrap().iter()
 }
 
@@ -232,6 +323,7 @@ pub fn staged(machine: &PlaceMachineRequest, generation: u64, on: &Network) -> P
         placement: Placement::Staged.into(),
         tenant_id: on.tenant_id.clone(),
         network_id: on.network_id.clone(),
+        project_id: "main".into(),
         ..machine.clone()
     }
 }

@@ -14,7 +14,7 @@ const TOKEN: &str = "one-time-token";
 
 fn agent(dir: &Path) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_gpuaas-agent"));
-    command.args(["--config", "agent.json", "--state", "lib/state.json"]);
+    command.args(["--config", "agent.json", "--state", "lib/state.json", "--sysfs", "sys"]);
     command.current_dir(dir).env("PATH", dir).kill_on_drop(true);
     command
 }
@@ -30,7 +30,15 @@ async fn provision(dir: &Path) -> TcpListener {
         "token": TOKEN,
     });
     fs::write(dir.join("agent.json"), bootstrap.to_string()).unwrap();
+    fs::create_dir_all(dir.join("sys/class/net")).unwrap();
+    add_device(dir, "0x8086");
     listener
+}
+
+fn add_device(dir: &Path, vendor: &str) {
+    let device = dir.join("sys/bus/pci/devices").join(vendor);
+    fs::create_dir_all(&device).unwrap();
+    fs::write(device.join("vendor"), format!("{vendor}\n")).unwrap();
 }
 
 #[tokio::test]
@@ -52,6 +60,7 @@ async fn a_broken_gpu_driver_is_an_error_rather_than_no_gpus() {
     fs::write(&program, "#!/bin/sh\necho 'Driver/library version mismatch'\nexit 18\n").unwrap();
     fs::set_permissions(&program, Permissions::from_mode(0o755)).unwrap();
     let _listener = provision(dir.path()).await;
+    add_device(dir.path(), "0x10de");
 
     let output = agent(dir.path()).output().await.unwrap();
     let stderr = String::from_utf8_lossy(&output.stderr);

@@ -33,6 +33,7 @@ impl Access {
             }
             Holder::Person(assertion) => {
                 authority.roles.clone_from(&assertion.roles);
+                authority.site_provider.clone_from(&assertion.site_provider);
                 if realm.tenant_id.is_some() {
                     check_organization(db, assertion).await?;
                     let holdings = db.holdings(&standing.principal.principal_id).await?;

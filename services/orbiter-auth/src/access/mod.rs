@@ -13,7 +13,7 @@ mod standing;
 use std::sync::Arc;
 
 use domain::{
-    Authority, KeyId, LoginId, Passport, ProjectId, Restrictions, Result, Scope, TenantFacts,
+    Authority, KeyId, LoginId, Passport, ProjectId, Restrictions, Result, Role, Scope, TenantFacts,
     TenantId,
     time::{self, Time},
 };
@@ -93,7 +93,7 @@ impl Access {
         let admitted = self.admit(&mut db, &credential, named, attempt).await;
         let (mut db, (standing, authority, restrictions)) = unless_refused(db, admitted).await?;
         // Being in the platform's realm shows no tenant by itself.
-        let sees = home.is_some() || !authority.roles.is_empty();
+        let sees = home.is_some() || authority.roles.contains(&Role::PlatformSuperAdmin);
         let named = if sees { facts(&mut db, named).await? } else { None };
 
         let exp = standing.until.min(credential.expires_at).min(time::now() + LIFETIME).timestamp();

@@ -52,8 +52,7 @@ impl PassportService for PassportApi {
 
         let seconds_left = passport.exp - time::now().timestamp() - REUSE_MARGIN_SECONDS;
         let reusable = is_settled(&request, passport.named.as_ref());
-        let restrictions = &passport.restrictions;
-        let allowed = (&passport.authority, &restrictions.routes, &restrictions.needs_mfa);
+        let allowed = (&passport.authority, &passport.restrictions);
         Ok(Response::new(ExchangeTokenResponse {
             passport: signed,
             reuse_seconds: u32::try_from(seconds_left).ok().filter(|_| reusable).unwrap_or(0),

@@ -2,7 +2,7 @@
 
 use chrono::TimeDelta;
 use domain::{
-    ProviderName, Role,
+    ProviderName, Reach, Role,
     time::{self, Time},
 };
 use serde::{Deserialize, de::DeserializeOwned};
@@ -72,9 +72,14 @@ impl Claims {
         if logged_in_at.is_some_and(|at| at > time::now() + MAX_CLOCK_LEAD) {
             return Err(Refusal::Premature);
         }
+        let roles = self.roles(&provider.audience, realm.tenant_id.is_none())?;
+        // Anyone else's token may use the claim for something else.
+        let site_provider =
+            if roles.contains(&Role::ProviderAdmin) { self.get("provider")? } else { None };
         let assertion = Assertion {
             provider: provider.people().clone(),
-            roles: self.roles(&provider.audience, realm.tenant_id.is_none())?,
+            roles,
+            site_provider,
             tenant_id,
             org_id: self.get("org_id")?,
             project_id: self.get("project_id")?,
@@ -126,8 +131,8 @@ impl Claims {
         }
     }
 
-    /// A tenant administers its own realm and can put any role in a token. So the platform's role
-    /// counts only in the platform's realm, and the tenants' roles only outside it.
+    /// A tenant administers its own realm and can put any role in a token. So the platform's roles
+    /// count only in the platform's realm, and the tenants' roles only outside it.
     fn roles(&self, client: &str, from_platform: bool) -> Result<Roles, Refusal> {
         let mut roles = Roles::new();
         for (name, holder) in [
@@ -139,7 +144,7 @@ impl Claims {
             let names: Vec<String> = read(&holder["roles"], name)?.unwrap_or_default();
             roles.extend(names.iter().filter_map(|name| name.parse::<Role>().ok()));
         }
-        roles.retain(|&role| (role == Role::PlatformSuperAdmin) == from_platform);
+        roles.retain(|role| (role.reach() == Reach::Platform) == from_platform);
         Ok(roles)
     }
 

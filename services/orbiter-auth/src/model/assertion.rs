@@ -1,4 +1,6 @@
-use domain::{OrgId, ProjectId, ProviderName, RealmName, Scope, TenantId, time::Time};
+use domain::{
+    OrgId, ProjectId, ProviderName, RealmName, Scope, SiteProvider, TenantId, time::Time,
+};
 use serde::{Deserialize, Serialize};
 
 use super::Roles;
@@ -27,6 +29,7 @@ pub struct Assertion {
     pub tenant_id: Option<TenantId>,
     pub org_id: Option<OrgId>,
     pub project_id: Option<ProjectId>,
+    pub site_provider: Option<SiteProvider>,
     pub session_id: Option<String>,
     /// When the person logged in, if the token says so at all.
     pub logged_in_at: Option<Time>,

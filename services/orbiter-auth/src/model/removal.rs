@@ -4,14 +4,14 @@ use serde::{Deserialize, Serialize};
 use strum::{IntoStaticStr, VariantNames};
 
 /// What a project or a tenant says when an order overtook its deletion.
-pub const SPARED: &str = "it was not deleted, because it had just ordered nodes";
+pub const SPARED: &str = "it was not deleted, because it had just ordered nodes or volumes";
 
 /// The work of deleting one project.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Removal {
     id: String,
     pub project: Owner,
-    /// Whether its nodes go with it.
+    /// Whether its nodes and volumes go with it.
     pub cascade: bool,
     pub phase: RemovalPhase,
 }

@@ -18,6 +18,9 @@ pub struct Tenant {
     pub phase: Phase,
     pub network_id: NetworkId,
     pub directory_id: DirectoryId,
+    /// That of its default network. Empty on a site without InfiniBand.
+    #[serde(default)]
+    pub pkey: String,
     pub isolation: BTreeSet<Layer>,
     /// Why the onboarding is being torn down, or was; or why a deletion was called off.
     pub failure: Option<String>,
@@ -28,7 +31,7 @@ pub struct Tenant {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Deletion {
-    /// Whether nodes and files go with it.
+    /// Whether nodes, volumes and files go with it.
     pub cascade: bool,
 }
 
@@ -73,6 +76,7 @@ impl Tenant {
             phase: Phase::CreatingRealm,
             network_id: NetworkId::generate(),
             directory_id: DirectoryId::generate(),
+            pkey: String::new(),
             isolation: BTreeSet::new(),
             failure: None,
             suspension: None,
@@ -137,7 +141,8 @@ impl Phase {
 impl Layer {
     pub(crate) fn decode(layer: IsolationLayer) -> Option<Self> {
         match layer {
-            IsolationLayer::Unspecified => None,
+            // These come with what a tenant orders later, and not with its onboarding.
+            IsolationLayer::Unspecified | IsolationLayer::Firewall | IsolationLayer::Nfs => None,
             IsolationLayer::Vrf => Some(Self::Vrf),
             IsolationLayer::Pkey => Some(Self::Pkey),
             IsolationLayer::Nodemap => Some(Self::Nodemap),
@@ -169,7 +174,10 @@ impl Resource for Tenant {
         self.phase.into()
     }
 
-    fn announce(before: Option<&Self>, after: &Record<Self>) -> Option<Announcement> {
+    fn announce(
+        before: Option<&Self>,
+        after: &Record<Self>,
+    ) -> impl IntoIterator<Item = Announcement> {
         let tenant = &after.resource;
         let kind = match tenant.state() {
             state if before.is_some_and(|before| before.state() == state) => return None,

@@ -1,7 +1,8 @@
-//! What stands in the way of deleting a tenant or a project, and getting rid of its nodes.
+//! What stands in the way of deleting a tenant or a project, and getting rid of its
+//! clusters, nodes and volumes.
 //!
-//! Every order reserves quota before it takes a machine. So closing the account is the fence, and
-//! an account with nothing reserved has no node, nor an order that could still become one.
+//! Every order reserves quota before it takes a machine or makes a volume. So closing the account is
+//! the fence, and an account with nothing reserved has neither, nor an order that could become one.
 
 use domain::{Error, Result, Scope, Service};
 use mesh::{Channel, Mesh};
@@ -11,26 +12,35 @@ use proto::{
         CloseAccountRequest, CloseAccountResponse, Closing,
         quota_service_client::QuotaServiceClient,
     },
-    storage::v1::{CountFilesRequest, storage_service_client::StorageServiceClient},
+    orchestrator::v1::{DeleteAllClustersRequest, cluster_service_client::ClusterServiceClient},
+    storage::v1::{
+        CountFilesRequest, RemoveVolumesRequest, storage_service_client::StorageServiceClient,
+        volume_service_client::VolumeServiceClient,
+    },
 };
 
 #[derive(Clone)]
 pub struct Belongings {
     quota: QuotaServiceClient<Channel>,
+    clusters: ClusterServiceClient<Channel>,
     nodes: NodeServiceClient<Channel>,
     storage: StorageServiceClient<Channel>,
+    volumes: VolumeServiceClient<Channel>,
 }
 
 impl Belongings {
     pub(crate) fn new(mesh: &Mesh) -> anyhow::Result<Self> {
+        let storage = mesh.channel(Service::StoragePlugin)?;
         Ok(Self {
             quota: QuotaServiceClient::new(mesh.channel(Service::OrbiterMetering)?),
+            clusters: ClusterServiceClient::new(mesh.channel(Service::CompassOrchestrator)?),
             nodes: NodeServiceClient::new(mesh.channel(Service::BaremetalManager)?),
-            storage: StorageServiceClient::new(mesh.channel(Service::StoragePlugin)?),
+            storage: StorageServiceClient::new(storage.clone()),
+            volumes: VolumeServiceClient::new(storage),
         })
     }
 
-    /// Refuses a deletion while there are nodes or, in a tenant's directory, files.
+    /// Refuses a deletion while there are clusters, nodes, volumes or, in a tenant's directory, files.
     pub(crate) async fn ensure_none(&self, scope: &Scope) -> Result<()> {
         let obstacle = |what: &str, count: u64, remedy: &str| {
             let detail = format!(
@@ -38,7 +48,10 @@ impl Belongings {
             );
             if count == 0 { Ok(()) } else { Err(Error::conflict(detail)) }
         };
-        obstacle("nodes", self.account(scope, Closing::DryRun).await?.nodes.into(), "release")?;
+        let held = self.account(scope, Closing::DryRun).await?;
+        obstacle("clusters", held.clusters.into(), "delete")?;
+        obstacle("nodes", held.nodes.into(), "release")?;
+        obstacle("volumes", held.volumes.into(), "purge")?;
         let Scope::Tenant(tenant_id) = scope else { return Ok(()) };
         let request = CountFilesRequest { tenant_id: tenant_id.to_string() };
         obstacle(
@@ -48,7 +61,7 @@ impl Belongings {
         )
     }
 
-    /// Says whether the account is now closed. Without `cascade`, a node keeps it open.
+    /// Says whether the account is now closed. Without `cascade`, a node or volume keeps it open.
     pub(super) async fn close(&self, scope: &Scope, cascade: bool) -> Result<bool> {
         let closing = if cascade { Closing::Always } else { Closing::IfEmpty };
         Ok(self.account(scope, closing).await?.closed)
@@ -57,12 +70,25 @@ impl Belongings {
     /// Says what is still to be waited for.
     pub(super) async fn release(&self, scope: &Scope) -> Result<Option<String>> {
         // Asked first: an order that ends its admission in between is then seen by the release.
-        let reserved = self.account(scope, Closing::DryRun).await?.nodes;
+        let reserved = self.account(scope, Closing::DryRun).await?;
+        if reserved.clusters > 0 {
+            let (tenant_id, project_id) = ids(scope)?;
+            let request = DeleteAllClustersRequest { tenant_id, project_id };
+            let deleted = self.clusters.clone().delete_all_clusters(request).await?.into_inner();
+            let left = deleted.remaining.max(reserved.clusters);
+            return Ok(Some(format!("clusters are being deleted ({left} left)")));
+        }
         let (tenant_id, project_id) = ids(scope)?;
         let request = ReleaseAllNodesRequest { tenant_id, project_id };
         let remaining = self.nodes.clone().release_all_nodes(request).await?.into_inner().remaining;
-        let left = remaining.max(reserved);
-        Ok((left > 0).then(|| format!("nodes are being released ({left} left)")))
+        if let left @ 1.. = remaining.max(reserved.nodes) {
+            return Ok(Some(format!("nodes are being released ({left} left)")));
+        }
+        let (tenant_id, project_id) = ids(scope)?;
+        let request = RemoveVolumesRequest { tenant_id, project_id };
+        let remaining = self.volumes.clone().remove_volumes(request).await?.into_inner().remaining;
+        let left = remaining.max(reserved.volumes);
+        Ok((left > 0).then(|| format!("volumes are being destroyed ({left} left)")))
     }
 
     async fn account(&self, scope: &Scope, closing: Closing) -> Result<CloseAccountResponse> {

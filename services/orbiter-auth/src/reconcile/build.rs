@@ -31,6 +31,7 @@ impl Lifecycle {
         let network = self.network.clone().ensure_network(request).await?.into_inner();
         Ok(unless_active("network", network.state(), &network.reason).unwrap_or_else(|| {
             tenant.isolation.extend(network.isolation().filter_map(Layer::decode));
+            tenant.pkey.clone_from(&network.pkey);
             advance(tenant, Phase::CreatingDirectory)
         }))
     }
@@ -40,6 +41,7 @@ impl Lifecycle {
             tenant_id: tenant.spec.tenant_id.to_string(),
             directory_id: tenant.directory_id.to_string(),
             quota_gb: tenant.spec.quota.storage_gb.map(i64::cast_unsigned),
+            pkey: tenant.pkey.clone(),
         };
         let directory = self.storage.clone().ensure_directory(request).await?.into_inner();
         Ok(unless_active("directory", directory.state(), &directory.reason).unwrap_or_else(|| {

@@ -61,7 +61,7 @@ impl Keeper {
         let address = mesh::config::loopback(1);
         request.extensions_mut().insert(Peer {
             address,
-            certified: true,
+            certificate: None,
             identity: Some(identity),
         });
         Ok(self.log.deliver(request).await.map(drop)?)

@@ -10,11 +10,11 @@ pub enum Closing {
 }
 
 impl Closing {
-    /// Whether to close while that many nodes hold quota.
-    pub fn applies_with(self, nodes: i64) -> bool {
+    /// Whether to close while that many nodes, volumes and clusters hold quota.
+    pub fn applies_with(self, holders: i64) -> bool {
         match self {
             Self::DryRun => false,
-            Self::IfEmpty => nodes == 0,
+            Self::IfEmpty => holders == 0,
             Self::Always => true,
         }
     }
@@ -24,6 +24,8 @@ impl Closing {
 pub struct Closure {
     pub closed: bool,
     pub nodes: i64,
+    pub volumes: i64,
+    pub clusters: i64,
 }
 
 /// Which part of an owner is closed.

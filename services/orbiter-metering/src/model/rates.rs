@@ -1,149 +1,85 @@
-//! Prices, and which one applies when.
+//! Rate cards, and the rules for changing them.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    fmt,
-    str::FromStr,
-};
-
-use domain::{
-    Error, FlavorName, RateCardName, Result,
-    money::{Currency, Decimal},
-    quoted,
-    time::Time,
-};
+use domain::{Error, FlavorName, RateCardName, Result, TenantId, money::Currency, time::Time};
 use serde::{Deserialize, Serialize};
 
-use super::window::Window;
+use super::{
+    meter::{Kind, Meter},
+    money::Price,
+};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
-#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
-#[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
-#[expect(clippy::enum_variant_names, reason = "these are the names in the API")]
-pub enum Meter {
-    GpuHours,
-    CpuHours,
-    NodeHours,
-}
-
-/// Bounded in size and places, so that no charge overflows a decimal.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Price(Decimal);
-
-#[derive(Debug)]
-pub struct BadPrice(String);
-
-impl Price {
-    const CEILING: i64 = 1_000_000_000;
-    const PLACES: u32 = 9;
-
-    /// Not rounded, so that a bill's row can be checked by multiplying.
-    pub fn times(self, quantity: Decimal) -> Result<Decimal> {
-        let amount = self.0.normalize().checked_mul(quantity.normalize());
-        amount
-            .map(|amount| amount.normalize())
-            .ok_or_else(|| Error::internal("a charge overflowed"))
-    }
-}
-
-impl FromStr for Price {
-    type Err = BadPrice;
-
-    fn from_str(text: &str) -> Result<Self, BadPrice> {
-        // Decimal would also take signs and underscores.
-        let plain = text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
-        let price = Decimal::from_str_exact(text).ok().filter(|price| {
-            plain && price.scale() <= Self::PLACES && *price < Self::CEILING.into()
-        });
-        price.map(Self).ok_or_else(|| BadPrice(quoted(text)))
-    }
-}
-
-impl fmt::Display for Price {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
-impl fmt::Display for BadPrice {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (text, ceiling, places) = (&self.0, Price::CEILING, Price::PLACES);
-        write!(
-            f,
-            "{text} is not a decimal of 0 or more, below {ceiling}, to at most {places} places"
-        )
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Rate {
+    /// `None` prices every flavor that has no rate of its own.
+    pub flavor: Option<FlavorName>,
     pub meter: Meter,
+    pub price: Price,
+}
+
+impl Rate {
+    /// Whether it could price everything that `other` could, leaving their flavors aside.
+    pub fn covers(&self, other: &Self) -> bool {
+        self.meter == other.meter
+            || (self.meter, other.meter.kind()) == (Meter::NodeHours, Kind::Node)
+    }
+
+    fn rivals(&self, other: &Self) -> bool {
+        self.flavor == other.flavor && (self.covers(other) || other.covers(self))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Commitment {
+    pub flavor: FlavorName,
+    pub nodes: u32,
+    /// For a node-hour.
     pub price: Price,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RateCard {
     pub name: RateCardName,
+    /// `None` for list prices.
+    pub tenant_id: Option<TenantId>,
     pub currency: Currency,
-    pub effective_from: Time,
-    /// One for each flavor, so that a node is charged once.
-    pub rates: BTreeMap<FlavorName, Rate>,
+    pub from: Time,
+    pub to: Option<Time>,
+    pub rates: Vec<Rate>,
+    pub commitments: Vec<Commitment>,
 }
 
 impl RateCard {
-    /// Refuses to change a card that has taken effect, or to give a flavor two prices at once.
-    pub fn check_against(&self, stored: &[Self], now: Time) -> Result<()> {
-        stored.iter().try_for_each(|other| {
-            let name = &other.name;
-            if *name == self.name {
-                if other != self && other.effective_from <= now {
-                    return Err(Error::conflict(format!(
-                        "rate card {name} has taken effect and cannot be changed; add a later one"
-                    )));
-                }
-            } else if let Some(flavor) = self.clash_with(other) {
-                return Err(Error::conflict(format!(
-                    "rate card {name} already prices {flavor} in {} from the same instant",
-                    self.currency
-                )));
-            }
-            Ok(())
-        })
+    pub fn is_in_term(&self, at: Time) -> bool {
+        self.from <= at && self.to.is_none_or(|to| at < to)
     }
 
-    fn clash_with(&self, other: &Self) -> Option<&FlavorName> {
-        let together =
-            (self.currency, self.effective_from) == (other.currency, other.effective_from);
-        self.rates.keys().find(|flavor| together && other.rates.contains_key(flavor))
-    }
-}
-
-/// Each flavor's rates in one currency, by when they begin.
-#[derive(Debug, Default)]
-pub struct Schedule(HashMap<String, BTreeMap<Time, Rate>>);
-
-impl Schedule {
-    pub fn new(cards: Vec<RateCard>) -> Self {
-        let mut schedule = Self::default();
-        for card in cards {
-            for (flavor, rate) in card.rates {
-                schedule.0.entry(flavor.into()).or_default().insert(card.effective_from, rate);
-            }
+    /// The first instant whose price may change when it replaces `stored`.
+    pub fn first_change_from(&self, stored: &Self) -> Option<Time> {
+        if self == stored {
+            None
+        } else if *self == (Self { to: self.to, ..stored.clone() }) {
+            [self.to, stored.to].into_iter().flatten().min()
+        } else {
+            Some(self.from.min(stored.from))
         }
-        schedule
     }
 
-    /// Cuts `span` wherever the flavor's rate changes. The time before its first rate has none.
-    pub fn split(&self, flavor: &str, span: Window) -> Vec<(Window, Option<Rate>)> {
-        let mut parts = Vec::new();
-        let (mut since, mut current) = (span.from, None);
-        for (&from, &rate) in self.0.get(flavor).into_iter().flatten() {
-            if current != Some(rate) {
-                parts.extend(span.clip(since, from).map(|part| (part, current)));
-                (since, current) = (from, Some(rate));
-            }
+    /// Refuses to give anything two prices at once. A card without an end gives way to the next.
+    pub fn check_beside(&self, other: &Self) -> Result<()> {
+        let (first, second) = if self.from <= other.from { (self, other) } else { (other, self) };
+        let rivals = self.name != other.name
+            && (self.currency, &self.tenant_id) == (other.currency, &other.tenant_id)
+            && (first.from == second.from || first.to.is_some_and(|to| second.from < to));
+        let shared = |rate: &&Rate| other.rates.iter().any(|it| it.rivals(rate));
+        match self.rates.iter().filter(|_| rivals).find(shared) {
+            None => Ok(()),
+            Some(Rate { flavor, meter, .. }) => Err(Error::conflict(format!(
+                "it overlaps rate card {}, which also prices {} in {} at {:?}",
+                other.name,
+                flavor.as_ref().map_or(meter.to_string(), FlavorName::to_string),
+                self.currency,
+                second.from,
+            ))),
         }
-        parts.extend(span.clip(since, span.to).map(|part| (part, current)));
-        parts
     }
 }

@@ -1,24 +1,28 @@
-//! Taking quota and giving it back.
+//! Taking quota for nodes, and giving it back.
 //!
-//! Two rows decide every race. Reservations queue on the tenant's account, so they cannot exceed
-//! a limit together or slip past a closure. A reservation and its cancellation both write the
-//! order's row first, so one always sees all that the other did.
+//! Two rows decide every race. All of these queue on the tenant's account, so reservations cannot
+//! exceed a limit together or slip past a closure. A reservation and its cancellation both write the
+//! order's row, so one always sees all that the other did.
 
-use domain::{Error, NodeId, OrderId, Scope};
-use sqlx::PgExecutor;
+use domain::{Error, NodeId, OrderId, Owner, TenantId};
 use store::{Database, Postgres, Result, Transaction, postgres::Tx};
 
-use super::{accounts, closures, tenant};
+use super::{accounts, admission, closures};
 use crate::model::quota::Reservation;
 
 pub async fn reserve(db: &Postgres, reservation: &Reservation) -> Result<()> {
+    let Owner { tenant_id, project_id } = &reservation.owner;
+    admission::announce_refusal(db, tenant_id, Some(project_id), take(db, reservation).await).await
+}
+
+async fn take(db: &Postgres, reservation: &Reservation) -> Result<()> {
     let Reservation { order_id, owner, .. } = reservation;
-    let scope = Scope::Project(owner.clone());
+    let Owner { tenant_id, project_id } = owner;
     let mut tx = db.begin().await?;
-    if !accounts::lock(&mut tx, &scope).await? {
-        return Err(Error::conflict(format!("tenant {} has no account", owner.tenant_id)).into());
+    if !accounts::lock(&mut tx, tenant_id).await? {
+        return Err(Error::conflict(format!("tenant {tenant_id} has no account")).into());
     }
-    match register(&mut tx, &scope, order_id).await? {
+    match register(&mut tx, tenant_id, order_id).await? {
         Order::New => {}
         Order::Reserved => return Ok(()),
         Order::Cancelled => {
@@ -26,26 +30,30 @@ pub async fn reserve(db: &Postgres, reservation: &Reservation) -> Result<()> {
         }
     }
     // Read after the lock was granted, and so after the previous holder's commit.
-    if let Some(closed) =
-        closures::find(&mut *tx, &owner.tenant_id, Some(&owner.project_id)).await?
-    {
+    if let Some(closed) = closures::find(&mut *tx, tenant_id, Some(project_id)).await? {
         return Err(closed.refusal(owner).into());
     }
-    accounts::quota(&mut *tx, &scope).await?.admit(reservation)?;
-
-    let node_ids: Vec<_> = reservation.node_ids.iter().map(NodeId::as_str).collect();
-    sqlx::query(
-        "INSERT INTO shares (tenant_id, node_id, order_id, project_id, gpus, vcpus)
-         SELECT $1, unnest($2::text[]), $3, $4, $5, $6",
-    )
-    .bind(owner.tenant_id.as_str())
-    .bind(node_ids)
-    .bind(order_id.as_str())
-    .bind(owner.project_id.as_str())
-    .bind(i64::from(reservation.gpus_per_node))
-    .bind(i64::from(reservation.vcpus_per_node))
-    .execute(&mut *tx)
-    .await?;
+    let kinds: Vec<_> = reservation.groups.iter().map(|(node, _)| node).collect();
+    let quota =
+        admission::admit(&mut tx, tenant_id, Some(project_id), reservation.amounts(), &kinds)
+            .await?;
+    for (node, ids) in &reservation.groups {
+        sqlx::query(
+            "INSERT INTO shares (tenant_id, node_id, order_id, project_id, gpus, vcpus)
+             SELECT $1, unnest($2::text[]), $3, $4, $5, $6",
+        )
+        .bind(tenant_id.as_str())
+        .bind(Vec::from_iter(ids.iter().map(NodeId::as_str)))
+        .bind(order_id.as_str())
+        .bind(project_id.as_str())
+        .bind(node.gpus)
+        .bind(node.vcpus)
+        .execute(&mut *tx)
+        .await?;
+    }
+    if quota.has_limits() {
+        admission::announce_levels(db, &mut tx, tenant_id).await?;
+    }
     tx.commit().await
 }
 
@@ -55,8 +63,8 @@ enum Order {
     Cancelled,
 }
 
-async fn register(tx: &mut Tx, scope: &Scope, order_id: &OrderId) -> Result<Order> {
-    let (tenant_id, order_id) = (tenant(scope)?, order_id.as_str());
+async fn register(tx: &mut Tx, tenant_id: &TenantId, order_id: &OrderId) -> Result<Order> {
+    let (tenant_id, order_id) = (tenant_id.as_str(), order_id.as_str());
     let insert = sqlx::query("INSERT INTO orders VALUES ($1, $2, false) ON CONFLICT DO NOTHING");
     if insert.bind(tenant_id).bind(order_id).execute(&mut **tx).await?.rows_affected() == 1 {
         return Ok(Order::New);
@@ -68,25 +76,37 @@ async fn register(tx: &mut Tx, scope: &Scope, order_id: &OrderId) -> Result<Orde
 }
 
 /// Needs neither the reservation nor the account to exist yet.
-pub async fn cancel(db: &Postgres, scope: &Scope, order_id: &OrderId) -> Result<()> {
-    let mut tx = db.begin().await?;
+pub async fn cancel(db: &Postgres, tenant_id: &TenantId, order_id: &OrderId) -> Result<()> {
     // Two statements, so that the second sees a reservation that the first had to wait for.
-    for statement in [
+    let statements = [
         "INSERT INTO orders VALUES ($1, $2, true)
          ON CONFLICT (tenant_id, order_id) DO UPDATE SET cancelled = true",
         "DELETE FROM shares WHERE tenant_id = $1 AND order_id = $2",
-    ] {
-        sqlx::query(statement)
-            .bind(tenant(scope)?)
-            .bind(order_id.as_str())
-            .execute(&mut *tx)
-            .await?;
+    ];
+    give_back(db, tenant_id, order_id.as_str(), &statements).await
+}
+
+pub async fn return_share(db: &Postgres, tenant_id: &TenantId, node_id: &NodeId) -> Result<()> {
+    let statement = "DELETE FROM shares WHERE tenant_id = $1 AND node_id = $2";
+    give_back(db, tenant_id, node_id.as_str(), &[statement]).await
+}
+
+pub(super) async fn give_back(
+    db: &Postgres,
+    tenant_id: &TenantId,
+    id: &str,
+    statements: &[&'static str],
+) -> Result<()> {
+    let mut tx = db.begin().await?;
+    accounts::lock(&mut tx, tenant_id).await?;
+    for &statement in statements {
+        sqlx::query(statement).bind(tenant_id.as_str()).bind(id).execute(&mut *tx).await?;
     }
+    admission::announce_fall(db, &mut tx, tenant_id).await?;
     tx.commit().await
 }
 
-pub async fn return_share(db: impl PgExecutor<'_>, scope: &Scope, node_id: &NodeId) -> Result<()> {
-    let query = sqlx::query("DELETE FROM shares WHERE tenant_id = $1 AND node_id = $2");
-    query.bind(tenant(scope)?).bind(node_id.as_str()).execute(db).await?;
-    Ok(())
+pub async fn holds_nodes(tx: &mut Tx, tenant_id: &TenantId) -> Result<bool> {
+    let query = sqlx::query("SELECT FROM shares WHERE tenant_id = $1 LIMIT 1");
+    Ok(query.bind(tenant_id.as_str()).fetch_optional(&mut **tx).await?.is_some())
 }

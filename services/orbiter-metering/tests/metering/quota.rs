@@ -8,35 +8,40 @@ use proto::{
 };
 use tonic::Request;
 
-use crate::support::*;
+use crate::{
+    books::{Books, assert_refused},
+    support::*,
+};
 
 fn gpus(limit: i64) -> QuotaLimits {
     QuotaLimits { gpus: Some(limit), ..Default::default() }
 }
 
-fn order(nodes: usize) -> ReserveRequest {
+pub fn order(nodes: usize) -> ReserveRequest {
     ReserveRequest {
+        more: Vec::new(),
         order_id: OrderId::generate().into(),
         tenant_id: TENANT.into(),
         project_id: "vision".into(),
         node_ids: (0..nodes).map(|_| NodeId::generate().into()).collect(),
         gpus_per_node: 8,
         vcpus_per_node: 96,
+        flavor: "h100-8".into(),
     }
 }
 
-async fn reserve(api: &Api, order: &ReserveRequest) -> Result<()> {
+pub async fn reserve(api: &Api, order: &ReserveRequest) -> Result<()> {
     answer(api.reserve(Request::new(order.clone())).await).map(drop)
 }
 
-async fn cancel(api: &Api, order: &ReserveRequest) {
+pub async fn cancel(api: &Api, order: &ReserveRequest) {
     let request =
         CancelReservationRequest { order_id: order.order_id.clone(), tenant_id: TENANT.into() };
     api.cancel_reservation(Request::new(request)).await.unwrap();
 }
 
 /// Whether it is closed now, and how many nodes hold quota.
-async fn close(api: &Api, project_id: &str, closing: Closing) -> (bool, u32) {
+pub async fn close(api: &Api, project_id: &str, closing: Closing) -> (bool, u32) {
     let request = CloseAccountRequest {
         tenant_id: TENANT.into(),
         project_id: project_id.into(),
@@ -46,13 +51,13 @@ async fn close(api: &Api, project_id: &str, closing: Closing) -> (bool, u32) {
     (reply.closed, reply.nodes)
 }
 
-async fn set_gpus(api: &Api, call: UserCall, limit: i64) -> Result<Quota> {
+pub async fn set_gpus(api: &Api, call: UserCall, limit: i64) -> Result<Quota> {
     let request =
         SetQuotaRequest { tenant_id: TENANT.into(), gpus: Some(limit), ..Default::default() };
     answer(api.set_quota(call.join(request)).await)
 }
 
-async fn read(api: &Api, call: UserCall) -> Result<Quota> {
+pub async fn read(api: &Api, call: UserCall) -> Result<Quota> {
     answer(api.get_quota(call.join(GetQuotaRequest { tenant_id: TENANT.into() })).await)
 }
 
@@ -251,4 +256,49 @@ async fn a_closure_needs_no_account_and_outlives_one() {
     let vague = CloseAccountRequest { tenant_id: TENANT.into(), ..Default::default() };
     let refusal = answer(api.close_account(Request::new(vague)).await).unwrap_err();
     assert_eq!(refusal.code, Code::InvalidArgument);
+}
+
+#[tokio::test]
+async fn an_unknown_time_zone_or_currency_opens_no_account() {
+    let api = service().await;
+    for (timezone, currency, field) in
+        [("Mars/Olympus", "USD", "timezone: "), ("UTC", "DOGE", "currency: ")]
+    {
+        let (tenant_id, timezone, currency) = (TENANT.into(), timezone.into(), currency.into());
+        let request =
+            Request::new(OpenAccountRequest { tenant_id, timezone, currency, limits: None });
+        assert_refused(answer(api.open_account(request).await), Code::InvalidArgument, field);
+    }
+}
+
+#[tokio::test]
+async fn each_refusal_and_each_crossing_is_announced_once() {
+    let books = Books::open(Tz::UTC, "USD").await;
+    let alerts = async || books.alerts(&["resource", "used", "requested"]).await;
+    set_gpus(&books, operator(Tz::UTC), 80).await.unwrap();
+    let (eighth, ninth) = (order(1), order(1));
+
+    reserve(&books, &order(7)).await.unwrap();
+    assert_eq!(alerts().await, [""; 0]);
+    reserve(&books, &eighth).await.unwrap();
+    assert_eq!(alerts().await, ["alert.firing QuotaWarning gpus 64"]);
+    reserve(&books, &ninth).await.unwrap();
+    reserve(&books, &ninth).await.unwrap();
+    assert_eq!(alerts().await, ["alert.firing QuotaCritical gpus 72"]);
+    for _ in 0..2 {
+        reserve(&books, &order(2)).await.unwrap_err();
+        assert_eq!(alerts().await, ["quota.exceeded QuotaExceeded vision gpus 72 16"]);
+    }
+
+    cancel(&books, &ninth).await;
+    assert_eq!(alerts().await, ["alert.resolved QuotaCritical gpus 72"]);
+    set_gpus(&books, operator(Tz::UTC), 8).await.unwrap();
+    assert_eq!(alerts().await, ["alert.firing QuotaCritical gpus 64"]);
+    let lifted = SetQuotaRequest {
+        tenant_id: TENANT.into(),
+        unlimited: vec!["gpus".into()],
+        ..Default::default()
+    };
+    let quota = answer(books.set_quota(books.ask(lifted)).await).unwrap();
+    assert_eq!((quota.resources["gpus"].limit, alerts().await.len()), (None, 2));
 }

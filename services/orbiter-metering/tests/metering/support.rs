@@ -9,7 +9,9 @@ use prost_types::Any;
 use proto::{
     baremetal::v1::{Node, NodeState},
     common::v1::QuotaLimits,
-    events::v1::{DeliverRequest, Event, event_service_server::EventService},
+    events::v1::{
+        DeliverRequest, Event, Measurement, event_service_server::EventService, measurement::Amount,
+    },
     metering::v1::{
         quota_service_server::QuotaService, rate_service_server::RateService,
         usage_service_server::UsageService, *,
@@ -58,11 +60,30 @@ pub fn operator(timezone: Tz) -> UserCall {
 
 pub fn member(role: Role, tenant_id: &str, project_id: &str) -> UserCall {
     let projects = project_id.parse().into_iter().map(|id| (id, [role].into())).collect();
-    caller(Authority { tenant_id: tenant_id.parse().ok(), roles: [role].into(), projects }, Tz::UTC)
+    caller(
+        Authority {
+            tenant_id: tenant_id.parse().ok(),
+            roles: [role].into(),
+            projects,
+            site_provider: None,
+        },
+        Tz::UTC,
+    )
+}
+
+/// Has a role in the whole of [`TENANT`], and names one of its projects in the request.
+pub fn member_naming(role: Role, project_id: &str) -> UserCall {
+    let authority =
+        Authority { tenant_id: TENANT.parse().ok(), roles: [role].into(), ..Default::default() };
+    naming(project_id, authority, Tz::UTC)
 }
 
 fn caller(authority: Authority, timezone: Tz) -> UserCall {
-    let (tenant_id, project_id) = (TENANT.parse().unwrap(), "vision".parse().ok());
+    naming("vision", authority, timezone)
+}
+
+fn naming(project_id: &str, authority: Authority, timezone: Tz) -> UserCall {
+    let (tenant_id, project_id) = (TENANT.parse().unwrap(), project_id.parse().ok());
     let named =
         Some(TenantFacts { tenant_id, active: true, timezone, project_id, project_deleted: false });
     let passport = Passport::unsigned(authority, named);
@@ -100,9 +121,30 @@ pub fn event(node: &Node) -> Event {
     Event {
         event_id: EventId::generate().into(),
         r#type: format!("node.{state}"),
+        source: "baremetal-manager".into(),
         resource_id: node.node_id.clone(),
         resource_version: node.version,
         data: Some(Any::from_msg(node).unwrap()),
+        ..Event::default()
+    }
+}
+
+/// Between two hours of 10 March 2025.
+pub fn measured(project: &str, from: &str, to: &str, amount: Amount) -> Event {
+    let source = match amount {
+        Amount::StoredBytes(_) => "storage-plugin",
+        Amount::InfinibandBytes(_) => "network-manager",
+    };
+    let [from, to] = [from, to].map(|hour| at(&format!("2025-03-10T{hour}:00:00Z")));
+    let data = Measurement { from, to, amount: Some(amount) };
+    Event {
+        event_id: EventId::generate().into(),
+        r#type: "usage.measured".into(),
+        source: source.into(),
+        tenant_id: TENANT.into(),
+        project_id: project.into(),
+        resource_id: format!("volume-of-{project}"),
+        data: Some(Any::from_msg(&data).unwrap()),
         ..Event::default()
     }
 }
@@ -125,11 +167,12 @@ pub fn card(name: &str, effective_from: &str, meter: Meter, price: &str) -> PutR
         currency: "USD".into(),
         effective_from: effective_from.into(),
         rates: vec![Rate { flavor: "H100-8".into(), meter: meter.into(), price: price.into() }],
+        ..Default::default()
     }
 }
 
 pub async fn put(api: &Api, card: PutRateCardRequest) -> Result<RateCard> {
-    answer(api.put_rate_card(Request::new(card)).await)
+    answer(api.put_rate_card(operator(Tz::UTC).join(card)).await)
 }
 
 pub async fn export(api: &Api, call: UserCall, period: &str) -> Result<String> {

@@ -8,10 +8,10 @@ use orbiter_metering::Api;
 use proto::{
     baremetal::v1::{Node, NodeState},
     events::v1::Event,
-    metering::v1::UsageTotals,
+    metering::v1::{GetUsageRequest, Granularity, GroupBy, UsageBucket, UsageTotals},
 };
 
-use crate::support::*;
+use crate::{books::*, support::*};
 
 async fn totals(api: &Api, zone: Tz, from: &str, to: &str) -> UsageTotals {
     usage(api, operator(zone), from, to).await.unwrap().totals.unwrap()
@@ -146,5 +146,98 @@ async fn the_window_defaults_to_this_month_and_must_not_be_reversed() {
     for (from, to, field) in [("2025-02-01", "2025-01-01", "to:"), ("soon", "", "from:")] {
         let error = usage(&api, operator(zone), from, to).await.unwrap_err();
         assert!(error.code == Code::InvalidArgument && error.detail.starts_with(field), "{error}");
+    }
+}
+
+fn node_hours(totals: Option<&UsageTotals>) -> String {
+    decimal(&totals.unwrap().node_hours).normalize().to_string()
+}
+
+fn by(granularity: Granularity, from: &str, to: &str) -> GetUsageRequest {
+    let (from, to) = (from.into(), to.into());
+    GetUsageRequest { from, to, granularity: granularity.into(), ..Default::default() }
+}
+
+#[tokio::test]
+async fn buckets_follow_the_tenants_clock() {
+    for (zone, granularity, from, to, expected) in [
+        (Tz::Europe__Berlin, Granularity::Day, "2025-03-29", "2025-04-01", "24 23 24"),
+        (Tz::America__New_York, Granularity::Day, "2025-11-01", "2025-11-04", "24 25 24"),
+        (Tz::Australia__Lord_Howe, Granularity::Day, "2025-04-06", "2025-04-07", "24.5"),
+        // Its day begins at one o'clock.
+        (Tz::America__Santiago, Granularity::Day, "2025-09-06", "2025-09-09", "24 23 24"),
+        (Tz::Europe__Berlin, Granularity::Month, "2025-02-15", "2025-04-02", "336 743 24"),
+        (
+            Tz::Asia__Kolkata,
+            Granularity::Hour,
+            "2025-03-10T10:00:00Z",
+            "2025-03-10T12:00:00Z",
+            "0.5 1 0.5",
+        ),
+        (Tz::UTC, Granularity::Month, "2024-11-01", "2025-02-01", "0 0 744"),
+    ] {
+        let books = Books::open(zone, "USD").await;
+        books.hold("2025-01-01T00:00:00Z", "2026-01-01T00:00:00Z").await;
+        let buckets = books.usage(by(granularity, from, to)).await.unwrap().buckets;
+        let hours = |bucket: &UsageBucket| node_hours(bucket.totals.as_ref());
+        assert_eq!(Vec::from_iter(buckets.iter().map(hours)).join(" "), expected, "{zone} {from}");
+    }
+}
+
+#[tokio::test]
+async fn usage_is_grouped_and_narrowed_by_project_resource_flavor_and_label() {
+    let books = Books::open(Tz::UTC, "USD").await;
+    let labelled =
+        |team: &str, node| Node { labels: [("team".into(), team.into())].into(), ..node };
+    let nodes = [
+        labelled("red", two_hours()),
+        labelled("red", Node { project_id: "speech".into(), ..two_hours() }),
+        labelled("it's blue", Node { flavor: "cpu-32".into(), ..two_hours() }),
+        held("2025-03-10T10:00:00Z", "2025-03-10T11:00:00Z"),
+    ];
+    deliver(&books, nodes.iter().map(event)).await;
+    let march = || by(Granularity::Unspecified, "2025-03-01", "2025-04-01");
+    let groups = async |group_by: GroupBy, label_key: &str| {
+        let (group_by, label_key) = (group_by.into(), label_key.into());
+        let mut request = GetUsageRequest { group_by, label_key, page_size: 1, ..march() };
+        let mut found = Vec::new();
+        loop {
+            let page = books.usage(request.clone()).await.unwrap();
+            assert_eq!(node_hours(page.totals.as_ref()), "7");
+            found.extend(
+                page.groups
+                    .iter()
+                    .map(|it| format!("{}:{}", it.key, node_hours(it.totals.as_ref()))),
+            );
+            if page.next_page_token.is_empty() {
+                return found;
+            }
+            request.page_token = page.next_page_token;
+        }
+    };
+
+    assert_eq!(groups(GroupBy::Project, "").await, ["speech:2", "vision:5"]);
+    assert_eq!(groups(GroupBy::Flavor, "").await, ["cpu-32:2", "h100-8:5"]);
+    assert_eq!(groups(GroupBy::Label, "team").await, [":1", "it's blue:2", "red:4"]);
+    assert_eq!(groups(GroupBy::Resource, "").await[3], format!("{}:1", nodes[3].node_id));
+    for (request, hours) in [
+        (GetUsageRequest { label: vec!["team=red".into()], ..march() }, "4"),
+        (GetUsageRequest { label: vec!["team=red".into(), "size=xl".into()], ..march() }, "0"),
+        (GetUsageRequest { resource: nodes[3].node_id.clone(), ..march() }, "1"),
+    ] {
+        assert_eq!(node_hours(books.usage(request).await.unwrap().totals.as_ref()), hours);
+    }
+}
+
+#[tokio::test]
+async fn an_unsound_question_names_its_field() {
+    let books = Books::open(Tz::UTC, "USD").await;
+    let blank = GetUsageRequest::default;
+    for (request, field) in [
+        (by(Granularity::Hour, "2000-01-01", "2025-01-01"), "granularity: "),
+        (GetUsageRequest { group_by: GroupBy::Label.into(), ..blank() }, "label_key: "),
+        (GetUsageRequest { label: vec!["team".into()], ..blank() }, "label: "),
+    ] {
+        assert_refused(books.usage(request).await, Code::InvalidArgument, field);
     }
 }

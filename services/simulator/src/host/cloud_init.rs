@@ -2,6 +2,8 @@
 //!
 //! Only `#cloud-config` parts written as JSON are understood. Other parts are passed over.
 
+use std::collections::BTreeMap;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
 
@@ -32,6 +34,12 @@ impl CloudConfig {
             }
         }
         merged
+    }
+
+    /// Every file that is written, as text, by path.
+    pub fn files(&self) -> BTreeMap<&str, String> {
+        let text = |path| Some((path, String::from_utf8_lossy(&self.file(path)?).into_owned()));
+        self.write_files.iter().filter_map(|file| text(file.path.as_str())).collect()
     }
 
     /// What was last written to `path`.

@@ -1,17 +1,25 @@
 //! A physical machine: its power, its disk, and the agent that runs on it.
 
 mod cloud_init;
+mod shell;
+mod system;
 
-use std::io;
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use agent::{Bootstrap, Gpu, Host};
+use agent::mounts::Mount;
+use agent::{Bootstrap, Release};
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 pub use self::cloud_init::{CloudConfig, decode as decode_base64};
-use crate::inventory::{GPU_MODEL, MachineId};
+pub use self::system::SimulatedHost;
+use crate::exporters::Activity;
+use crate::inventory::{Guid, MachineId};
+use crate::kubernetes::Installation;
 use crate::ndfc::MANAGEMENT_VLAN;
 use crate::world::{Site, World};
 
@@ -25,8 +33,22 @@ pub struct Machine {
     pub xid: Option<u32>,
     /// Whether the agent has started since the last boot. It then outlives a change of VLANs.
     agent_started: bool,
+    /// Whether the installed system is running.
+    #[serde(default)]
+    booted: bool,
+    /// Since the last boot.
+    #[serde(default)]
+    activity: Option<Activity>,
     #[serde(skip)]
-    agent: Option<CancellationToken>,
+    agent: Option<Arc<Wiring>>,
+}
+
+/// What joins a machine to its running agent.
+#[derive(Default)]
+struct Wiring {
+    power: CancellationToken,
+    /// Has the agent look at the hardware again, so that it never needs to poll.
+    changed: Notify,
 }
 
 impl Machine {
@@ -34,10 +56,23 @@ impl Machine {
         self.agent.is_some()
     }
 
+    /// `None` unless the installed system is running.
+    pub fn activity(&self) -> Option<Activity> {
+        self.activity
+    }
+
+    pub fn activity_mut(&mut self) -> Option<&mut Activity> {
+        self.activity.as_mut()
+    }
+
+    pub fn has_link(&self, id: MachineId, guid: Guid) -> bool {
+        self.fault != MachineFault::IbDown || id.guids().next() != Some(guid)
+    }
+
     fn stop_agent(&mut self) {
         self.agent_started = false;
         if let Some(agent) = self.agent.take() {
-            agent.cancel();
+            agent.power.cancel();
         }
     }
 }
@@ -47,12 +82,39 @@ impl Machine {
 pub struct Disk {
     pub user_data: Arc<str>,
     pub drained: bool,
-    agent_state: Option<Arc<str>>,
+    pub agent_state: Option<Arc<str>>,
+    #[serde(default)]
+    system: System,
+    #[serde(default)]
+    pub kubernetes: Installation,
+}
+
+/// What has happened to the system since it was installed.
+#[derive(Clone, Default, Deserialize, Serialize)]
+struct System {
+    boots: u32,
+    task_results: Option<Arc<str>>,
+    /// The agent, if it is not the image's.
+    upgrade: Option<Release>,
+    /// The agent before the last upgrade.
+    previous: Option<Release>,
+    /// The keys that the agent has set, by user.
+    users: BTreeMap<String, Vec<String>>,
+    /// By mount point.
+    mounts: BTreeMap<String, Mount>,
 }
 
 impl Disk {
     pub fn installed_with(user_data: Arc<str>) -> Self {
         Self { user_data, ..Self::default() }
+    }
+
+    pub fn mount_at(&self, path: &str) -> Option<&Mount> {
+        self.system.mounts.get(path)
+    }
+
+    fn agent(&self) -> Release {
+        self.system.upgrade.clone().unwrap_or_else(system::preinstalled)
     }
 }
 
@@ -68,25 +130,73 @@ pub enum MachineFault {
     NoAgent,
     /// Reports one GPU too few.
     GpuMissing,
+    /// The first InfiniBand link is down.
+    IbDown,
+    /// No new release of the agent starts on it.
+    NoUpgrade,
+    /// Its exporters are stopped.
+    Exporter,
+    /// kubeadm fails on it.
+    Kubeadm,
+    /// Its kubelet is stopped.
+    Kubelet,
+}
+
+/// Adds what is on the machine's disk to its description.
+pub fn describe(machine: &Machine, description: &mut Value) {
+    let blank = Disk::default();
+    let disk = machine.disk.as_ref().unwrap_or(&blank);
+    let agent = machine.disk.as_ref().map(Disk::agent);
+    description["files"] = json!(CloudConfig::parse(&disk.user_data).files());
+    description["users"] = json!(disk.system.users);
+    description["mounts"] = json!(disk.system.mounts);
+    description["cluster"] = json!(disk.kubernetes.cluster());
+    description["kubeadm_configurations"] = json!(disk.kubernetes.configurations);
+    description["boots"] = json!(disk.system.boots);
+    description["agent_version"] = json!(agent.as_ref().map(|agent| &agent.version));
+    description["agent_sha256"] = json!(agent.as_ref().map(|agent| &agent.sha256));
 }
 
 /// Starts or stops the machine's agent. Call it after any change to power, status, VLANs or faults.
 pub fn supervise(site: &Arc<Site>, world: &mut World, id: MachineId) {
-    let machine = world.machine(id);
-    let up = world.maas.is_deployed(id) && machine.powered;
+    if let Some(cluster) =
+        world.machine(id).disk.as_ref().and_then(|disk| disk.kubernetes.cluster())
+    {
+        site.api_servers.wake(cluster);
+    }
+    let up = world.maas.is_deployed(id) && world.machine(id).powered;
+    if up != world.machine(id).booted {
+        let machine = world.machine_mut(id);
+        machine.booted = up;
+        if let Some(disk) = &mut machine.disk {
+            disk.system.boots += u32::from(up);
+            disk.system.mounts.clear();
+        }
+    }
+    if up != world.machine(id).activity.is_some() {
+        world.machine_mut(id).activity = up.then(Activity::begin);
+    }
+    if let Some(xid) = world.machine(id).xid
+        && let Some(activity) = world.machine_mut(id).activity_mut()
+    {
+        activity.raise(xid);
+    }
 
+    let machine = world.machine(id);
     if !up || machine.fault == MachineFault::NoAgent {
         if machine.agent_started {
             world.machine_mut(id).stop_agent();
         }
-    } else if machine.agent.is_none()
-        && (machine.agent_started || world.ndfc.carries(id, MANAGEMENT_VLAN))
+    } else if let Some(agent) = &machine.agent {
+        agent.changed.notify_one();
+    } else if (machine.agent_started || world.ndfc.carries(id, MANAGEMENT_VLAN))
         && let Some(bootstrap) = machine.disk.as_ref().and_then(|disk| bootstrap(disk, id))
     {
-        let (machine, power) = (world.machine_mut(id), CancellationToken::new());
+        let (machine, wiring) = (world.machine_mut(id), Arc::new(Wiring::default()));
         machine.agent_started = true;
-        machine.agent = Some(power.clone());
-        let host = SimulatedHost { site: site.clone(), id, power: power.clone() };
+        machine.agent = Some(wiring.clone());
+        let power = wiring.power.clone();
+        let host = SimulatedHost { site: site.clone(), id, wiring };
         site.spawn(async move {
             if let Some(Err(error)) = power.run_until_cancelled(agent::run(bootstrap, host)).await {
                 tracing::warn!(machine = %id, "the agent gave up: {:#}", anyhow::Error::new(error));
@@ -109,48 +219,7 @@ fn bootstrap(disk: &Disk, id: MachineId) -> Option<Bootstrap> {
     Some(bootstrap)
 }
 
-fn on_loopback(endpoint: &str) -> bool {
+pub fn on_loopback(endpoint: &str) -> bool {
     endpoint.parse::<SocketAddr>().is_ok_and(|address| address.ip().is_loopback())
         || endpoint.strip_prefix("localhost:").is_some_and(|port| port.parse::<u16>().is_ok())
-}
-
-struct SimulatedHost {
-    site: Arc<Site>,
-    id: MachineId,
-    power: CancellationToken,
-}
-
-impl SimulatedHost {
-    /// An agent that has just lost power must not write to the next tenant's disk.
-    fn with_disk<T>(&self, access: impl FnOnce(&mut Disk) -> T) -> io::Result<T> {
-        let mut world = self.site.write();
-        let disk = world.machine_mut(self.id).disk.as_mut().filter(|_| !self.power.is_cancelled());
-        disk.map(access).ok_or_else(|| io::Error::other("the machine is off"))
-    }
-}
-
-impl Host for SimulatedHost {
-    async fn mac_addresses(&self) -> io::Result<Vec<String>> {
-        Ok(self.id.mac_addresses().into())
-    }
-
-    async fn gpus(&self) -> io::Result<Vec<Gpu>> {
-        let missing = self.site.read().machine(self.id).fault == MachineFault::GpuMissing;
-        let working = self.id.gpu_uuids().skip(missing.into());
-        Ok(working.map(|uuid| Gpu { uuid, model: GPU_MODEL.into() }).collect())
-    }
-
-    async fn drain(&self) -> io::Result<()> {
-        self.with_disk(|disk| disk.drained = true)
-    }
-
-    async fn load_state(&self) -> io::Result<Option<String>> {
-        self.with_disk(|disk| disk.agent_state.as_deref().map(str::to_owned))
-    }
-
-    async fn save_state(&self, state: &str) -> io::Result<()> {
-        self.with_disk(|disk| disk.agent_state = Some(state.into()))?;
-        self.site.journal.flushed().await;
-        Ok(())
-    }
 }

@@ -1,15 +1,19 @@
-//! The ordinary commands, on a filesystem that holds only directories.
+//! The ordinary commands. A file has a size, and no content.
 
 use std::time::Duration;
 
 use super::filesystem::{Directory, MOUNT};
+use super::gateway::EXPORTS_DIR;
+use super::lfs::parse_limit;
 use super::shell::{Arguments, Failure, Outcome, Shell};
 
-const MISSING: &str = "No such file or directory";
+pub const MISSING: &str = "No such file or directory";
 const TIMED_OUT: u32 = 124;
 const TIMEOUT_MISUSED: u32 = 125;
 /// Far slower than any real site, so that a small tree shows what a large one would.
 const REMOVAL_TIME: Duration = Duration::from_millis(100);
+/// Enforcement is approximate: a write gets this far past a hard limit.
+const OVERSHOOT_KIB: u64 = 1024;
 
 /// An absolute path without `.`, `..` or spare slashes.
 pub fn resolve(path: &str) -> String {
@@ -55,8 +59,49 @@ impl Shell<'_> {
         let Directory { project, inherit, .. } =
             *self.fs.directories.get(parent).ok_or_else(|| refuse(MISSING))?;
         let project = if inherit { project } else { 0 };
-        self.fs.directories.insert(path.to_owned(), Directory { mode, project, inherit });
+        if self.room(project, "mdt") == Some(0) {
+            return Err(refuse("Disk quota exceeded"));
+        }
+        let made = Directory { mode, project, inherit, file_kib: None };
+        self.fs.directories.insert(path.to_owned(), made);
         Ok(())
+    }
+
+    /// What a project may still take: inodes of the `mdt`, or KiB of the `ost`.
+    fn room(&self, project: u32, target: &str) -> Option<u64> {
+        let quota = self.fs.quotas.get(&project)?;
+        self.fs.enforced.get(target).filter(|kinds| kinds.contains('p'))?;
+        let (kib, files) = self.fs.usage(project);
+        match target {
+            "mdt" => (quota.inode_hard != 0).then(|| quota.inode_hard.saturating_sub(files)),
+            _ => (quota.block_hard != 0)
+                .then(|| quota.block_hard.saturating_add(OVERSHOOT_KIB).saturating_sub(kib)),
+        }
+    }
+
+    /// Makes a new file, as large as the quota lets it be.
+    pub fn fallocate(&mut self, words: &[&str]) -> Outcome {
+        let arguments = Arguments::parse("fallocate", words, &[], &["-l"])?;
+        let bytes = parse_limit(arguments.required("-l")?, 1);
+        let kib = bytes.ok_or_else(|| Failure::usage("fallocate"))?.div_ceil(1024);
+        let path = resolve(arguments.only_operand()?);
+        self.make_directory(&path, 0o644, false)?;
+        let Some(file) = self.fs.directories.remove(&path) else { return Ok(String::new()) };
+        let written = self.room(file.project, "ost").map_or(kib, |room| room.min(kib));
+        self.fs.directories.insert(path, Directory { file_kib: Some(written), ..file });
+        (written == kib)
+            .then(String::new)
+            .ok_or_else(|| Failure::new(1, "fallocate: fallocate failed: Disk quota exceeded"))
+    }
+
+    pub fn list(&self, given: &str) -> Outcome {
+        let path = resolve(given);
+        if !self.fs.directories.contains_key(&path) {
+            return Err(Failure::new(2, format!("ls: cannot access '{given}': {MISSING}")));
+        }
+        let below = self.fs.below(&path);
+        let names = below.iter().map(|inner| &inner[path.len() + 1..]);
+        Ok(names.filter(|name| !name.contains('/')).map(|name| format!("{name}\n")).collect())
     }
 
     pub fn chmod(&mut self, words: &[&str]) -> Outcome {
@@ -101,12 +146,15 @@ impl Shell<'_> {
     /// point, it empties the filesystem before it fails, as the real one does.
     pub fn rm(&mut self, words: &[&str], removals: usize) -> Outcome {
         let arguments = Arguments::parse("rm", words, &["-r", "-f", "--one-file-system"], &[])?;
+        if arguments.has("-f") && arguments.operands.iter().all(|it| it.starts_with(EXPORTS_DIR)) {
+            return self.remove_exports_files(&arguments.operands);
+        }
         let path = resolve(arguments.only_operand()?);
         let refuse = |reason| Err(cannot("rm", "remove", &path, reason));
         if !self.fs.directories.contains_key(&path) {
             return if arguments.has("-f") { Ok(String::new()) } else { refuse(MISSING) };
         }
-        if !arguments.has("-r") {
+        if !arguments.has("-r") && self.fs.directories[&path].file_kib.is_none() {
             return refuse("Is a directory");
         }
         let below = self.fs.below(&path);
@@ -128,6 +176,7 @@ impl Shell<'_> {
         let holds = match words {
             ["-d" | "-e", path] => exists(path),
             ["!", "-d" | "-e", path] => !exists(path),
+            ["-w", path] => (exists(path) || *path == EXPORTS_DIR) && self.as_root("test").is_ok(),
             _ => return Err(Failure::new(2, "test: unsupported expression")),
         };
         holds.then(String::new).ok_or_else(|| Failure::new(1, ""))

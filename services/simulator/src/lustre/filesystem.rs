@@ -1,11 +1,14 @@
 //! The filesystem's directories, project quotas and nodemaps.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::net::Ipv4Addr;
+use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::conditions::{Conditions, Server};
+use super::gateway::Gateway;
 use super::nid::{NETWORK, Range};
 use crate::LustreVersion;
 use crate::inventory::MachineId;
@@ -16,13 +19,19 @@ pub const MOUNT: &str = "/lustre";
 pub const DEFAULT_NODEMAP: &str = "default";
 /// The empty directory that unmapped hosts are confined to.
 const CLOSED: &str = "/.closed";
+/// The parent of the projects' volumes.
+const VOLUMES: &str = "/.volumes";
+const DIRECTORY_KIB: u64 = 4;
 
+/// Or a file.
 #[derive(Clone, Copy, Deserialize, Serialize)]
 pub struct Directory {
     pub mode: u32,
     pub project: u32,
     /// Whether new entries take the directory's project.
     pub inherit: bool,
+    #[serde(default)]
+    pub file_kib: Option<u64>,
 }
 
 /// Blocks are in KiB, and zero is no limit.
@@ -66,6 +75,19 @@ pub struct Filesystem {
     /// The ranges of each network, by their first address.
     owners: BTreeMap<String, BTreeMap<Ipv4Addr, Owner>>,
     last_range_id: u32,
+    pub gateways: Table<Server, Gateway>,
+    pub conditions: Conditions,
+    /// How many command lines have run since the simulator started.
+    pub commands: u64,
+    /// What the MDS still goes by, oldest first.
+    pub(super) outdated: VecDeque<Outdated>,
+}
+
+/// The nodemaps as they were before a change.
+pub(super) struct Outdated {
+    pub changed_at: Instant,
+    pub active: bool,
+    pub nodemaps: BTreeMap<String, Nodemap>,
 }
 
 #[derive(Deserialize, Serialize)]
@@ -77,6 +99,10 @@ pub struct Changes {
     saved_filesets: Rows<String, String>,
     nodemaps: Rows<String, Nodemap>,
     last_range_id: u32,
+    #[serde(default)]
+    gateways: Rows<Server, Gateway>,
+    #[serde(default)]
+    conditions: Conditions,
 }
 
 impl Journaled for Filesystem {
@@ -91,6 +117,8 @@ impl Journaled for Filesystem {
             saved_filesets: self.saved_filesets.take_changes(),
             nodemaps: self.nodemaps.take_changes(),
             last_range_id: self.last_range_id,
+            gateways: self.gateways.take_changes(),
+            conditions: self.conditions.clone(),
         }
     }
 
@@ -102,6 +130,8 @@ impl Journaled for Filesystem {
         self.saved_filesets.replay(changes.saved_filesets);
         self.nodemaps.replay(changes.nodemaps);
         self.last_range_id = changes.last_range_id;
+        self.gateways.replay(changes.gateways);
+        self.conditions = changes.conditions;
     }
 }
 
@@ -123,11 +153,11 @@ impl Default for Filesystem {
             ("deny_mount", "0"),
         ]);
         let default = Nodemap { properties, fileset: Some(CLOSED.into()), ..Nodemap::default() };
-        let directory = Directory { mode: 0o755, project: 0, inherit: false };
+        let directory = |mode| Directory { mode, project: 0, inherit: false, file_kib: None };
         Self {
-            directories: ["", CLOSED]
-                .iter()
-                .map(|it| (format!("{MOUNT}{it}"), directory))
+            directories: [("", 0o755), (CLOSED, 0o755), (VOLUMES, 0o711)]
+                .into_iter()
+                .map(|(path, mode)| (format!("{MOUNT}{path}"), directory(mode)))
                 .collect(),
             quotas: Table::default(),
             enforced: pairs(&[("mdt", "ugp"), ("ost", "ugp")]),
@@ -136,6 +166,10 @@ impl Default for Filesystem {
             nodemaps: Table::from_iter([(DEFAULT_NODEMAP.into(), default)]),
             owners: BTreeMap::new(),
             last_range_id: 0,
+            gateways: Table::default(),
+            conditions: Conditions::default(),
+            commands: 0,
+            outdated: VecDeque::new(),
         }
     }
 }
@@ -164,6 +198,13 @@ impl Filesystem {
         // '0' is the character after '/'.
         let below = self.directories.range(format!("{path}/")..format!("{path}0"));
         below.map(|(path, _)| path.clone()).collect()
+    }
+
+    /// The KiB and the inodes that count towards a project.
+    pub fn usage(&self, project: u32) -> (u64, u64) {
+        let entries = self.directories.values().filter(|entry| entry.project == project);
+        let sizes = entries.map(|entry| entry.file_kib.unwrap_or(DIRECTORY_KIB));
+        sizes.fold((0, 0), |(kib, files), size| (kib + size, files + 1))
     }
 
     pub fn nodemaps(&self) -> &BTreeMap<String, Nodemap> {
@@ -228,8 +269,8 @@ impl Filesystem {
     pub fn dump(&self) -> Value {
         let directories = self.directories.iter();
         let directories = directories
-            .filter(|(path, _)| !matches!(path.strip_prefix(MOUNT), Some("" | CLOSED)))
-            .map(|(path, Directory { mode, project, inherit })| {
+            .filter(|(path, _)| !matches!(path.strip_prefix(MOUNT), Some("" | CLOSED | VOLUMES)))
+            .map(|(path, Directory { mode, project, inherit, .. })| {
                 json!({"path": path, "mode": format!("{mode:o}"), "project": project, "inherit": inherit})
             });
         let nodemaps = self.nodemaps.iter().filter(|(name, _)| *name != DEFAULT_NODEMAP);
@@ -247,7 +288,21 @@ impl Filesystem {
             entry["project"] = json!(project);
             entry
         });
+        let exports = self.gateways.iter().flat_map(|(host, gateway)| {
+            gateway
+                .table
+                .iter()
+                .map(move |(path, clients)| json!({"host": host, "path": path, "clients": clients}))
+        });
+        let files = self.gateways.iter().flat_map(|(host, gateway)| {
+            gateway
+                .files
+                .iter()
+                .map(move |(path, text)| json!({"host": host, "path": path, "text": text}))
+        });
         json!({
+            "exports": exports.collect::<Value>(),
+            "export_files": files.collect::<Value>(),
             "directories": directories.collect::<Value>(),
             "nodemaps": nodemaps.collect::<Value>(),
             "quotas": quotas.collect::<Value>(),

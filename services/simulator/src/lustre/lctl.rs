@@ -1,4 +1,4 @@
-//! `lctl`: nodemaps and parameters, in the words and exit codes of each release.
+//! `lctl`: changes to nodemaps, in the words and exit codes of each release.
 
 use super::filesystem::{DEFAULT_NODEMAP, NAME, Nodemap};
 use super::nid::{BadRange, Range};
@@ -10,6 +10,10 @@ impl Shell<'_> {
         match words {
             ["--version"] => Ok(format!("lctl {}\n", self.release())),
             ["get_param", words @ ..] => self.get_parameters(words),
+            ["list_param", pattern] => self.list_parameters(pattern),
+            _ if self.server != self.fs.conditions.active => {
+                Err(Failure::new(1, "This command must be run on the MGS."))
+            }
             ["nodemap_test_nid", nid] => {
                 let range = self.range("nodemap_test_nid", nid)?;
                 Ok(format!("{}\n", self.fs.holder(&range).unwrap_or(DEFAULT_NODEMAP)))
@@ -17,17 +21,21 @@ impl Shell<'_> {
             ["nodemap_info"] | ["nodemap_info", "list"] => {
                 Ok(self.fs.nodemaps().keys().map(|name| format!("nodemap.{name}\n")).collect())
             }
-            _ => self.change(words).map(|()| String::new()),
+            _ => {
+                self.as_root("lctl")?;
+                self.fs.hold_back();
+                self.change(words).map(|()| String::new())
+            }
         }
     }
 
-    pub fn release(&self) -> &'static str {
-        match self.version {
+    pub fn release(&self) -> &str {
+        self.fs.conditions.release.as_deref().unwrap_or(match self.version {
             V2_14 => "2.14.0",
             V2_15 => "2.15.8",
             V2_16 => "2.16.1",
             V2_17 => "2.17.0",
-        }
+        })
     }
 
     fn change(&mut self, words: &[&str]) -> Result<(), Failure> {
@@ -164,7 +172,7 @@ impl Shell<'_> {
         Ok(())
     }
 
-    fn has_property(&self, property: &str) -> bool {
+    pub fn has_property(&self, property: &str) -> bool {
         match property {
             "admin" | "trusted" | "deny_unknown" | "squash_uid" | "squash_gid" => true,
             "squash_projid" => self.version >= V2_15,
@@ -198,53 +206,4 @@ impl Shell<'_> {
             _ => Err(Failure::usage("conf_param")),
         }
     }
-
-    fn get_parameters(&self, words: &[&str]) -> Outcome {
-        let arguments = Arguments::parse("get_param", words, &["-n"], &[])?;
-        let print = |name: &&str| {
-            let value = self.parameter(name).ok_or_else(|| {
-                let error = format!("error: get_param: param_path '{}'", name.replace('.', "/"));
-                Failure::new(ENOENT, format!("{error}: No such file or directory"))
-            })?;
-            Ok(if arguments.has("-n") { format!("{value}\n") } else { format!("{name}={value}\n") })
-        };
-        arguments.operands.iter().map(print).collect()
-    }
-
-    fn parameter(&self, name: &str) -> Option<String> {
-        match name.split('.').collect::<Vec<_>>()[..] {
-            ["version"] => Some(self.release().to_owned()),
-            ["nodemap", "active"] => Some(u8::from(self.fs.nodemaps_active).to_string()),
-            ["nodemap", name, field] => self.nodemap_field(self.fs.nodemaps().get(name)?, field),
-            [osd, target, "quota_slave", "enabled"] if osd.starts_with("osd-") => {
-                self.fs.enforced.get(if target.contains("MDT") { "mdt" } else { "ost" }).cloned()
-            }
-            _ => None,
-        }
-    }
-
-    fn nodemap_field(&self, nodemap: &Nodemap, field: &str) -> Option<String> {
-        let property = match field {
-            "ranges" => {
-                let ranges = nodemap.ranges().iter();
-                return Some(list(ranges.map(|(id, range)| format!("id: {id}, {range}"))));
-            }
-            "fileset" if self.version >= V2_17 => {
-                return Some(list(nodemap.fileset.iter().map(|path| format!("primary: {path}"))));
-            }
-            "fileset" => return Some(nodemap.fileset.clone().unwrap_or_default()),
-            // These two are written under one name and read under another.
-            "admin_nodemap" => "admin",
-            "trusted_nodemap" => "trusted",
-            "admin" | "trusted" => return None,
-            other => other,
-        };
-        nodemap.properties.get(property).filter(|_| self.has_property(property)).cloned()
-    }
-}
-
-/// Lustre's lists look like JSON, but are not.
-fn list(entries: impl Iterator<Item = String>) -> String {
-    let entries: Vec<_> = entries.map(|entry| format!(" {{ {entry} }}")).collect();
-    format!("[\n{}\n]", entries.join(",\n"))
 }

@@ -5,8 +5,8 @@ use super::filesystem::Quota;
 use super::shell::{Arguments, EINVAL, ENOENT, Failure, Outcome, Shell};
 use crate::LustreVersion::{V2_16, V2_17};
 
-/// What one directory takes up. Nobody writes files here.
-const DIRECTORY_KIB: usize = 4;
+const UNRELIABLE: &str = "Some errors happened when getting quota info. Some devices may be not \
+                          working or deactivated. The data in \"[]\" is inaccurate.\n";
 /// The width of a quota report's first column.
 const PATH_WIDTH: usize = 15;
 
@@ -87,10 +87,25 @@ impl Shell<'_> {
         let quota = self.fs.quotas.get(&project);
         let Quota { block_soft, block_hard, inode_soft, inode_hard } =
             quota.copied().unwrap_or_default();
-        let files = self.fs.directories.values().filter(|d| d.project == project).count();
-        let used = files * DIRECTORY_KIB;
-        let star =
-            |used: usize, hard: u64| if hard != 0 && used as u64 >= hard { '*' } else { ' ' };
+        let (kib, files) = self.fs.usage(project);
+        let conditions = &self.fs.conditions;
+        let timer = match conditions.grace_lapsed {
+            false => "6d23h59m",
+            true if self.version >= V2_16 => "expired",
+            true => "none",
+        };
+        let standing = |used: u64, soft: u64, hard: u64| {
+            let in_grace = soft != 0 && used > soft;
+            (in_grace || hard != 0 && used >= hard, if in_grace { timer } else { "-" })
+        };
+        let (blocks_over, block_grace) = standing(kib, block_soft, block_hard);
+        let (files_over, file_grace) = standing(files, inode_soft, inode_hard);
+        // 2.17 stars the files too when the blocks are over.
+        let files_over = files_over || blocks_over && self.version >= V2_17;
+        let [blocks_star, files_star] =
+            [blocks_over, files_over].map(|it| if it { '*' } else { ' ' });
+        // The missing target's share is left out.
+        let used = if conditions.target_down { format!("[{}]", kib / 2) } else { kib.to_string() };
 
         let mut report = String::new();
         if !arguments.has("-q") {
@@ -107,9 +122,13 @@ impl Shell<'_> {
         } else {
             format!("{path:>PATH_WIDTH$}")
         };
-        let (blocks_over, files_over) = (star(used, block_hard), star(files, inode_hard));
-        report += &format!(" {used:7}{blocks_over} {block_soft:6} {block_hard:7}       -");
-        report += &format!(" {files:7}{files_over} {inode_soft:6} {inode_hard:7}       -\n");
+        report +=
+            &format!(" {used:>7}{blocks_star} {block_soft:6} {block_hard:7} {block_grace:>7}");
+        report +=
+            &format!(" {files:7}{files_star} {inode_soft:6} {inode_hard:7} {file_grace:>7}\n");
+        if conditions.target_down {
+            return Err(Failure::new(1, "").after_printing(report + UNRELIABLE));
+        }
         if quota.is_none() {
             report += &format!("pid {project} is using default block quota setting\n");
             report += &format!("pid {project} is using default file quota setting\n");
@@ -125,7 +144,7 @@ fn project_id(arguments: &Arguments) -> Result<u32, Failure> {
 }
 
 /// A limit in multiples of `unit`. A bare number already is one, and suffixes are binary.
-fn parse_limit(text: &str, unit: u64) -> Option<u64> {
+pub fn parse_limit(text: &str, unit: u64) -> Option<u64> {
     let Some(digits) = text.strip_suffix(|last: char| last.is_ascii_alphabetic()) else {
         return text.parse().ok();
     };

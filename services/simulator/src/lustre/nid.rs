@@ -49,7 +49,7 @@ impl fmt::Display for Range {
     }
 }
 
-fn cidr(address: &str, prefix: &str) -> Option<(Ipv4Addr, Ipv4Addr)> {
+pub fn cidr(address: &str, prefix: &str) -> Option<(Ipv4Addr, Ipv4Addr)> {
     let address = address.parse::<Ipv4Addr>().ok()?.to_bits();
     let prefix = prefix.parse().ok().filter(|prefix| *prefix <= 32)?;
     let hosts = u32::MAX.checked_shr(prefix).unwrap_or(0);

@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use super::conditions::Server;
 use super::filesystem::Filesystem;
 use crate::LustreVersion;
 
@@ -22,11 +23,16 @@ pub struct Output {
 pub struct Failure {
     exit: u32,
     message: String,
+    printed: String,
 }
 
 impl Failure {
     pub fn new(exit: u32, message: impl Into<String>) -> Self {
-        Self { exit, message: message.into() }
+        Self { exit, message: message.into(), printed: String::new() }
+    }
+
+    pub fn after_printing(self, printed: impl Into<String>) -> Self {
+        Self { printed: printed.into(), ..self }
     }
 
     pub fn usage(command: &str) -> Self {
@@ -40,14 +46,18 @@ pub type Outcome = Result<String, Failure>;
 pub struct Shell<'a> {
     pub fs: &'a mut Filesystem,
     pub version: LustreVersion,
-    rejecting: bool,
+    pub server: Server,
+    pub input: &'a str,
+    pub rejecting: bool,
 }
 
-impl<'a> Shell<'a> {
-    pub fn new(fs: &'a mut Filesystem, version: LustreVersion, rejecting: bool) -> Self {
-        Self { fs, version, rejecting }
-    }
+/// Whether the line waits for the end of its stdin.
+pub fn reads_input(line: &str) -> bool {
+    parse(line)
+        .is_ok_and(|commands| commands.iter().any(|it| it.first().is_some_and(|it| it == "dd")))
+}
 
+impl Shell<'_> {
     pub fn run(&mut self, line: &str) -> Output {
         let mut stdout = String::new();
         let outcome = parse(line).and_then(|commands| {
@@ -59,9 +69,9 @@ impl<'a> Shell<'a> {
         });
         match outcome {
             Ok(()) => Output { stdout, ..Output::default() },
-            Err(Failure { exit, message }) => {
+            Err(Failure { exit, message, printed }) => {
                 let stderr = message.lines().map(|line| format!("{line}\n")).collect();
-                Output { stdout, stderr, exit }
+                Output { stdout: stdout + &printed, stderr, exit }
             }
         }
     }
@@ -77,6 +87,16 @@ impl<'a> Shell<'a> {
             ["timeout", arguments @ ..] => self.timeout(arguments),
             ["test", arguments @ ..] => self.test(arguments),
             ["stat", arguments @ ..] => self.stat(arguments),
+            ["ls", "-A", path] => self.list(path),
+            ["fallocate", arguments @ ..] => self.fallocate(arguments),
+            ["id", "-u"] => {
+                Ok(if self.fs.conditions.unprivileged { "1000\n" } else { "0\n" }.into())
+            }
+            ["cat", arguments @ ..] => self.cat(arguments),
+            ["dd", arguments @ ..] => self.dd(arguments),
+            ["mv", arguments @ ..] => self.mv(arguments),
+            ["exportfs", arguments @ ..] => self.exportfs(arguments),
+            ["systemctl", arguments @ ..] => self.systemctl(arguments),
             [program, ..] => Err(Failure::new(NOT_FOUND, format!("sh: {program}: not found"))),
             [] => Err(syntax_error("a command is missing")),
         }
@@ -86,6 +106,13 @@ impl<'a> Shell<'a> {
     pub fn admit_addition(&self, command: &str) -> Result<(), Failure> {
         if self.rejecting {
             return Err(Failure::new(1, format!("{command}: Operation not permitted")));
+        }
+        self.as_root(command)
+    }
+
+    pub fn as_root(&self, command: &str) -> Result<(), Failure> {
+        if self.fs.conditions.unprivileged {
+            return Err(Failure::new(1, format!("{command}: Permission denied")));
         }
         Ok(())
     }

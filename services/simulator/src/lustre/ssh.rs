@@ -1,5 +1,6 @@
 //! The SSH server in front of the shell: one user, one key, and commands only.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,7 +13,8 @@ use russh::server::{Auth, ChannelOpenHandle, Config, Handler, Msg, Session, Veri
 use russh::{Channel, ChannelId, Disconnect};
 use tokio::net::{TcpListener, TcpStream};
 
-use crate::faults::{Device, Fault};
+use super::conditions::Server;
+use super::shell::reads_input;
 use crate::world::Site;
 use crate::{files, http};
 
@@ -33,23 +35,25 @@ impl SshKeys {
     /// The keys of the simulator whose state is in `dir`. They are created the first time, so this
     /// can be called before it starts.
     pub fn ensure(dir: &Path) -> anyhow::Result<Self> {
-        let server = SshServer::load(dir)?;
-        let host_key = server.host_key.public_key().to_openssh()?;
+        let host_key = SshServer::load(dir)?.public_key()?;
         Ok(Self { client_key: dir.join(CLIENT_KEY), host_key })
     }
 }
 
+fn generate() -> anyhow::Result<PrivateKey> {
+    let mut seed = [0; 32];
+    aws_lc_rs::rand::fill(&mut seed).map_err(|_| anyhow!("no randomness is available"))?;
+    Ok(PrivateKey::from(Ed25519Keypair::from_seed(&seed)))
+}
+
 fn load_or_generate(path: &Path) -> anyhow::Result<PrivateKey> {
-    let text = files::read_or_create(path, || {
-        let mut seed = [0; 32];
-        aws_lc_rs::rand::fill(&mut seed).map_err(|_| anyhow!("no randomness is available"))?;
-        let key = PrivateKey::from(Ed25519Keypair::from_seed(&seed));
-        Ok(key.to_openssh(LineEnding::LF)?.to_string())
-    })?;
+    let text =
+        files::read_or_create(path, || Ok(generate()?.to_openssh(LineEnding::LF)?.to_string()))?;
     PrivateKey::from_openssh(text).with_context(|| format!("cannot load {}", path.display()))
 }
 
 pub struct SshServer {
+    server: Server,
     host_key: PrivateKey,
     authorised: PublicKey,
 }
@@ -57,7 +61,16 @@ pub struct SshServer {
 impl SshServer {
     pub fn load(dir: &Path) -> anyhow::Result<Self> {
         let authorised = load_or_generate(&dir.join(CLIENT_KEY))?.public_key().clone();
-        Ok(Self { host_key: load_or_generate(&dir.join(HOST_KEY))?, authorised })
+        let host_key = load_or_generate(&dir.join(HOST_KEY))?;
+        Ok(Self { server: Server::Primary, host_key, authorised })
+    }
+
+    pub(super) fn with_new_key(dir: &Path, server: Server) -> anyhow::Result<Self> {
+        Ok(Self { server, host_key: generate()?, ..Self::load(dir)? })
+    }
+
+    pub(super) fn public_key(&self) -> anyhow::Result<String> {
+        Ok(self.host_key.public_key().to_openssh()?)
     }
 
     pub async fn run(self, site: Arc<Site>, listener: TcpListener) {
@@ -68,8 +81,13 @@ impl SshServer {
         });
         loop {
             let tcp = http::accept(&listener).await;
-            if site.read().faults.of(Device::Lustre) != Fault::Down {
-                let client = Client { site: site.clone(), authorised: self.authorised.clone() };
+            if super::is_up(&site, self.server) {
+                let client = Client {
+                    site: site.clone(),
+                    server: self.server,
+                    authorised: self.authorised.clone(),
+                    reading: HashMap::new(),
+                };
                 site.spawn(converse(config.clone(), tcp, client));
             }
         }
@@ -93,7 +111,10 @@ async fn converse(config: Arc<Config>, tcp: TcpStream, client: Client) {
 
 struct Client {
     site: Arc<Site>,
+    server: Server,
     authorised: PublicKey,
+    /// The command lines that wait for the end of their input, with what has come of it.
+    reading: HashMap<ChannelId, (String, Vec<u8>)>,
 }
 
 impl Handler for Client {
@@ -126,12 +147,47 @@ impl Handler for Client {
         session: &mut Session,
     ) -> Result<(), Self::Error> {
         session.channel_success(channel)?;
-        let (site, peer) = (self.site.clone(), session.handle());
         let line = String::from_utf8_lossy(line).into_owned();
+        if reads_input(&line) {
+            self.reading.insert(channel, (line, Vec::new()));
+        } else {
+            self.start(channel, line, &[], session);
+        }
+        Ok(())
+    }
+
+    async fn data(
+        &mut self,
+        channel: ChannelId,
+        data: &[u8],
+        _: &mut Session,
+    ) -> Result<(), Self::Error> {
+        if let Some((_, input)) = self.reading.get_mut(&channel) {
+            input.extend(data);
+        }
+        Ok(())
+    }
+
+    async fn channel_eof(
+        &mut self,
+        channel: ChannelId,
+        session: &mut Session,
+    ) -> Result<(), Self::Error> {
+        if let Some((line, input)) = self.reading.remove(&channel) {
+            self.start(channel, line, &input, session);
+        }
+        Ok(())
+    }
+}
+
+impl Client {
+    fn start(&self, channel: ChannelId, line: String, input: &[u8], session: &Session) {
+        let (site, server, peer) = (self.site.clone(), self.server, session.handle());
+        let input = String::from_utf8_lossy(input).into_owned();
         // In its own task, so that a slow command holds up no other channel.
         self.site.spawn(async move {
             // Sending fails only once the client has gone, and then there is nobody to tell.
-            let Some(output) = super::execute(&site, &line).await else {
+            let Some(output) = super::execute_on(&site, server, &line, &input).await else {
                 let _ = peer.disconnect(Disconnect::ConnectionLost, "".into(), "".into()).await;
                 return;
             };
@@ -146,6 +202,5 @@ impl Handler for Client {
             let _ = peer.exit_status_request(channel, output.exit).await;
             let _ = peer.close(channel).await;
         });
-        Ok(())
     }
 }

@@ -86,6 +86,12 @@ impl<'a> Lifecycle<'a> {
         Ok(())
     }
 
+    /// Commissioning knows nothing of the last holder, and leaves the disk as it is.
+    pub fn enlist_again(&mut self) {
+        self.enter(Status::Ready);
+        self.world.maas.disown(self.id);
+    }
+
     pub fn power_on(&mut self, form: &Form) -> Result<(), Refusal> {
         self.require_owner()?;
         if self.status() == Status::Allocated {

@@ -2,6 +2,7 @@
 
 mod form;
 mod lifecycle;
+mod meddling;
 mod oauth;
 mod region;
 mod render;
@@ -18,6 +19,7 @@ use serde_json::{Value, json};
 use self::form::Form;
 use self::lifecycle::Lifecycle;
 pub use self::lifecycle::resume;
+pub use self::meddling::{Meddling, meddle};
 use self::oauth::Nonces;
 pub use self::region::Region;
 pub use self::render::dump;
@@ -39,6 +41,7 @@ async fn handle(
     request: Request,
 ) -> Response {
     match answer(&site, &nonces, request).await {
+        Ok(Value::String(text)) => text.into_response(),
         Ok(reply) => Json(reply).into_response(),
         // A form's errors are JSON. All others are text.
         Err(Refusal { status, message }) if message.starts_with('{') => {
@@ -48,6 +51,7 @@ async fn handle(
     }
 }
 
+/// A string is sent as text.
 async fn answer(site: &Arc<Site>, nonces: &Nonces, request: Request) -> Result<Value, Refusal> {
     let (head, body) = request.into_parts();
     let path = head.uri.path().strip_prefix(BASE).ok_or_else(not_found)?;
@@ -64,16 +68,34 @@ async fn answer(site: &Arc<Site>, nonces: &Nonces, request: Request) -> Result<V
         (&Method::GET, ["describe"]) => return Ok(render::describe(site.config.listen.maas)),
         _ => oauth::verify(&head.headers, &site.config.credentials.maas_api_key, nonces)?,
     }
-    let machine = |system_id| site.inventory.machine(system_id).ok_or_else(not_found);
+    site.read().faults.admit_method(Device::Maas, &head.method)?;
+    let machine = |system_id| {
+        let id = site.inventory.machine(system_id);
+        id.filter(|id| !site.read().maas.record(*id).removed).ok_or_else(not_found)
+    };
     match (&head.method, segments.as_slice(), op.as_deref()) {
+        (&Method::GET, ["users"], Some("whoami")) => Ok(json!({
+            "username": "gpuaas",
+            "email": "gpuaas@example.com",
+            "is_local": true,
+            "is_superuser": !site.read().faults.is_read_only(Device::Maas),
+            "resource_uri": format!("{BASE}users/gpuaas/"),
+        })),
         (&Method::GET, ["machines"], None) => {
             let world = site.read();
             let listed = select::list(site.inventory, &world, &query)?;
             Ok(listed.into_iter().map(|id| render::machine(&world, id)).collect())
         }
-        (&Method::GET, ["machines", id], None) => Ok(render::machine(&site.read(), machine(id)?)),
+        (&Method::GET, ["machines", id], None) => {
+            let id = machine(id)?;
+            Ok(render::machine(&site.read(), id))
+        }
         (&Method::GET, ["machines", id], Some("query_power_state")) => {
-            Ok(json!({"state": render::power_state(&site.read(), machine(id)?)}))
+            let id = machine(id)?;
+            Ok(json!({"state": render::power_state(&site.read(), id)}))
+        }
+        (&Method::GET, ["nodes", id, "results", "current-installation"], Some("download")) => {
+            installation_log(site, machine(id)?, &query)
         }
         (&Method::GET, ["nodes", id, "devices"], None) => Ok(render::devices(machine(id)?, &query)),
         (&Method::POST, ["machines"], Some("allocate")) => {
@@ -85,6 +107,15 @@ async fn answer(site: &Arc<Site>, nonces: &Nonces, request: Request) -> Result<V
         (method, ["machines"] | ["machines", _], op) => Err(unknown_operation(method, op)),
         _ => Err(not_found()),
     }
+}
+
+fn installation_log(site: &Site, id: MachineId, query: &Form) -> Result<Value, Refusal> {
+    for (field, only) in [("output", "combined"), ("filetype", "txt")] {
+        if query.get(field).is_some_and(|given| given != only) {
+            return Err(invalid(field, format!("Only {only} is simulated.")));
+        }
+    }
+    render::installation_log(&site.read(), id).map(Value::String).ok_or_else(not_found)
 }
 
 fn allocate(site: &Arc<Site>, form: &Form) -> Result<Value, Refusal> {

@@ -37,6 +37,11 @@ pub struct Record {
     pub image: Option<(String, String)>,
     /// Whether the erase under way skips all but the ends of the disk.
     pub quick_erase: bool,
+    /// MAAS no longer knows the machine.
+    #[serde(default)]
+    pub removed: bool,
+    #[serde(default)]
+    pub nic_swaps: u8,
 }
 
 impl Record {
@@ -139,7 +144,8 @@ impl Region {
     /// Forgets everything about the machine's last holder.
     pub fn disown(&mut self, id: MachineId) {
         let record = self.record_mut(id);
-        let blank = Record { status: record.status, epoch: record.epoch, ..Record::default() };
+        let Record { status, epoch, removed, nic_swaps, .. } = *record;
+        let blank = Record { status, epoch, removed, nic_swaps, ..Record::default() };
         if let Some(name) = std::mem::replace(record, blank).agent_name
             && let Some(machines) = self.by_agent_name.get_mut(&name)
         {

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::BASE;
 use super::form::Form;
+use super::region::Status;
 use super::select::{ARCHITECTURE, DEFAULT, MELLANOX, NVIDIA, OWNER};
 use crate::inventory::{Inventory, MachineId};
 use crate::world::World;
@@ -19,7 +20,7 @@ pub fn machine(world: &World, id: MachineId) -> Value {
     let record = world.maas.record(id);
     let (system, series) = record.image.clone().unwrap_or_default();
     let addresses = Vec::from_iter(record.image.as_ref().map(|_| id.boot_address()));
-    let [first_mac, second_mac] = id.mac_addresses();
+    let [first_mac, second_mac] = world.mac_addresses(id);
     let interface = |number: usize, mac: String, addresses: &[_]| {
         let links = addresses.iter().map(|ip| json!({"mode": "auto", "ip_address": ip}));
         json!({
@@ -58,6 +59,20 @@ pub fn machine(world: &World, id: MachineId) -> Value {
         "boot_interface": boot_interface,
         "resource_uri": format!("{BASE}machines/{id}/"),
     })
+}
+
+/// What the installer wrote, while MAAS keeps it.
+pub fn installation_log(world: &World, id: MachineId) -> Option<String> {
+    let record = world.maas.record(id);
+    let end = match record.status() {
+        Status::Deployed => "Installation finished.",
+        Status::FailedDeployment => record.message.as_deref().unwrap_or_default(),
+        _ => return None,
+    };
+    let ((system, series), host) = (record.image.as_ref()?, id.hostname());
+    Some(format!(
+        "curtin: Installation started.\nwriting {system}/{series} to {host}\ncurtin: {end}\n"
+    ))
 }
 
 /// The PCI devices that commissioning found.
@@ -140,6 +155,7 @@ pub fn dump(inventory: Inventory, world: &World) -> Value {
             "status": record.status() as u8,
             "status_name": record.status().to_string(),
             "agent_name": record.agent_name(),
+            "removed": record.removed,
             "workload_annotations": record.annotations,
             "image": record.image.as_ref().map(|(system, series)| format!("{system}/{series}")),
         })

@@ -49,7 +49,8 @@ pub fn list(inventory: Inventory, world: &World, query: &Form) -> Result<Vec<Mac
     let allows = |name, test: &dyn Fn(&str) -> bool| !given(name) || query.all(name).any(test);
     machines.retain(|&id| {
         let record = world.maas.record(id);
-        allows("hostname", &|name| name == id.hostname())
+        !record.removed
+            && allows("hostname", &|name| name == id.hostname())
             && allows("agent_name", &|name| record.agent_name() == Some(name))
             && allows("owner", &|owner| record.is_owned() && owner == OWNER)
             && allows("zone", &|zone| zone == DEFAULT)
@@ -58,7 +59,7 @@ pub fn list(inventory: Inventory, world: &World, query: &Form) -> Result<Vec<Mac
                 status == record.status().to_string().to_lowercase().replace(' ', "_")
             })
             && allows("mac_address", &|mac| {
-                id.mac_addresses().iter().any(|own| own.eq_ignore_ascii_case(mac))
+                world.mac_addresses(id).iter().any(|own| own.eq_ignore_ascii_case(mac))
             })
             && tags(query, "tags").all(|tag| tag == id.flavor().name)
     });
@@ -81,7 +82,8 @@ pub fn available(inventory: Inventory, world: &World, form: &Form) -> Result<Mac
     let (cpus, memory) = (form.number("cpu_count")?, form.number("mem")?);
     let fits = |id: &MachineId| {
         let flavor = id.flavor();
-        tags(form, "tags").all(|tag| tag == flavor.name)
+        !world.maas.record(*id).removed
+            && tags(form, "tags").all(|tag| tag == flavor.name)
             && tags(form, "not_tags").all(|tag| tag != flavor.name)
             && cpus.is_none_or(|cpus| f64::from(flavor.cpus) >= cpus)
             && memory.is_none_or(|memory| f64::from(flavor.memory_mib) >= memory)

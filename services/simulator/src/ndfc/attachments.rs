@@ -1,20 +1,20 @@
-//! Attaches objects to switches and ports, and deploys that intent.
+//! Attaches objects to switches and ports. That is only intent, until it is deployed.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::collections::BTreeSet;
 
 use axum::Json;
 use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
 use super::fabric::{Fabric, Kind, State};
 use super::{FABRIC, names, wire};
 use crate::faults::Device;
-use crate::host;
 use crate::http::Refusal;
 use crate::inventory::{Inventory, Port, Switch};
-use crate::world::{Site, World};
+use crate::world::Site;
+
+const MAX_POLLED: usize = 30;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -33,6 +33,7 @@ struct Entry {
     vlan: Value,
     switch_ports: Option<String>,
     detach_switch_ports: Option<String>,
+    freeform_config: Option<String>,
     deployment: bool,
 }
 
@@ -44,6 +45,7 @@ struct Edit {
     vlan: Option<u16>,
     add: BTreeSet<Port>,
     remove: BTreeSet<Port>,
+    freeform: String,
 }
 
 impl Edit {
@@ -65,6 +67,7 @@ impl Edit {
             vlan,
             add: ports(&entry.switch_ports)?,
             remove: ports(&entry.detach_switch_ports)?,
+            freeform: entry.freeform_config.clone().unwrap_or_default(),
         })
     }
 
@@ -105,7 +108,12 @@ pub fn edit(site: &Site, kind: Kind, requests: Vec<Request>) -> Result<Value, Re
             let serial = &entry.serial_number;
             let leaf = site.inventory.switch(serial).map(Switch::name).unwrap_or_default();
             let outcome = outcome.map_or_else(Value::from, Value::from);
-            reply.insert(format!("{name}-[{serial}/{leaf}]"), outcome);
+            let key = if world.ndfc.settings.dashed_attach_keys {
+                format!("{name}--{serial}({leaf})")
+            } else {
+                format!("{name}-[{serial}/{leaf}]")
+            };
+            reply.insert(key, outcome);
         }
     }
     Ok(reply.into())
@@ -114,7 +122,7 @@ pub fn edit(site: &Site, kind: Kind, requests: Vec<Request>) -> Result<Value, Re
 fn apply(fabric: &mut Fabric, kind: Kind, name: &str, edit: &Edit) -> Result<&'static str, String> {
     let object = fabric.object(kind, name).map_err(|refusal| refusal.message)?;
     let mut attachment = object.attachments.get(&edit.switch).cloned().unwrap_or_default();
-    let before = attachment.wanted.clone();
+    let before = (attachment.wanted.clone(), std::mem::take(&mut attachment.freeform));
 
     if edit.attach {
         let held = object.is_on(edit.switch).then_some(attachment.vlan);
@@ -124,8 +132,12 @@ fn apply(fabric: &mut Fabric, kind: Kind, name: &str, edit: &Edit) -> Result<&'s
             return Err("The VLAN cannot change while it is attached".into());
         }
         reserve_vlan(fabric, kind, name, edit.switch, attachment.vlan)?;
-        // Leaving a port out does not remove it. Only naming it does.
+        attachment.freeform.clone_from(&edit.freeform);
+        // Whether leaving a port out removes it is not known, so it is a setting.
         let ports = attachment.wanted.get_or_insert_default();
+        if fabric.settings.remove_omitted_ports {
+            ports.clear();
+        }
         ports.extend(&edit.add);
         ports.retain(|port| !edit.remove.contains(port));
     } else if attachment.wanted.take().is_none() {
@@ -134,9 +146,10 @@ fn apply(fabric: &mut Fabric, kind: Kind, name: &str, edit: &Edit) -> Result<&'s
         return Err("Failed : networks of this VRF are still attached to the switch".into());
     }
 
+    let changed = (&attachment.wanted, &attachment.freeform) != (&before.0, &before.1);
     if attachment.state == State::InProgress {
-        attachment.disturbed |= attachment.wanted != before;
-    } else if attachment.wanted != before {
+        attachment.disturbed |= changed;
+    } else if changed {
         attachment.state = State::Pending;
     }
     let object = fabric.object_mut(kind, name).map_err(|refusal| refusal.message)?;
@@ -157,114 +170,19 @@ fn reserve_vlan(
     if *vlans.entry(vlan).or_insert_with(|| claimant.clone()) == claimant {
         return Ok(());
     }
-    Err(match kind {
+    Err(fabric.settings.vlan_conflict_verdict.clone().unwrap_or_else(|| match kind {
         Kind::Vrf => format!("Entered VRF VLAN id {vlan} is already in use."),
         Kind::Network => format!("Entered Network VLAN id {vlan} is in use already"),
-    })
+    }))
 }
 
 /// Objects that do not exist are left out.
-pub fn poll(site: &Site, kind: Kind, list: &str) -> Response {
-    let world = site.read();
-    let objects = names(list).filter_map(|name| world.ndfc.objects(kind).get(name));
-    Json(Vec::from_iter(objects.map(|object| wire::Attachments::of(kind, object)))).into_response()
-}
-
-pub fn deploy_by_name(site: &Arc<Site>, kind: Kind, body: &Value) -> Result<Value, Refusal> {
-    let list = wire::text(body, &kind.field("Names"))?;
-    let mut world = site.write();
-    let mut targets = Vec::new();
-    for name in names(list) {
-        let switches = world.ndfc.object(kind, name)?.attachments.keys();
-        targets.extend(switches.map(|switch| (name.to_owned(), *switch)));
+pub fn poll(site: &Site, kind: Kind, list: &str) -> Result<Response, Refusal> {
+    let fabric = &site.read().ndfc;
+    if fabric.settings.limit_poll_names && names(list).count() > MAX_POLLED {
+        return Err(Refusal::bad_request(format!("At most {MAX_POLLED} names can be queried")));
     }
-    Ok(deploy(site, &mut world, kind, targets))
-}
-
-pub fn deploy_by_switch(
-    site: &Arc<Site>,
-    kind: Kind,
-    lists: &BTreeMap<String, String>,
-) -> Result<Value, Refusal> {
-    let mut world = site.write();
-    let mut targets = Vec::new();
-    for (serial, list) in lists {
-        let unknown = || Refusal::bad_request(format!("Switch {serial} is not in the fabric"));
-        let switch = site.inventory.switch(serial).ok_or_else(unknown)?;
-        for name in names(list) {
-            targets.push((world.ndfc.object(kind, name)?.name.clone(), switch));
-        }
-    }
-    Ok(deploy(site, &mut world, kind, targets))
-}
-
-fn deploy(
-    site: &Arc<Site>,
-    world: &mut World,
-    kind: Kind,
-    mut targets: Vec<(String, Switch)>,
-) -> Value {
-    targets.retain(|(name, switch)| {
-        let object = world.ndfc.object_mut(kind, name).ok();
-        let attachment = object.and_then(|object| object.attachments.get_mut(switch));
-        let due = attachment.filter(|a| matches!(a.state, State::Pending | State::OutOfSync));
-        due.map(|attachment| attachment.state = State::InProgress).is_some()
-    });
-    if targets.is_empty() {
-        return json!({"status": "No switches PENDING for deployment"});
-    }
-    world.ndfc.deploys += 1;
-    push_later(site, kind, targets);
-    json!({"status": ""})
-}
-
-/// Takes up the deployments that a restart interrupted.
-pub fn resume(site: &Arc<Site>, world: &World) {
-    for kind in [Kind::Vrf, Kind::Network] {
-        let targets = world.ndfc.objects(kind).values().flat_map(|object| {
-            let running = object.attachments.iter().filter(|(_, a)| a.state == State::InProgress);
-            running.map(|(switch, _)| (object.name.clone(), *switch))
-        });
-        push_later(site, kind, targets.collect());
-    }
-}
-
-fn push_later(site: &Arc<Site>, kind: Kind, targets: Vec<(String, Switch)>) {
-    site.after(site.delays().fabric, move |site, world| {
-        for (name, switch) in targets {
-            let changed = push(&mut world.ndfc, kind, &name, switch).unwrap_or_default();
-            for id in changed.into_iter().filter_map(|p| site.inventory.machine_on(switch, p)) {
-                host::supervise(site, world, id);
-            }
-        }
-    });
-}
-
-/// Makes the switch match the intent, and returns the ports that changed.
-fn push(fabric: &mut Fabric, kind: Kind, name: &str, switch: Switch) -> Option<Vec<Port>> {
-    let attachment = fabric.object_mut(kind, name).ok()?.attachments.get_mut(&switch)?;
-    if std::mem::take(&mut attachment.disturbed) {
-        attachment.state = State::OutOfSync;
-        return None;
-    }
-    let (vlan, attached) = (attachment.vlan, attachment.wanted.is_some());
-    let ports = attachment.wanted.clone().unwrap_or_default();
-    let changed: Vec<Port> = attachment.live.symmetric_difference(&ports).copied().collect();
-    attachment.live.clone_from(&ports);
-    attachment.installed = attached;
-    attachment.state = if attached { State::Deployed } else { State::Absent };
-
-    let leaf = fabric.leaf_mut(switch);
-    for port in &changed {
-        let carried = leaf.ports.entry(*port).or_default();
-        if ports.contains(port) {
-            carried.insert(vlan);
-        } else {
-            carried.remove(&vlan);
-        }
-    }
-    if !attached {
-        leaf.vlans.remove(&vlan);
-    }
-    Some(changed)
+    let objects = names(list).filter_map(|name| fabric.objects(kind).get(name));
+    let listed = objects.map(|object| wire::Attachments::of(site.inventory, fabric, kind, object));
+    Ok(Json(Vec::from_iter(listed)).into_response())
 }

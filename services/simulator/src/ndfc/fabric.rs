@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::settings::Settings;
 use crate::http::Refusal;
 use crate::inventory::{MachineId, Port, Switch};
 use crate::journal::{Journaled, Rows, Table};
@@ -49,6 +50,12 @@ pub struct Attachment {
     pub disturbed: bool,
     /// Whether the switch has the object, even without a port.
     pub installed: bool,
+    /// The lines that the controller wants added to the switch's configuration.
+    #[serde(default)]
+    pub freeform: String,
+    /// Those that the switch has.
+    #[serde(default)]
+    pub live_freeform: String,
 }
 
 impl Attachment {
@@ -79,6 +86,15 @@ impl Object {
         self.config.get("type").is_some_and(|kind| kind == "Isolated")
     }
 
+    /// Whether a frame or a routed packet gets from a port of this network to one of the other.
+    pub fn reaches(&self, other: &Self) -> bool {
+        if self.name == other.name {
+            !self.is_isolated()
+        } else {
+            self.vrf.is_some() && self.vrf == other.vrf
+        }
+    }
+
     /// The least settled state among the attachments.
     pub fn status(&self) -> State {
         let held = |state: &State| self.attachments.values().any(|a| a.state == *state);
@@ -106,6 +122,7 @@ pub struct Fabric {
     pub leaves: Table<Switch, Leaf>,
     /// How many deploy calls have found something to push.
     pub deploys: u64,
+    pub settings: Settings,
 }
 
 #[derive(Deserialize, Serialize)]
@@ -114,6 +131,8 @@ pub struct Changes {
     networks: Rows<String, Object>,
     leaves: Rows<Switch, Leaf>,
     deploys: u64,
+    #[serde(default)]
+    settings: Settings,
 }
 
 impl Journaled for Fabric {
@@ -125,6 +144,7 @@ impl Journaled for Fabric {
             networks: self.networks.take_changes(),
             leaves: self.leaves.take_changes(),
             deploys: self.deploys,
+            settings: self.settings.clone(),
         }
     }
 
@@ -133,6 +153,7 @@ impl Journaled for Fabric {
         self.networks.replay(changes.networks);
         self.leaves.replay(changes.leaves);
         self.deploys = changes.deploys;
+        self.settings = changes.settings;
     }
 }
 
@@ -160,6 +181,7 @@ impl Default for Fabric {
             networks: networks.into_iter().map(|network| (network.name.clone(), network)).collect(),
             leaves: Table::default(),
             deploys: 0,
+            settings: Settings::default(),
         }
     }
 }
@@ -260,26 +282,16 @@ impl Fabric {
         id.links().into_iter().flat_map(|link| self.vlans_on(link)).collect()
     }
 
-    fn networks_on(&self, id: MachineId) -> impl Iterator<Item = &Object> {
-        id.links().into_iter().flat_map(move |link| {
-            self.vlans_on(link).filter_map(move |vlan| {
-                let (_, name) = self.leaves.get(&link.0)?.vlans.get(&vlan)?;
-                self.networks.get(name)
-            })
+    /// The networks that a port carries, with their VLANs.
+    pub fn networks_at(&self, link: (Switch, Port)) -> impl Iterator<Item = (u16, &Object)> {
+        self.vlans_on(link).filter_map(move |vlan| {
+            let (_, name) = self.leaves.get(&link.0)?.vlans.get(&vlan)?;
+            Some((vlan, self.networks.get(name)?))
         })
     }
 
-    /// Whether a frame or a routed packet gets from one machine to the other.
-    pub fn connects(&self, from: MachineId, to: MachineId) -> bool {
-        self.networks_on(from).any(|here| {
-            self.networks_on(to).any(|there| {
-                if here.name == there.name {
-                    !here.is_isolated()
-                } else {
-                    here.vrf.is_some() && here.vrf == there.vrf
-                }
-            })
-        })
+    pub fn networks_on(&self, id: MachineId) -> impl Iterator<Item = &Object> {
+        id.links().into_iter().flat_map(|link| self.networks_at(link)).map(|(_, network)| network)
     }
 }
 

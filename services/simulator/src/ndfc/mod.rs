@@ -1,9 +1,12 @@
 //! Cisco NDFC 12: the VRFs and networks of one VXLAN fabric.
 
 mod attachments;
+mod deployment;
 mod fabric;
 mod login;
 mod objects;
+mod resources;
+mod settings;
 mod wire;
 
 use std::collections::HashMap;
@@ -17,11 +20,13 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{any, get};
 use serde_json::{Value, json};
 
-pub use self::attachments::resume;
+pub use self::deployment::resume;
 use self::fabric::Kind;
-pub use self::fabric::{Fabric, MANAGEMENT_VLAN, PROVISIONING_VLAN};
+pub use self::fabric::{Fabric, MANAGEMENT_VLAN, Object as Network, PROVISIONING_VLAN};
 pub use self::login::Tokens;
+pub use self::settings::change as change_settings;
 pub use self::wire::dump;
+use crate::faults::Device;
 use crate::http::{Refusal, Routes, SiteState, parse_json};
 use crate::world::Site;
 
@@ -36,8 +41,9 @@ pub fn routes(site: &Arc<Site>) -> Routes {
     login::guard(api, site)
 }
 
-async fn version() -> Json<Value> {
-    Json(json!({"version": "12.2.2", "mode": "LAN", "isHaEnabled": false}))
+async fn version(State(site): SiteState) -> Json<Value> {
+    let version = &site.read().ndfc.settings.version;
+    Json(json!({"version": version, "mode": "LAN", "isHaEnabled": false}))
 }
 
 async fn handle(
@@ -49,7 +55,10 @@ async fn handle(
 ) -> Response {
     let path = path.replacen("top-down/v2/", "top-down/", 1);
     let segments: Vec<&str> = path.split('/').collect();
-    dispatch(&site, method.as_str(), &segments, &query, &body).unwrap_or_else(problem)
+    let admitted = site.read().faults.admit_method(Device::Ndfc, &method);
+    admitted
+        .and_then(|()| dispatch(&site, method.as_str(), &segments, &query, &body))
+        .unwrap_or_else(problem)
 }
 
 fn problem(Refusal { status, message }: Refusal) -> Response {
@@ -78,7 +87,7 @@ fn dispatch(
             objects::create_all(site, kind_of(kind)?, &parse_json::<Vec<Value>>(body)?)
         }
         ("POST", ["top-down", kind, "deploy"]) => {
-            attachments::deploy_by_switch(site, kind_of(kind)?, &parse_json(body)?).map(ok)
+            deployment::deploy_by_switch(site, kind_of(kind)?, &parse_json(body)?).map(ok)
         }
         ("GET", ["control", "fabrics", fabric, "inventory", "switchesByFabric"]) => {
             check_fabric(fabric)?;
@@ -93,10 +102,13 @@ fn dispatch(
             };
             Ok(ok(site.read().ndfc.suggest_vlan(kind).into()))
         }
-        // VLANs are freed with their attachments, so no VRF leaves one behind.
         ("GET", ["resource-manager", "fabric", fabric, "pools", "TOP_DOWN_VRF_VLAN"]) => {
             check_fabric(fabric)?;
-            Ok(ok(wire::vrf_vlan_pool(&site.read().ndfc)))
+            Ok(ok(resources::vrf_vlan_pool(&site.read().ndfc)))
+        }
+        ("DELETE", ["resource-manager", "resources"]) => {
+            resources::release(&mut site.write().ndfc, parameter(query, "id")?)?;
+            Ok(StatusCode::OK.into_response())
         }
         _ => Err(no_such_call()),
     }
@@ -120,17 +132,16 @@ fn dispatch_in_fabric(
             ("GET", kind, []) => objects::list(site, kind, query.get("vrf-name")),
             ("POST", kind, []) => objects::create(site, kind, &parse_json(body)?)?,
             ("GET", kind, ["attachments"]) => {
-                return Ok(attachments::poll(
-                    site,
-                    kind,
-                    parameter(query, kind.names_parameter())?,
-                ));
+                return attachments::poll(site, kind, parameter(query, kind.names_parameter())?);
             }
             ("POST", kind, ["attachments"]) => attachments::edit(site, kind, parse_json(body)?)?,
             ("POST", kind, ["deployments"]) => {
-                attachments::deploy_by_name(site, kind, &parse_json(body)?)?
+                deployment::deploy_by_name(site, kind, &parse_json(body)?)?
             }
-            ("GET", kind, [name]) => wire::object(kind, site.read().ndfc.object(kind, name)?),
+            ("GET", kind, [name]) => {
+                let fabric = &site.read().ndfc;
+                wire::object(fabric, kind, fabric.object(kind, name)?)
+            }
             ("PUT", kind, [name]) => objects::update(site, kind, name, &parse_json(body)?)?,
             ("DELETE", kind, [name]) => {
                 site.write().ndfc.delete(kind, name)?;

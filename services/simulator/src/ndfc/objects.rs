@@ -16,7 +16,7 @@ pub fn list(site: &Site, kind: Kind, vrf: Option<&String>) -> Value {
     let objects = world.ndfc.objects(kind).values();
     objects
         .filter(|object| kind == Kind::Vrf || vrf.is_none() || object.vrf.as_ref() == vrf)
-        .map(|object| wire::object(kind, object))
+        .map(|object| wire::object(&world.ndfc, kind, object))
         .collect()
 }
 
@@ -24,7 +24,8 @@ pub fn create(site: &Site, kind: Kind, body: &Value) -> Result<Value, Refusal> {
     let mut world = site.write();
     world.faults.admit_addition(Device::Ndfc)?;
     let object = wire::parse_object(kind, body)?;
-    let reply = json!({format!("{kind} Id"): object.vni, format!("{kind} Name"): object.name});
+    let vni = wire::id(&world.ndfc, object.vni);
+    let reply = json!({format!("{kind} Id"): vni, format!("{kind} Name"): object.name});
     world.ndfc.create(kind, object)?;
     Ok(reply)
 }
@@ -56,7 +57,7 @@ pub fn update(site: &Site, kind: Kind, name: &str, body: &Value) -> Result<Value
             State::Absent | State::Pending | State::OutOfSync => {}
         }
     }
-    Ok(wire::object(kind, object))
+    Ok(wire::object(&world.ndfc, kind, world.ndfc.object(kind, name)?))
 }
 
 pub fn delete_all(site: &Site, kind: Kind, list: &str) -> Response {

@@ -6,10 +6,10 @@ use std::fmt::Write;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use super::fabric::{Fabric, Kind, NO_VRF, Object, State};
+use super::fabric::{Attachment, Fabric, Kind, NO_VRF, Object, State};
 use super::{FABRIC, check_fabric};
 use crate::http::Refusal;
-use crate::inventory::{Port, Switch};
+use crate::inventory::{Inventory, Port, Switch};
 
 impl Kind {
     /// A field such as `vrfName` or `networkName`.
@@ -69,6 +69,10 @@ pub fn text<'a>(body: &'a Value, field: &str) -> Result<&'a str, Refusal> {
 /// Ids are accepted as numbers and as strings.
 pub fn number(value: &Value) -> Option<u64> {
     value.as_u64().or_else(|| value.as_str()?.parse().ok())
+}
+
+pub fn id(fabric: &Fabric, id: u32) -> Value {
+    if fabric.settings.ids_as_strings { id.to_string().into() } else { id.into() }
 }
 
 pub fn vlan(number: u64) -> Result<u16, Refusal> {
@@ -135,11 +139,11 @@ fn parse_config(kind: Kind, body: &Value) -> Result<BTreeMap<String, String>, Re
     Ok(defaults.chain(given).collect())
 }
 
-pub fn object(kind: Kind, object: &Object) -> Value {
+pub fn object(fabric: &Fabric, kind: Kind, object: &Object) -> Value {
     let mut reply = json!({
         "fabric": FABRIC,
         kind.field("Name"): object.name,
-        kind.field("Id"): object.vni,
+        kind.field("Id"): id(fabric, object.vni),
         kind.field("Template"): kind.template().name,
         kind.field("ExtensionTemplate"): kind.template().extension,
         kind.field("TemplateConfig"): json!(object.config).to_string(),
@@ -180,24 +184,30 @@ struct Entry<'a> {
     switch_name: String,
     lan_attach_state: State,
     is_lan_attached: bool,
-    vlan_id: Option<u16>,
+    vlan_id: Option<Value>,
     port_names: Option<String>,
 }
 
 impl<'a> Attachments<'a> {
-    pub fn of(kind: Kind, object: &'a Object) -> Self {
+    pub fn of(inventory: Inventory, fabric: &Fabric, kind: Kind, object: &'a Object) -> Self {
         let name = match kind {
             Kind::Vrf => Name::Vrf(&object.name),
             Kind::Network => Name::Network(&object.name),
         };
-        let entries = object.attachments.iter().map(|(switch, attachment)| Entry {
+        let (unattached, mut listed) = (Attachment::default(), BTreeMap::new());
+        if fabric.settings.poll_lists_unattached {
+            listed.extend(inventory.switches().map(|switch| (switch, &unattached)));
+        }
+        listed.extend(object.attachments.iter().map(|(switch, attachment)| (*switch, attachment)));
+        let entries = listed.into_iter().map(|(switch, attachment)| Entry {
             name,
             fabric_name: FABRIC,
             switch_serial_no: switch.to_string(),
             switch_name: switch.name(),
             lan_attach_state: attachment.reported_state(),
             is_lan_attached: attachment.wanted.is_some(),
-            vlan_id: (attachment.state != State::Absent).then_some(attachment.vlan),
+            vlan_id: (attachment.state != State::Absent)
+                .then(|| id(fabric, attachment.vlan.into())),
             port_names: attachment.wanted.as_ref().and_then(port_names),
         });
         Self { name, lan_attach_list: entries.collect() }
@@ -222,30 +232,16 @@ pub fn switch(switch: Switch) -> Value {
     })
 }
 
-pub fn vrf_vlan_pool(fabric: &Fabric) -> Value {
-    let held = fabric.leaves.iter().flat_map(|(switch, leaf)| {
-        let of_vrfs = leaf.vlans.iter().filter(|(_, (kind, _))| *kind == Kind::Vrf);
-        of_vrfs.map(move |(vlan, (_, name))| (switch, vlan, name))
-    });
-    held.enumerate()
-        .map(|(id, (switch, vlan, name))| {
-            json!({
-                "id": id,
-                "entityName": name,
-                "allocatedIp": vlan.to_string(),
-                "allocatedFlag": true,
-                "allocatedScopeValue": switch.to_string(),
-            })
-        })
-        .collect()
-}
-
-/// The fabric's state, for tests. `ports` are those that the switches really have.
+/// The fabric's state, for tests. `ports` and `attachments` are what the switches really have.
 pub fn dump(fabric: &Fabric) -> Value {
     let describe = |object: &Object| {
         let ports = object.attachments.iter().flat_map(|(switch, attachment)| {
             let live = attachment.live.iter();
             live.map(|port| json!({"switch": switch.to_string(), "port": port.to_string()}))
+        });
+        let installed = object.attachments.iter().filter(|(_, attachment)| attachment.installed);
+        let switches = installed.map(|(switch, attachment)| {
+            json!({"switch": switch.to_string(), "freeform_config": attachment.live_freeform})
         });
         json!({
             "name": object.name,
@@ -256,8 +252,9 @@ pub fn dump(fabric: &Fabric) -> Value {
             "status": object.status(),
             "config": object.config,
             "ports": ports.collect::<Value>(),
+            "attachments": switches.collect::<Value>(),
         })
     };
     let all = |kind| fabric.objects(kind).values().map(describe).collect::<Value>();
-    json!({"vrfs": all(Kind::Vrf), "networks": all(Kind::Network), "deploys": fabric.deploys})
+    json!({"vrfs": all(Kind::Vrf), "networks": all(Kind::Network), "deploys": fabric.deploys, "vrf_vlans": super::resources::vrf_vlan_pool(fabric)})
 }

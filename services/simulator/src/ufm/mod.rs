@@ -1,7 +1,9 @@
-//! NVIDIA UFM: the REST API for InfiniBand partitions.
+//! NVIDIA UFM: the REST API for InfiniBand partitions, and the ports' counters.
 
 mod read;
+mod settings;
 mod subnet;
+mod telemetry;
 mod write;
 
 use std::sync::Arc;
@@ -13,8 +15,11 @@ use axum::routing::{delete, get, post, put};
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 pub use self::read::dump;
+pub use self::settings::Settings;
 use self::subnet::PKey;
-pub use self::subnet::Subnet;
+pub use self::subnet::{Membership, Memberships, Subnet};
+pub use self::telemetry::{Counters, routes as telemetry_routes};
+use crate::faults::Device;
 use crate::http::{Refusal, Routes, authorization};
 use crate::world::Site;
 
@@ -22,10 +27,18 @@ use crate::world::Site;
 pub fn routes(site: &Arc<Site>) -> Routes {
     let credentials = &site.config.credentials;
     let login = format!("{}:{}", credentials.ufm_username, credentials.ufm_password);
-    let guarded = |secret: String| api().layer(from_fn_with_state(secret, authenticate));
+    let guarded =
+        |secret: String| api().layer(from_fn_with_state((site.clone(), secret), authenticate));
     Routes::new()
         .nest("/ufmRest", guarded(BASE64_STANDARD.encode(login)))
         .nest("/ufmRestV3", guarded(credentials.ufm_token.clone()))
+}
+
+pub fn control_routes() -> Routes {
+    Routes::new()
+        .route("/ufm/settings", post(settings::change))
+        .route("/machines/{id}/traffic", post(telemetry::send))
+        .route("/machines/{id}/counters", post(telemetry::disturb))
 }
 
 fn api() -> Routes {
@@ -44,13 +57,14 @@ fn api() -> Routes {
 }
 
 async fn authenticate(
-    State(secret): State<String>,
+    State((site, secret)): State<(Arc<Site>, String)>,
     request: Request,
     next: Next,
 ) -> Result<Response, Refusal> {
     if authorization(request.headers(), "Basic") != Some(&secret) {
         return Err(Refusal::unauthorized("<html><body><h1>Unauthorized</h1></body></html>"));
     }
+    site.read().faults.admit_method(Device::Ufm, request.method())?;
     Ok(next.run(request).await)
 }
 

@@ -5,6 +5,7 @@ use axum::extract::{Path, Query, State};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
+use super::settings::Settings;
 use super::subnet::{PKey, Partition, Qos, Subnet};
 use super::{no_partition, parse_pkey};
 use crate::MissingPartition;
@@ -18,31 +19,34 @@ pub struct Detail {
     qos_conf: bool,
 }
 
-pub async fn version() -> Json<Value> {
-    Json(json!({"ufm_release_version": "6.23.1-6"}))
+pub async fn version(State(site): SiteState) -> Json<Value> {
+    Json(json!({"ufm_release_version": site.read().ufm.settings.version}))
 }
 
-pub async fn subnet_manager() -> Json<Value> {
+pub async fn subnet_manager(State(site): SiteState) -> Json<Value> {
+    let settings = &site.read().ufm.settings;
     Json(json!({
         "subnet_prefix": "0xfe80000000000000",
-        "m_key": "0x00000000005e1f01",
-        "sm_key": "0x00000000005e1f02",
-        "sa_key": "0x00000000005e1f03",
-        "m_key_per_port": true,
+        "m_key": settings.m_key.text(),
+        "sm_key": settings.sm_key.text(),
+        "sa_key": settings.sa_key.text(),
+        "m_key_per_port": settings.m_key_per_port,
     }))
 }
 
 pub async fn ports(State(site): SiteState) -> Json<Value> {
     let storage = STORAGE_GUIDS.map(|guid| (guid, guid, "lustre".to_owned(), 0));
+    let world = &site.read();
     let hosts = site.inventory.machines().flat_map(|id| {
         let system = id.guids().next();
         id.guids()
             .enumerate()
+            .filter(move |&(_, guid)| world.machine(id).has_link(id, guid))
             .map(move |(n, guid)| (guid, system.unwrap_or(guid), id.hostname(), n))
     });
     let ports = storage.into_iter().chain(hosts).zip(1..).map(|((guid, system, name, n), lid)| {
         json!({
-            "guid": guid.to_string(),
+            "guid": world.ufm.settings.spell_guid(guid),
             "name": format!("{guid}_1"),
             "systemID": system.to_string(),
             "system_name": name,
@@ -60,16 +64,17 @@ pub async fn partitions(
     Query(detail): Query<Detail>,
 ) -> Result<Json<Value>, Refusal> {
     let world = site.read();
-    let partitions = world.ufm.partitions();
+    let (partitions, settings) = (world.ufm.partitions(), &world.ufm.settings);
+    let spell = |pkey: &PKey| settings.spell_pkey(*pkey);
     match (detail.guids_data, detail.qos_conf) {
         (true, true) => Err(Refusal::bad_request("guids_data and qos_conf cannot be combined")),
-        (false, false) => {
-            Ok(Json(partitions.keys().chain([&PKey::DEFAULT]).map(PKey::to_string).collect()))
-        }
+        (false, false) => Ok(Json(partitions.keys().chain([&PKey::DEFAULT]).map(spell).collect())),
         _ => {
-            let mut all: Map<_, _> =
-                partitions.iter().map(|(pkey, p)| (pkey.to_string(), render(p, detail))).collect();
-            all.insert(PKey::DEFAULT.to_string(), render_default(detail));
+            let mut all: Map<_, _> = partitions
+                .iter()
+                .map(|(pkey, p)| (spell(pkey), render(p, detail, settings)))
+                .collect();
+            all.insert(spell(&PKey::DEFAULT), render_default(&world.ufm, detail));
             Ok(Json(all.into()))
         }
     }
@@ -81,21 +86,23 @@ pub async fn partition(
     Query(detail): Query<Detail>,
 ) -> Result<Json<Value>, Refusal> {
     let pkey = parse_pkey(&pkey)?;
+    let subnet = &site.read().ufm;
     if pkey == PKey::DEFAULT {
-        return Ok(Json(render_default(detail)));
+        return Ok(Json(render_default(subnet, detail)));
     }
-    match (site.read().ufm.partitions().get(&pkey), site.config.ufm_missing_partition) {
-        (Some(partition), _) => Ok(Json(render(partition, detail))),
+    match (subnet.partitions().get(&pkey), site.config.ufm_missing_partition) {
+        (Some(partition), _) => Ok(Json(render(partition, detail, &subnet.settings))),
         (None, MissingPartition::EmptyObject) => Ok(Json(json!({}))),
         (None, MissingPartition::NotFound) => Err(no_partition(pkey)),
     }
 }
 
-fn render(partition: &Partition, detail: Detail) -> Value {
+fn render(partition: &Partition, detail: Detail, settings: &Settings) -> Value {
     let mut reply = json!({"partition": partition.name, "ip_over_ib": partition.ip_over_ib});
     if detail.guids_data {
         let members = partition.members().iter().map(|(guid, member)| {
-            json!({"guid": guid.to_string(), "membership": member.membership, "index0": member.index0})
+            let guid = settings.spell_guid(*guid);
+            json!({"guid": guid, "membership": member.membership, "index0": member.index0})
         });
         reply["guids"] = members.collect();
     }
@@ -105,10 +112,10 @@ fn render(partition: &Partition, detail: Detail) -> Value {
     reply
 }
 
-fn render_default(detail: Detail) -> Value {
+fn render_default(subnet: &Subnet, detail: Detail) -> Value {
     let mut reply = json!({"partition": "management", "ip_over_ib": true, "index0": false});
     if detail.guids_data {
-        reply["membership"] = json!("limited");
+        reply["membership"] = json!(subnet.settings.default_membership);
         reply["guids"] = json!([]);
     }
     if detail.qos_conf {
@@ -117,10 +124,11 @@ fn render_default(detail: Detail) -> Value {
     reply
 }
 
-/// Every partition but the default one, for tests.
+/// Every partition but the default one, for tests, and so always in the usual spelling.
 pub fn dump(subnet: &Subnet) -> Value {
+    let usual = Settings::default();
     let partitions = subnet.partitions().iter().map(|(pkey, partition)| {
-        let mut entry = render(partition, Detail { guids_data: true, qos_conf: true });
+        let mut entry = render(partition, Detail { guids_data: true, qos_conf: true }, &usual);
         entry["pkey"] = pkey.to_string().into();
         entry
     });

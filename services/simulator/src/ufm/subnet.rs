@@ -5,6 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::Settings;
 use crate::inventory::{Guid, MachineId};
 use crate::journal::{Journaled, Rows, Table};
 
@@ -13,12 +14,16 @@ use crate::journal::{Journaled, Rows, Table};
 pub struct PKey(u16);
 
 impl PKey {
-    /// Holds every port as a limited member, though it lists none.
+    /// Holds every port, though it lists none.
     pub const DEFAULT: Self = Self(0x7fff);
 
     pub fn parse(text: &str) -> Option<Self> {
         let key = u16::from_str_radix(text.strip_prefix("0x")?, 16).ok()?;
         (1..=Self::DEFAULT.0).contains(&key).then_some(Self(key))
+    }
+
+    pub fn with_membership_bit(self) -> u16 {
+        self.0 | 0x8000
     }
 }
 
@@ -74,6 +79,17 @@ impl Partition {
 pub struct Subnet {
     partitions: Table<PKey, Partition>,
     by_port: BTreeMap<Guid, BTreeSet<PKey>>,
+    pub settings: Settings,
+}
+
+/// A machine's partitions, and whether any of its ports is a full member of each.
+pub struct Memberships(Vec<(PKey, bool)>);
+
+impl Memberships {
+    /// Whether the machines share a partition in which at least one is a full member.
+    pub fn reach(&self, other: &Self) -> bool {
+        self.0.iter().any(|(pkey, full)| other.0.iter().any(|it| it.0 == *pkey && (*full || it.1)))
+    }
 }
 
 impl Journaled for Subnet {
@@ -149,13 +165,13 @@ impl Subnet {
         id.guids().filter_map(|guid| self.by_port.get(&guid)).flatten().copied().collect()
     }
 
-    /// Whether the machines share a partition in which at least one is a full member.
-    pub fn connects(&self, from: MachineId, to: MachineId) -> bool {
-        let (here, there) = (self.pkeys(from), self.pkeys(to));
-        here.intersection(&there).filter_map(|pkey| self.partitions.get(pkey)).any(|partition| {
-            let mut members =
-                from.guids().chain(to.guids()).filter_map(|g| partition.members.get(&g));
-            members.any(|member| member.membership == Membership::Full)
-        })
+    pub fn memberships(&self, id: MachineId) -> Memberships {
+        let listed = self.pkeys(id).into_iter().filter_map(|pkey| {
+            let partition = self.partitions.get(&pkey)?;
+            let mut members = id.guids().filter_map(|guid| partition.members.get(&guid));
+            Some((pkey, members.any(|member| member.membership == Membership::Full)))
+        });
+        let default = (PKey::DEFAULT, self.settings.default_membership == Membership::Full);
+        Memberships(listed.chain([default]).collect())
     }
 }

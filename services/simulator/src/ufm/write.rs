@@ -1,12 +1,13 @@
 //! UFM's changes. Their replies are empty, so a client has to read the result back.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use axum::body::Bytes;
 use axum::extract::{Path, State};
 use serde::Deserialize;
 
-use super::subnet::{Member, Membership, PKey, Qos};
+use super::subnet::{Member, Membership, PKey, Qos, Subnet};
 use super::{no_partition, parse_pkey};
 use crate::faults::Device;
 use crate::http::{Refusal, SiteState, parse_json};
@@ -57,7 +58,12 @@ impl Change {
         }
         let member = |(text, membership): (&String, _)| {
             let guid = parse_guid(text)?;
-            if !STORAGE_GUIDS.contains(&guid) && site.inventory.machine_with_guid(guid).is_none() {
+            if !STORAGE_GUIDS.contains(&guid)
+                && !site
+                    .inventory
+                    .machine_with_guid(guid)
+                    .is_some_and(|id| site.read().machine(id).has_link(id, guid))
+            {
                 return Err(Refusal::not_found(format!("Port {guid} was not found")));
             }
             Ok((guid, Member { membership, index0: self.index0 }))
@@ -85,17 +91,27 @@ pub async fn create(State(site): SiteState, body: Bytes) -> Result<(), Refusal> 
 pub async fn add_members(State(site): SiteState, body: Bytes) -> Result<(), Refusal> {
     let change: Change = parse_json(&body)?;
     let (pkey, members) = (writable(&change.pkey)?, change.members(&site)?);
-    let mut world = site.write();
-    world.faults.admit_addition(Device::Ufm)?;
-    world.ufm.ensure(pkey, change.ip_over_ib());
-    for (guid, mut member) in members {
-        // Given a list of memberships, POST silently makes everyone full.
-        if change.memberships.is_some() {
-            member.membership = Membership::Full;
+    site.read().faults.admit_addition(Device::Ufm)?;
+    enforce(&site, move |subnet| {
+        subnet.ensure(pkey, change.ip_over_ib());
+        for (guid, mut member) in members {
+            // Given a list of memberships, POST silently makes everyone full.
+            if change.memberships.is_some() {
+                member.membership = Membership::Full;
+            }
+            subnet.add(pkey, guid, member);
         }
-        world.ufm.add(pkey, guid, member);
-    }
+    });
     Ok(())
+}
+
+fn enforce(site: &Arc<Site>, change: impl FnOnce(&mut Subnet) + Send + 'static) {
+    let lag = site.read().ufm.settings.lag;
+    if lag.is_zero() {
+        change(&mut site.write().ufm);
+    } else {
+        site.after(lag, |_, world| change(&mut world.ufm));
+    }
 }
 
 /// Evicts whoever is left out.
@@ -143,15 +159,12 @@ pub async fn remove_members_by_action(State(site): SiteState, body: Bytes) -> Re
 }
 
 fn remove<'a>(
-    site: &Site,
+    site: &Arc<Site>,
     pkey: PKey,
     guids: impl Iterator<Item = &'a str>,
 ) -> Result<(), Refusal> {
     let guids = guids.map(parse_guid).collect::<Result<Vec<_>, _>>()?;
-    let mut world = site.write();
-    for guid in guids {
-        world.ufm.remove(pkey, guid);
-    }
+    enforce(site, move |subnet| guids.into_iter().for_each(|guid| subnet.remove(pkey, guid)));
     Ok(())
 }
 

@@ -155,3 +155,22 @@ async fn listens_on_loopback_only() {
     let error = Simulator::start(config).await.err().unwrap();
     assert!(error.to_string().starts_with("listen.ufm"), "{error}");
 }
+
+#[tokio::test]
+async fn a_read_only_account_is_refused_before_its_request_is_read() {
+    let site = Site::start().await;
+    let whoami = async || send(site.maas(Method::GET, "users/?op=whoami")).await.1;
+    assert_eq!(whoami().await["is_superuser"], true);
+    for device in ["maas", "ndfc", "ufm"] {
+        site.fault(&format!("devices/{device}"), "read_only").await;
+    }
+    assert_eq!(whoami().await["is_superuser"], false);
+    assert_eq!(site.operate("nobody", "deploy", &[]).await.0, 403);
+    for (method, status) in [(Method::GET, 200), (Method::POST, 403)] {
+        assert_eq!(site.ndfc(method.clone(), "vrfs", json!("nonsense")).await.0, status);
+        let url = format!("http://{}/ufmRestV3/resources/pkeys", site.at.ufm);
+        let request = site.http.request(method, url).header("authorization", "Basic sim-ufm-token");
+        assert_eq!(send(request).await.0, status);
+    }
+    assert_eq!(site.post("/devices/portal/faults", json!({"kind": "read_only"})).await.0, 400);
+}

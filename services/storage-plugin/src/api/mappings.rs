@@ -1,4 +1,4 @@
-use domain::{Error, MachineId, Result, parse, parse_optional};
+use domain::{Error, MachineId, Owner, Result, parse, parse_optional};
 use proto::{
     common::v1::IsolationLayer,
     storage::v1::{MapMachineRequest, MapMachineResponse},
@@ -7,20 +7,27 @@ use reconcile::Record;
 
 use super::storable;
 use crate::{
-    model::{IbAddress, Mapping, MappingPhase, Wish},
+    Context,
+    model::{Guest, IbAddress, Mapping, MappingPhase, Wish},
     store::Store,
 };
 
-pub(super) async fn map(store: &Store, request: MapMachineRequest) -> Result<MapMachineResponse> {
+pub(super) async fn map(
+    context: &Context,
+    request: MapMachineRequest,
+) -> Result<MapMachineResponse> {
+    let store = &context.store;
     let id: MachineId = parse("machine_id", &request.machine_id)?;
     let wish = Wish {
         generation: storable("generation", request.generation)?,
         address: parse_optional("ib_address", &request.ib_address)?.map(IbAddress),
         tenant_id: parse_optional("tenant_id", &request.tenant_id)?,
+        guest: guest(&request)?,
     };
     store::retry(|| record(store, &id, &wish)).await?;
 
-    let answered = |mapping: &Mapping| mapping.is_settled() || mapping.wish != wish;
+    let answered =
+        |mapping: &Mapping| request.at_once || mapping.is_settled() || mapping.wish != wish;
     let found = store.mappings.wait_for(&id, answered).await?;
     let Record { resource: mapping, progress, .. } =
         found.ok_or_else(|| Error::not_found("machine", &id))?;
@@ -31,7 +38,17 @@ pub(super) async fn map(store: &Store, request: MapMachineRequest) -> Result<Map
         settled: mapping.is_settled() && mapping.wish == wish,
         waiting_for: progress.waiting_for.unwrap_or_default(),
         isolation: mapped.then_some(IsolationLayer::Nodemap.into()).into_iter().collect(),
+        address_exported: context.may_be_exported(&mapping.former).await?,
     })
+}
+
+fn guest(request: &MapMachineRequest) -> Result<Option<Guest>> {
+    let Some(address) = parse_optional("worker_address", &request.worker_address)? else {
+        return Ok(None);
+    };
+    let (tenant_id, project_id) =
+        (parse("tenant_id", &request.tenant_id)?, parse("project_id", &request.project_id)?);
+    Ok(Some(Guest { owner: Owner { tenant_id, project_id }, address }))
 }
 
 async fn record(store: &Store, id: &MachineId, wish: &Wish) -> store::Result<()> {

@@ -1,11 +1,13 @@
-use domain::{DirectoryId, Error, MachineId, Result, Service, TenantId};
+use std::net::Ipv4Addr;
+
+use domain::{DirectoryId, Error, MachineId, Owner, Result, Service, TenantId};
 use reconcile::Resource;
 use serde::{Deserialize, Serialize};
 use strum::{IntoStaticStr, VariantNames};
 
-use super::{IbAddress, NodemapName};
+use super::{IbAddress, NodemapName, Ticket};
 
-/// Whose nodemap a machine belongs in. It outlives each lease, to remember the generation.
+/// Whose nodemap and exports a machine belongs in. It outlives each lease, to remember the generation.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Mapping {
     pub machine_id: MachineId,
@@ -14,6 +16,12 @@ pub struct Mapping {
     /// Stored before the range is added, and kept until its removal is read back. So a step that
     /// a new wish overtakes leaves nothing unrecorded.
     pub place: Option<Place>,
+    /// What it was to the gateway before, until the exports were read back without that.
+    pub former: Vec<Guest>,
+    /// Once the gateway has served this, the exports follow the present wish.
+    pub ticket: Option<Ticket>,
+    /// The patrol found its range missing. It stays MAPPED, so that the drift shows until it is gone.
+    pub mending: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -23,6 +31,15 @@ pub struct Wish {
     pub address: Option<IbAddress>,
     /// `None` to be in no tenant's nodemap.
     pub tenant_id: Option<TenantId>,
+    pub guest: Option<Guest>,
+}
+
+/// A node, as the NFS gateway knows it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Guest {
+    pub owner: Owner,
+    /// In its tenant's worker subnet.
+    pub address: Ipv4Addr,
 }
 
 #[derive(
@@ -31,7 +48,7 @@ pub struct Wish {
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 #[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
 pub enum MappingPhase {
-    /// Takes the machine out of its last place.
+    /// Takes the machine out of its last place and its last exports.
     Leaving,
     /// Chooses its next place, if it is to have one.
     Placing,
@@ -50,7 +67,16 @@ pub struct Place {
 
 impl Mapping {
     pub fn new(machine_id: MachineId, wish: Wish) -> Self {
-        Self { machine_id, wish, phase: MappingPhase::Placing, place: None }
+        let phase = MappingPhase::Placing;
+        Self {
+            machine_id,
+            wish,
+            phase,
+            place: None,
+            former: Vec::new(),
+            ticket: None,
+            mending: false,
+        }
     }
 
     pub fn is_settled(&self) -> bool {
@@ -75,9 +101,12 @@ impl Mapping {
     }
 
     pub fn pursue(&mut self, wish: Wish) {
-        self.wish = wish;
-        self.phase =
-            if self.place.is_some() { MappingPhase::Leaving } else { MappingPhase::Placing };
+        let last = std::mem::replace(&mut self.wish, wish).guest;
+        self.former.extend(last);
+        // A ticket that was drawn for an earlier wish says nothing about this one.
+        (self.ticket, self.mending) = (None, false);
+        let has_left = self.place.is_none() && self.former.is_empty();
+        self.phase = if has_left { MappingPhase::Placing } else { MappingPhase::Leaving };
     }
 }
 

@@ -3,6 +3,7 @@
 use std::{
     fmt,
     net::{AddrParseError, Ipv4Addr},
+    path::Path,
 };
 
 use aws_lc_rs::digest::{SHA256, digest};
@@ -10,7 +11,7 @@ use domain::{DirectoryId, TenantId};
 use serde::{Deserialize, Serialize};
 
 /// At most 16 letters, digits or `_`.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct NodemapName(String);
 
 impl NodemapName {
@@ -54,6 +55,14 @@ impl fmt::Display for LustreProject {
     }
 }
 
+/// A directory with a quota of its own.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Plot {
+    /// On the client host.
+    pub path: String,
+    pub project: LustreProject,
+}
+
 /// A machine's address on the InfiniBand fabric. Stored as text, which an index can keep unique;
 /// BSON would otherwise hold four numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -72,4 +81,10 @@ impl From<IbAddress> for String {
     fn from(address: IbAddress) -> Self {
         address.0.to_string()
     }
+}
+
+/// Whether one of two paths lies within the other.
+pub fn overlap(one: &str, other: &str) -> bool {
+    let (one, other) = (Path::new(one), Path::new(other));
+    one.starts_with(other) || other.starts_with(one)
 }

@@ -4,13 +4,14 @@ use domain::{Error, Result, Scope};
 use reconcile::{Outcome, Workflow};
 use store::Mongo;
 
-use super::{Context, Step};
+use super::Step;
 use crate::{
+    Context,
     drivers::lustre::Verdict,
-    model::{Mapping, MappingPhase as Phase, Place},
+    model::{Mapping, MappingPhase as Phase, Place, Served},
 };
 
-/// Moves machines into and out of nodemaps.
+/// Moves machines into and out of nodemaps and exports.
 ///
 /// A mapping never fails: it says what it waits for, and the lease that asked for it has the
 /// deadline, and then asks for the unmapping.
@@ -26,6 +27,7 @@ impl Workflow for Mappings {
             Phase::Leaving => self.leave(mapping, step).await,
             Phase::Placing => self.place(mapping, step).await,
             Phase::Joining => self.join(mapping, step).await,
+            Phase::Mapped if mapping.mending => self.join(mapping, step).await,
             Phase::Mapped | Phase::Unmapped => Ok(Outcome::Done),
         }
     }
@@ -39,6 +41,22 @@ impl Workflow for Mappings {
 
 impl Mappings {
     async fn leave(&self, mapping: &mut Mapping, step: &Step) -> Result<Outcome> {
+        if self.0.may_be_exported(&mapping.former).await? {
+            let lingers = |served: &Served| {
+                let is_listed = mapping
+                    .former
+                    .iter()
+                    .any(|it| served.lingering.contains(&it.address.to_string()));
+                is_listed.then_some("an export that is not ours lists the node's address; an operator must remove it")
+            };
+            if let Some(reason) = self.0.await_gateway(&mut mapping.ticket, lingers).await? {
+                return Ok(step.poll(reason));
+            }
+            // Committed by itself, so that trouble with Lustre does not keep the address in use.
+            mapping.former.clear();
+            return Ok(Outcome::Advance);
+        }
+        mapping.former.clear();
         if let Some(Place { nodemap, address, .. }) = &mapping.place
             && let Verdict::NotYet(reason) =
                 self.0.lustre()?.remove_range(&step.claim, nodemap, *address).await?
@@ -50,6 +68,11 @@ impl Mappings {
     }
 
     async fn place(&self, mapping: &mut Mapping, step: &Step) -> Result<Outcome> {
+        // A node does not wait for its exports: its agent tries until they are there.
+        if mapping.ticket.is_none() && self.0.may_be_exported(mapping.wish.guest.as_slice()).await?
+        {
+            mapping.ticket = Some(self.0.store.draw_ticket().await?);
+        }
         let (Some(lustre), Some(address)) = (&self.0.lustre, mapping.wish.address) else {
             return advance(mapping, Phase::Unmapped);
         };
@@ -104,6 +127,6 @@ impl Mappings {
 }
 
 fn advance(mapping: &mut Mapping, phase: Phase) -> Result<Outcome> {
-    mapping.phase = phase;
+    (mapping.phase, mapping.mending) = (phase, false);
     Ok(Outcome::Advance)
 }

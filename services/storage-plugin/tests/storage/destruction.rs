@@ -2,7 +2,7 @@
 
 use proto::common::v1::SetupState;
 
-use crate::site::{request, start};
+use crate::plugin::{request, start};
 
 #[tokio::test]
 async fn files_go_only_after_the_nodemap_and_only_from_their_directory() {
@@ -41,13 +41,14 @@ async fn a_later_repeat_destroys_a_tree_too_large_for_one_command() {
 }
 
 #[tokio::test]
-async fn a_directory_that_was_swapped_for_someone_elses_keeps_its_files() {
+async fn files_without_our_project_id_are_neither_destroyed_nor_called_gone() {
     let (sim, plugin) = start().await;
     let acme = request("acme", None);
     plugin.reaches(&acme, SetupState::Active).await;
     sim.exec("rmdir /lustre/acme && mkdir -p /lustre/acme/theirs").await;
 
     plugin.destroy(&acme).await.unwrap();
+    plugin.until(&acme, |directory| directory.reason.contains("lost their project id")).await;
+    sim.exec("rmdir /lustre/acme/theirs").await;
     plugin.reaches(&acme, SetupState::Deleted).await;
-    sim.exec("test -d /lustre/acme/theirs").await;
 }

@@ -7,15 +7,14 @@ use proto::{
     storage::v1::EnsureDirectoryRequest,
 };
 use storage_plugin::{
-    drivers::lustre::output::{Limits, Quota},
+    drivers::lustre::output::Limits,
     model::{Directory, DirectoryPhase},
 };
 
-use crate::site::{Machine, Plugin, Sim, VERSIONS, request, start};
-
-async fn limits(sim: &Sim, project: &str) -> Limits {
-    Quota::parse(&sim.exec(&format!("lfs quota -q -p {project} /lustre")).await).unwrap().limits
-}
+use crate::{
+    plugin::{Plugin, request, start},
+    site::{Machine, Sim, VERSIONS},
+};
 
 #[tokio::test]
 async fn a_tenant_comes_and_goes_without_a_trace_on_each_release() {
@@ -29,7 +28,7 @@ async fn a_tenant_comes_and_goes_without_a_trace_on_each_release() {
         assert_eq!(directory.path, "/lustre/acme");
         assert_eq!(directory.isolation, [IsolationLayer::Nodemap as i32]);
         assert_eq!(sim.exec("lfs project -d /lustre/acme").await, "100000 P /lustre/acme");
-        assert_eq!(limits(&sim, "100000").await, Limits { kib: 5 * 1024 * 1024, files: 0 });
+        assert_eq!(sim.limits("100000").await, Limits { kib: 5 * 1024 * 1024, files: 0 });
         assert!(sim.parameter(nodemap, "fileset").await.unwrap().contains("/acme"));
         for (name, value) in
             [("admin_nodemap", "0"), ("trusted_nodemap", "1"), ("deny_unknown", "0")]
@@ -49,7 +48,7 @@ async fn a_tenant_comes_and_goes_without_a_trace_on_each_release() {
         plugin.reaches(&acme, SetupState::Deleted).await;
         assert_eq!(sim.parameter(nodemap, "fileset").await, None);
         assert_eq!(sim.try_exec("lfs project -d /lustre/acme").await, None);
-        assert_eq!(limits(&sim, "100000").await, Limits::default());
+        assert_eq!(sim.limits("100000").await, Limits::default());
         // A persistent fileset that was left behind would come back with the name.
         sim.exec(&format!("lctl nodemap_add {nodemap}")).await;
         assert!(!sim.parameter(nodemap, "fileset").await.unwrap().contains("/acme"));
@@ -72,7 +71,7 @@ async fn no_quota_but_an_unset_one_is_unlimited() {
         [("100000", None, 0, 0), ("100001", Some(0), 1, 1), ("100002", Some(1 << 44), 1 << 52, 0)]
     {
         plugin.reaches(&request(project, quota_gb), SetupState::Active).await;
-        assert_eq!(limits(&sim, project).await, Limits { kib, files });
+        assert_eq!(sim.limits(project).await, Limits { kib, files });
     }
 }
 
@@ -95,7 +94,7 @@ async fn a_project_id_that_someone_else_uses_is_passed_over() {
     sim.exec("lfs setquota -p 100000 -b 0 -B 4096 -i 0 -I 0 /lustre").await;
     plugin.onboard("acme").await;
     assert!(sim.exec("lfs project -d /lustre/acme").await.starts_with("100001 P"));
-    assert_eq!(limits(&sim, "100000").await.kib, 4096);
+    assert_eq!(sim.limits("100000").await.kib, 4096);
 }
 
 #[tokio::test]

@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use domain::{Code, DirectoryId};
 use reconcile::Claim;
+use serde_json::json;
 use simulator::{LustreVersion, SshKeys};
 use storage_plugin::{
     config,
     drivers::{
         lustre::{Lustre, Verdict},
-        ssh::Ssh,
+        ssh::{Role, Ssh},
     },
     model::{Files, IbAddress, Layout, NodemapName},
 };
@@ -37,8 +38,8 @@ async fn every_operation_can_be_repeated_on_each_release() {
         let (claim, layout) = (&claim(), &layout(&lustre));
         let (nodemap, address) = (&layout.nodemap, IbAddress([10, 250, 0, 1].into()));
         for _ in 0..2 {
-            lustre.create_directory(claim, layout).await.unwrap();
-            lustre.set_quota(claim, layout.project, Some(1)).await.unwrap();
+            lustre.create_directory(claim, &layout.plot).await.unwrap();
+            lustre.set_quota(claim, layout.plot.project, Some(1)).await.unwrap();
             assert_eq!(lustre.create_nodemap(claim, layout).await.unwrap(), Verdict::Holds);
             assert_eq!(lustre.add_range(claim, layout, address).await.unwrap(), Verdict::Holds);
             assert_eq!(lustre.nodemap_of(address).await.unwrap().as_ref(), Some(nodemap));
@@ -47,39 +48,35 @@ async fn every_operation_can_be_repeated_on_each_release() {
             assert_eq!(lustre.remove_range(claim, nodemap, address).await.unwrap(), Verdict::Holds);
             assert_eq!(lustre.remove_nodemap(claim, nodemap).await.unwrap(), Verdict::Holds);
             assert_eq!(
-                lustre.remove_directory(claim, layout, Files::Keep).await.unwrap(),
+                lustre.remove_directory(claim, &layout.plot, Files::Keep).await.unwrap(),
                 Verdict::Holds
             );
-            lustre.set_quota(claim, layout.project, None).await.unwrap();
+            lustre.set_quota(claim, layout.plot.project, None).await.unwrap();
         }
         lustre.check_vacant(layout).await.unwrap();
-        assert!(!lustre.is_project_used(layout.project).await.unwrap());
+        assert!(!lustre.is_project_used(layout.plot.project).await.unwrap());
     }
 }
 
 #[tokio::test]
 async fn a_change_counts_only_once_the_mds_shows_it() {
-    // Two sites stand in for an MGS and an MDS that it has not reached.
-    let mut mgs = Sim::start(LustreVersion::default()).await;
-    let mds = mgs.twin().await;
-    mgs.settings.mds = Some(mds.settings.mgs.clone());
-    let (lustre, on_mds) =
-        (Lustre::new(&mgs.settings).unwrap(), Lustre::new(&mds.settings).unwrap());
+    let mut sim = Sim::start(LustreVersion::default()).await;
+    sim.settings.mds = Some(sim.host("mds").await.into());
+    let lustre = Lustre::new(&sim.settings).unwrap();
     let (claim, layout) = (&claim(), &layout(&lustre));
     let (nodemap, address) = (&layout.nodemap, IbAddress([10, 250, 0, 1].into()));
 
-    for (driver, holds) in [(&lustre, false), (&on_mds, true), (&lustre, true)] {
-        assert_eq!(driver.create_nodemap(claim, layout).await.unwrap() == Verdict::Holds, holds);
-    }
-    for (driver, holds) in [(&lustre, false), (&on_mds, true), (&lustre, true)] {
-        assert_eq!(
-            driver.add_range(claim, layout, address).await.unwrap() == Verdict::Holds,
-            holds
-        );
-    }
-    for (driver, holds) in [(&lustre, false), (&on_mds, true), (&lustre, true)] {
-        let verdict = driver.remove_range(claim, nodemap, address).await.unwrap();
-        assert_eq!(verdict == Verdict::Holds, holds);
+    for change in ["create", "add", "remove", "delete"] {
+        for (propagation, holds) in [("1h", false), ("0s", true)] {
+            sim.conditions(json!({ "propagation": propagation })).await;
+            let verdict = match change {
+                "create" => lustre.create_nodemap(claim, layout).await,
+                "add" => lustre.add_range(claim, layout, address).await,
+                "remove" => lustre.remove_range(claim, nodemap, address).await,
+                _ => lustre.remove_nodemap(claim, nodemap).await,
+            };
+            assert_eq!(verdict.unwrap() == Verdict::Holds, holds, "{change}");
+        }
     }
 }
 
@@ -90,9 +87,9 @@ async fn data_that_appears_after_the_survey_is_left_alone() {
     let layout = layout(&lustre);
     sim.exec("mkdir -p /lustre/acme/results").await;
     let before = sim.state().await;
-    assert!(!lustre.create_directory(&claim(), &layout).await.unwrap_err().is_transient());
+    assert!(!lustre.create_directory(&claim(), &layout.plot).await.unwrap_err().is_transient());
     assert_eq!(
-        lustre.remove_directory(&claim(), &layout, Files::Keep).await.unwrap(),
+        lustre.remove_directory(&claim(), &layout.plot, Files::Keep).await.unwrap(),
         Verdict::Holds
     );
     assert_eq!(sim.state().await, before);
@@ -121,7 +118,7 @@ async fn a_lapsed_claim_writes_nothing() {
     let lustre = Lustre::new(&sim.settings).unwrap();
     let (lapsed, layout, before) =
         (Claim::lasting(Duration::ZERO), layout(&lustre), sim.state().await);
-    assert!(lustre.create_directory(&lapsed, &layout).await.unwrap_err().is_transient());
+    assert!(lustre.create_directory(&lapsed, &layout.plot).await.unwrap_err().is_transient());
     assert!(lustre.create_nodemap(&lapsed, &layout).await.unwrap_err().is_transient());
     assert_eq!(sim.state().await, before);
 }
@@ -129,7 +126,7 @@ async fn a_lapsed_claim_writes_nothing() {
 #[tokio::test]
 async fn an_argument_reaches_the_program_as_it_is() {
     let sim = Sim::start(LustreVersion::default()).await;
-    let ssh = Ssh::new("Lustre", "mgs", &sim.settings.mgs, &sim.settings).unwrap();
+    let ssh = Ssh::new(Role::MGS, "lustre.mgs", &sim.settings.mgs, &sim.settings).unwrap();
     let name = "it's [a-b] $HOME; *";
     assert_eq!(ssh.run(&["mkdir", &format!("/lustre/{name}")]).await.unwrap().status, 0);
     assert_eq!(sim.state().await["directories"][0]["path"], format!("/lustre/{name}"));
@@ -165,7 +162,8 @@ async fn a_slow_command_times_out() {
 async fn a_bad_setting_is_named() {
     type Spoil = fn(&mut config::Lustre);
     let sim = Sim::start(LustreVersion::default()).await;
-    let cases: [(&str, Spoil); 7] = [
+    let cases: [(&str, Spoil); 8] = [
+        ("source", |settings| settings.source = Some("10.0.0.1@o2ib".into())),
         ("mgs.address", |settings| settings.mgs.address = "127.0.0.1".into()),
         ("mgs.host_key", |settings| settings.mgs.host_key = "ssh-ed25519".into()),
         ("private_key_file", |settings| settings.private_key_file.push("missing")),

@@ -6,7 +6,10 @@ use devstack::testing::eventually;
 use proto::common::v1::SetupState;
 use simulator::LustreVersion;
 
-use crate::site::{Plugin, Sim, request, start};
+use crate::{
+    plugin::{Plugin, request, start},
+    site::Sim,
+};
 
 fn modify_default(property: &str, value: u8) -> String {
     format!("lctl nodemap_modify --name default --property {property} --value {value}")

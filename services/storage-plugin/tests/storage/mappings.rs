@@ -4,7 +4,10 @@ use domain::Code;
 use futures::future::join_all;
 use proto::common::v1::SetupState;
 
-use crate::site::{Machine, Plugin, Sim, request, start};
+use crate::{
+    plugin::{Plugin, request, start},
+    site::{Machine, Sim},
+};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn sixty_four_machines_come_and_go_at_once() {
@@ -122,11 +125,18 @@ async fn a_mapping_waits_for_its_directory() {
 }
 
 #[tokio::test]
-async fn a_tenant_from_before_the_site_had_lustre_goes_without() {
+async fn a_tenant_from_before_the_site_had_lustre_goes_without_until_it_orders() {
     let sim = Sim::start(Default::default()).await;
     let plugin = Plugin::start(None).await;
-    plugin.onboard("early").await;
-    let (plugin, machine) = (plugin.restart(Some(&sim.settings)).await, &sim.machines().await[0]);
-    plugin.settle(machine, 1, "early").await;
+    plugin.onboard("acme").await;
+    let (plugin, machine) = (
+        plugin.restart(|config| config.lustre = Some(sim.settings.clone())).await,
+        &sim.machines().await[0],
+    );
+    plugin.settle(machine, 1, "acme").await;
     assert_eq!(sim.nodemap_of(machine).await, None);
+
+    let directory = plugin.order_gb(1).await.unwrap();
+    plugin.settle(machine, 2, "acme").await;
+    assert_eq!(sim.nodemap_of(machine).await, Some(directory.nodemap));
 }

@@ -1,29 +1,14 @@
-//! A simulated site with the service running beside it.
+//! The simulated site.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
-use devstack::testing::{self, eventually};
-use domain::{DirectoryId, Result};
-use proto::{
-    common::v1::SetupState,
-    storage::v1::{
-        Directory, EnsureDirectoryRequest, MapMachineRequest, MapMachineResponse,
-        RemoveDirectoryRequest, storage_service_server::StorageService,
-    },
-};
 use serde_json::{Value, json};
 use simulator::{LustreVersion, Simulator, SshKeys};
 use storage_plugin::{
-    api::Api,
     config,
-    drivers::lustre::Lustre,
-    reconcile::{Context, Directories, Mappings},
-    store::Store,
+    drivers::lustre::output::{Limits, Quota},
 };
 use tempfile::TempDir;
-use tokio::task::JoinSet;
-use tokio_util::sync::CancellationToken;
-use tonic::Request;
 
 pub const VERSIONS: [LustreVersion; 4] =
     [LustreVersion::V2_14, LustreVersion::V2_15, LustreVersion::V2_16, LustreVersion::V2_17];
@@ -42,25 +27,14 @@ pub struct Machine {
 
 impl Sim {
     pub async fn start(version: LustreVersion) -> Self {
-        Self::start_in(TempDir::new().unwrap(), version).await
-    }
-
-    /// A separate site that admits the same client key.
-    pub async fn twin(&self) -> Self {
         let dir = TempDir::new().unwrap();
-        let keys = SshKeys::ensure(dir.path()).unwrap();
-        std::fs::copy(&self.settings.private_key_file, keys.client_key).unwrap();
-        Self::start_in(dir, LustreVersion::default()).await
-    }
-
-    async fn start_in(dir: TempDir, version: LustreVersion) -> Self {
         let mut config = simulator::Config::on_free_ports(dir.path(), 64);
         config.lustre_version = version;
         config.delays.slow = Duration::from_millis(200);
         let keys = SshKeys::ensure(dir.path()).unwrap();
         let simulator = Simulator::start(config).await.unwrap();
         let address = simulator.addresses().lustre.to_string();
-        let mgs = config::Host { address, host_key: keys.host_key };
+        let mgs = config::Address { address, host_key: keys.host_key }.into();
         let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
         Self { settings: config::Lustre::new(mgs, keys.client_key), simulator, http, _dir: dir }
     }
@@ -93,6 +67,46 @@ impl Sim {
         self.control("/devices/lustre/faults", Some(json!({ "kind": kind }))).await;
     }
 
+    /// Replaces them all, so an empty object heals.
+    pub async fn conditions(&self, conditions: Value) {
+        self.control("/lustre/conditions", Some(conditions)).await;
+    }
+
+    /// Opens the management address of `primary`, `partner` or `mds`.
+    pub async fn host(&self, server: &str) -> config::Address {
+        let opened = self.control(&format!("/lustre/hosts/{server}"), Some(json!({}))).await;
+        serde_json::from_value(opened).unwrap()
+    }
+
+    pub async fn exec_on(&self, server: &str, command: &str, input: &str) -> Value {
+        let body = json!({ "command": command, "input": input });
+        self.control(&format!("/lustre/hosts/{server}/exec"), Some(body)).await
+    }
+
+    pub async fn commands(&self) -> u64 {
+        self.control("/lustre/commands", None).await["count"].as_u64().unwrap()
+    }
+
+    pub async fn project_of(&self, path: &str) -> String {
+        self.exec(&format!("lfs project -d {path}")).await[..6].to_owned()
+    }
+
+    pub async fn limits(&self, project: &str) -> Limits {
+        let printed = self.exec(&format!("lfs quota -q -p {project} /lustre")).await;
+        Quota::parse(&printed).unwrap().limits
+    }
+
+    /// To whom one gateway exports the path, each as `ADDRESS rw` or `ADDRESS ro`.
+    pub async fn exports(&self, server: &str, path: &str) -> Vec<String> {
+        let state = self.state().await;
+        let exports = state["exports"].as_array().unwrap().iter();
+        let clients = exports
+            .filter(|export| export["host"] == server && export["path"] == path)
+            .flat_map(|export| export["clients"].as_object().unwrap());
+        let access = |options: &Value| if options["writable"] == true { "rw" } else { "ro" };
+        clients.map(|(client, options)| format!("{client} {}", access(options))).collect()
+    }
+
     /// All that Lustre holds.
     pub async fn state(&self) -> Value {
         self.control("/devices/lustre", None).await
@@ -116,143 +130,5 @@ impl Sim {
     pub async fn add_range(&self, nodemap: &str, addresses: &str) {
         self.exec(&format!("lctl nodemap_add_range --name {nodemap} --range '{addresses}@o2ib'"))
             .await;
-    }
-}
-
-/// The service, with both loops running until the test ends.
-pub struct Plugin {
-    pub store: Store,
-    api: Api,
-    loops: JoinSet<anyhow::Result<()>>,
-    shutdown: CancellationToken,
-}
-
-/// The default release, with the default settings.
-pub async fn start() -> (Sim, Plugin) {
-    let sim = Sim::start(LustreVersion::default()).await;
-    let plugin = Plugin::start(Some(&sim.settings)).await;
-    (sim, plugin)
-}
-
-pub fn request(tenant_id: &str, quota_gb: Option<u64>) -> EnsureDirectoryRequest {
-    let directory_id = DirectoryId::generate().into();
-    EnsureDirectoryRequest { tenant_id: tenant_id.into(), directory_id, quota_gb }
-}
-
-impl Plugin {
-    pub async fn start(settings: Option<&config::Lustre>) -> Self {
-        let key = store::Sealer::generate_key().unwrap();
-        let store = Store::open(&store::Config::new(testing::mongodb().await, key)).await.unwrap();
-        Self::start_on(store, settings)
-    }
-
-    /// Starts again on the same records, with other settings.
-    pub async fn restart(self, settings: Option<&config::Lustre>) -> Self {
-        self.shutdown.cancel();
-        self.loops.join_all().await;
-        Self::start_on(self.store, settings)
-    }
-
-    fn start_on(store: Store, settings: Option<&config::Lustre>) -> Self {
-        let lustre = settings.map(|settings| Lustre::new(settings).unwrap());
-        let context = Arc::new(Context { store: store.clone(), lustre });
-        let (config, shutdown) = (reconcile::Config::default(), CancellationToken::new());
-        let (directories, mut loops) = (Directories(Arc::clone(&context)), JoinSet::new());
-        loops.spawn(reconcile::run(
-            config,
-            store.directories.clone(),
-            directories,
-            shutdown.clone(),
-        ));
-        loops.spawn(reconcile::run(
-            config,
-            store.mappings.clone(),
-            Mappings(Arc::clone(&context)),
-            shutdown.clone(),
-        ));
-        Self { api: Api::new(context), store, loops, shutdown }
-    }
-
-    pub async fn ensure(&self, request: &EnsureDirectoryRequest) -> Result<Directory> {
-        Ok(self.api.ensure_directory(Request::new(request.clone())).await?.into_inner())
-    }
-
-    pub async fn remove(&self, created: &EnsureDirectoryRequest) -> Result<Directory> {
-        self.ask_to_remove(created, false).await
-    }
-
-    pub async fn destroy(&self, created: &EnsureDirectoryRequest) -> Result<Directory> {
-        self.ask_to_remove(created, true).await
-    }
-
-    async fn ask_to_remove(
-        &self,
-        created: &EnsureDirectoryRequest,
-        destroy_files: bool,
-    ) -> Result<Directory> {
-        let EnsureDirectoryRequest { tenant_id, directory_id, .. } = created.clone();
-        let request = RemoveDirectoryRequest { tenant_id, directory_id, destroy_files };
-        Ok(self.api.remove_directory(Request::new(request)).await?.into_inner())
-    }
-
-    /// Repeats the request until its answer is as `wanted`.
-    pub async fn until(
-        &self,
-        request: &EnsureDirectoryRequest,
-        wanted: impl Fn(&Directory) -> bool,
-    ) -> Directory {
-        let answer = || async { Some(self.ensure(request).await.unwrap()).filter(&wanted) };
-        eventually("the directory is as wanted", answer).await
-    }
-
-    pub async fn reaches(&self, request: &EnsureDirectoryRequest, state: SetupState) -> Directory {
-        let settled = |directory: &Directory| {
-            !matches!(directory.state(), SetupState::Pending | SetupState::Deleting)
-        };
-        let directory = self.until(request, settled).await;
-        assert_eq!(directory.state(), state, "{directory:?}");
-        directory
-    }
-
-    /// Gives the nodemap of the tenant's new directory.
-    pub async fn onboard(&self, tenant_id: &str) -> String {
-        self.reaches(&request(tenant_id, None), SetupState::Active).await.nodemap
-    }
-
-    pub async fn map(
-        &self,
-        machine: &Machine,
-        generation: u64,
-        tenant_id: &str,
-    ) -> Result<MapMachineResponse> {
-        let request = Request::new(MapMachineRequest {
-            machine_id: machine.id.clone(),
-            generation,
-            ib_address: machine.address.clone(),
-            tenant_id: tenant_id.into(),
-        });
-        Ok(self.api.map_machine(request).await?.into_inner())
-    }
-
-    pub async fn settle(
-        &self,
-        machine: &Machine,
-        generation: u64,
-        tenant: &str,
-    ) -> MapMachineResponse {
-        let answer = || async {
-            Some(self.map(machine, generation, tenant).await.unwrap()).filter(|reply| reply.settled)
-        };
-        eventually("the mapping settles", answer).await
-    }
-
-    /// Asserts that the mapping waits, and for what.
-    pub async fn stalls(&self, machine: &Machine, generation: u64, tenant: &str, reason: &str) {
-        let stalled = || async {
-            let reply = self.map(machine, generation, tenant).await.unwrap();
-            assert!(!reply.settled);
-            reply.waiting_for.contains(reason).then_some(())
-        };
-        eventually(reason, stalled).await;
     }
 }

@@ -4,7 +4,7 @@ use crate::audit::{
     Evidence,
     checks::Findings,
     journal::{Deletion, Scope},
-    records::ProjectState,
+    records::{ProjectState, Volume},
     views::{NodeState, Tenant, TenantState},
 };
 
@@ -46,6 +46,14 @@ fn belongings(evidence: &Evidence, found: &mut Findings) {
             let owner = Scope { tenant_id: node.tenant_id.clone(), project_id };
             if is_deleted(evidence, &owner) {
                 found.add(format!("node {} has outlived {owner:?}", node.node_id));
+            }
+        }
+    }
+    for Volume { volume_id, owner, .. } in records.live_volumes() {
+        for project_id in [None, Some(owner.project_id.clone())] {
+            let owner = Scope { tenant_id: owner.tenant_id.clone(), project_id };
+            if is_deleted(evidence, &owner) {
+                found.add(format!("volume {volume_id} has outlived {owner:?}"));
             }
         }
     }

@@ -9,6 +9,7 @@ use super::{EMERGENCY_ACCOUNT, EMERGENCY_SECRET, MARKER};
 use crate::{
     collector::Collector,
     harness::{Api, Stack, Tenant, eventually, text},
+    sites::suite::client::new_uuid,
 };
 
 const TOKEN: &str = "protocol/openid-connect/token";
@@ -23,7 +24,7 @@ const NEEDLE_LENGTH: usize = 20;
 pub struct Flows<'a> {
     stack: &'a Stack,
     /// Named like the marker, as are its realm, its administrator and each correlation id.
-    tenant: Tenant,
+    pub tenant: Tenant,
     portal: Api,
     https: reqwest::Client,
     pub secrets: Secrets,
@@ -194,19 +195,28 @@ impl<'a> Flows<'a> {
         let order = admin.post(Tenant::ALLOCATE, &self.tenant.body(json!({}))).await.expect(202);
         let project = json!({"project_id": "last-word"});
         admin.post(&format!("/api/tenants/{MARKER}/projects"), &project).await.expect(201);
+        let operator = self.stack.operator().await;
+        let site = json!({"site_id": new_uuid()});
+        operator.with("traceparent", &traceparent).post("/api/sites", &site).await.expect(201);
 
-        for &service in Service::ALL.iter().filter(|&&it| it != Service::SiteManager) {
+        admin.get("/api/orbiter/clusters").await.expect(200);
+        for &service in Service::ALL {
             collector.await_span(service, LAST_TRACE).await;
         }
-        for id in [text(&order["order_id"]), "last-word"] {
+        for id in [text(&order["order_id"]), "last-word", text(&site["site_id"])] {
             eventually("the last audit records", || async {
-                admin.get("/api/audit/records?page_size=1000").await.text.contains(id).then_some(())
+                operator
+                    .get("/api/audit/records?page_size=1000")
+                    .await
+                    .text
+                    .contains(id)
+                    .then_some(())
             })
             .await;
         }
     }
 
-    fn note(&mut self, name: &str, secret: &Value) -> String {
+    pub fn note(&mut self, name: &str, secret: &Value) -> String {
         // Of a JWT, only the signature is secret.
         let part = text(secret).rsplit('.').next().unwrap();
         let ends = [&part[..NEEDLE_LENGTH], &part[part.len() - NEEDLE_LENGTH..]];

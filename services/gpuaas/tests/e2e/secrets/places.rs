@@ -10,16 +10,19 @@ use crate::{collector::Collector, harness::Stack};
 
 /// The tables that the flows put the marker in: one or more of each database that a request's text
 /// can reach, and those of orbiter-auth's that row-level security could hide from a dump.
-const MARKED_TABLES: [&str; 10] = [
+const MARKED_TABLES: [&str; 13] = [
     "alert-relay.events",
     "baremetal-manager.nodes",
+    "compass-orchestrator.clusters",
     "network-manager.networks",
     "orbiter-auth.audit_records",
     "orbiter-auth.principals",
     "orbiter-auth.projects",
     "orbiter-auth.service_accounts",
     "orbiter-auth.tenants",
-    "orbiter-metering.leases",
+    "orbiter-metering.usage_records",
+    "site-manager.certificates",
+    "site-manager.sites",
     "storage-plugin.directories",
 ];
 
@@ -48,8 +51,7 @@ pub async fn gather(stack: &Stack, collector: &Collector, errors: &[String]) -> 
     }
 
     for child in stack.inner.manifest.pids.keys() {
-        // The CA hears only from agents, whose calls carry no caller's correlation id.
-        let is_marked = child.parse().is_ok_and(|it: Service| it != Service::SiteManager);
+        let is_marked = child.parse::<Service>().is_ok();
         places.push(place(&format!("{child}'s log"), is_marked, stack.log(child)));
     }
     for service in Service::ALL {

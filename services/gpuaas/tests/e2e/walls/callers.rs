@@ -53,6 +53,8 @@ const ALLOWLIST: [(&str, &str); 2] = [
 pub enum Power {
     Platform,
     Role(Role),
+    /// A Provider Admin, of its home's provider.
+    Provider,
     /// A Cell Administrator, but only on the allowlist.
     ServiceAccount,
     Nothing,
@@ -74,6 +76,7 @@ impl Caller<'_> {
         match self.power {
             Power::Platform => true,
             Power::Role(role) => case.roles.contains(&role),
+            Power::Provider => case.admits_providers,
             Power::ServiceAccount => ALLOWLIST.iter().any(|(rpc, _)| *rpc == case.rpc),
             Power::Nothing => false,
         }
@@ -88,9 +91,13 @@ impl Caller<'_> {
         let same = |kind| self.home[kind] == owner[kind];
         match kind {
             _ if self.power == Power::Platform => true,
-            Kind::Operator | Kind::DeadLetter => false,
+            // Every machine has it in its bundle.
+            Kind::Root => true,
+            Kind::Provider | Kind::Site => self.power == Power::Provider && same(Kind::Provider),
+            _ if self.power == Power::Provider => false,
+            Kind::Operator | Kind::DeadLetter | Kind::Certificate => false,
             _ if self.is_tenant_wide() => same(Kind::Tenant),
-            Kind::Appointment => false,
+            Kind::Appointment | Kind::Entry | Kind::AmendedEntry => false,
             _ => same(Kind::Tenant) && same(kind),
         }
     }
@@ -123,9 +130,23 @@ pub async fn all(world: &World) -> Vec<Caller<'_>> {
         person("namesake", " of another tenant's project with the same id", CellAdmin, rival).await,
     ]);
 
-    let claims = json!({"sub": "usurper", "roles": ["Platform Super Admin"]});
+    for (column, description, home, power) in [
+        ("provider", "Provider Admin", victim, Power::Provider),
+        ("P.other", "Provider Admin of another provider", rival, Power::Provider),
+        ("P.none", "Provider Admin, by a token that names no provider", rival, Power::Nothing),
+    ] {
+        let mut claims = json!({"sub": column, "roles": ["Provider Admin"]});
+        if power == Power::Provider {
+            claims["provider"] = home[Kind::Provider].into();
+        }
+        let token = world.stack.token("platform", claims).await;
+        callers.push(caller(column, description, token, power, home));
+    }
+
+    let roles = ["Platform Super Admin", "Provider Admin"];
+    let claims = json!({"sub": "usurper", "roles": roles, "provider": victim[Kind::Provider]});
     let usurper = world.token(rival, claims).await;
-    let description = "another tenant's realm, granting itself Platform Super Admin";
+    let description = "another tenant's realm, granting itself the platform's roles";
     callers.push(caller("usurper", description, usurper, Power::Nothing, rival));
 
     world.admit(victim, "demoted", Some(Kind::Project), "Cell Viewer").await;

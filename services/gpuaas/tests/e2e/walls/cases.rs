@@ -11,9 +11,13 @@ use super::{
 const PLATFORM_ALONE: &[Role] = &[];
 const TENANT_ADMINS: &[Role] = &[TenantSuperAdmin, TenantAdmin];
 const TENANT_READERS: &[Role] = &[TenantSuperAdmin, TenantAdmin, TenantViewer];
+const TREASURERS: &[Role] = &[TenantSuperAdmin, TenantAdmin, TenantBilling];
+const BOOKS: &[Role] = &[TenantSuperAdmin, TenantAdmin, TenantBilling, TenantViewer];
 const ADMINS: &[Role] = &[TenantSuperAdmin, TenantAdmin, CellAdmin];
 const READERS: &[Role] = &[TenantSuperAdmin, TenantAdmin, TenantViewer, CellAdmin, CellViewer];
 const COMPUTE: &[Role] = &[TenantSuperAdmin, TenantAdmin, CellAdmin, CellVmAdmin];
+const CLUSTER_ADMINS: &[Role] =
+    &[TenantSuperAdmin, TenantAdmin, CellAdmin, CellVmAdmin, CellContainerAdmin];
 const MONEY: &[Role] =
     &[TenantSuperAdmin, TenantAdmin, TenantBilling, TenantViewer, CellAdmin, CellViewer];
 const ALL_BUT_BILLING: &[Role] = &[
@@ -28,7 +32,27 @@ const ALL_BUT_BILLING: &[Role] = &[
 const EVERY_ROLE: &[Role] = <Role as strum::VariantArray>::VARIANTS;
 
 pub fn all() -> Vec<Case> {
-    let areas = [tenants, hierarchy, memberships, principals, accounts, nodes, money, platform];
+    let areas = [
+        tenants,
+        hierarchy,
+        memberships,
+        principals,
+        accounts,
+        nodes,
+        networks,
+        storage,
+        clusters,
+        actions,
+        fleet,
+        quota,
+        usage,
+        prices,
+        ledger,
+        budgets,
+        platform,
+        sites,
+        pki,
+    ];
     areas.into_iter().flat_map(|area| area()).collect()
 }
 
@@ -133,21 +157,225 @@ fn nodes() -> Vec<Case> {
         read("ListNodes", &[Tenant]).shows(Node),
         read("ListNodes", &[Tenant, Project, Order]).filters().shows(Node),
         case("ReleaseNode", COMPUTE, &[Node]).uses_up(Node),
-        read("GetNetwork", &[Network]).shows(Network),
-        read("ListNetworks", &[]).shows(Network),
-        read("ListNetworks", &[Tenant]).shows(Network),
-        read("GetDirectory", &[Tenant]).shows(Directory),
     ]
 }
 
-fn money() -> Vec<Case> {
+/// The one that the victim's project has linked.
+pub fn vpc() -> Value {
+    json!({"vpc_id": "portal-vpc", "cidr": "172.20.0.0/16"})
+}
+
+fn networks() -> Vec<Case> {
+    let read = |rpc, names| case(rpc, ALL_BUT_BILLING, names);
+    vec![
+        read("GetNetwork", &[Network]).shows(Network),
+        read("ListNetworks", &[]).shows(Network),
+        read("ListNetworks", &[Tenant]).shows(Network),
+        case("CreateVpc", ADMINS, &[Tenant]).with(vpc()),
+        case("CreateVpc", ADMINS, &[Tenant, Project])
+            .with(json!({"vpc_id": "own", "cidr": "172.21.0.0/16"})),
+        case("SetFirewall", ADMINS, &[Network]).with(json!({"egress_nat": true})),
+        // It has nodes.
+        case("DeleteNetwork", ADMINS, &[Network]).ends_in(409),
+        case("ListPools", PLATFORM_ALONE, &[]),
+        read("GetIsolationReport", &[Tenant]).shows(Node).drifts(),
+        case("CheckSite", PLATFORM_ALONE, &[]).drifts(),
+    ]
+}
+
+fn storage() -> Vec<Case> {
+    let (read, change) =
+        (|rpc, names| case(rpc, ALL_BUT_BILLING, names), |rpc| case(rpc, ADMINS, &[Volume]));
+    let size = || json!({"quota_gb": 2});
+    vec![
+        read("GetDirectory", &[Tenant]).shows(Directory),
+        case("OrderDirectory", TENANT_ADMINS, &[Tenant]).with(size()),
+        case("ListTiers", EVERY_ROLE, &[]),
+        case("CreateVolume", ADMINS, &[Tenant, Project]).fresh("name").with(size()),
+        read("ListVolumes", &[]).shows(Volume),
+        read("ListVolumes", &[Tenant]).shows(Volume),
+        read("ListVolumes", &[Tenant, Project]).shows(Volume),
+        read("GetVolume", &[Volume]).shows(Volume),
+        change("ResizeVolume").with(size()),
+        change("DeleteVolume").uses_up(Volume),
+        change("RestoreVolume"),
+        change("CreateGrant").with(json!({"grantee_project_id": "lodger", "access": "READ_ONLY"})),
+        read("ListGrants", &[Volume]),
+        change("RevokeGrant").with(json!({"grantee_project_id": "lodger"})),
+        read("ListNodeMounts", &[Node]).shows(Volume).drifts(),
+    ]
+}
+
+pub fn kubeconfig() -> Value {
+    json!({"kubeconfig_secret": "clusters: [{cluster: {server: 'https://192.0.2.10'}}]"})
+}
+
+fn clusters() -> Vec<Case> {
+    let (read, change) = (
+        |rpc, names| case(rpc, ALL_BUT_BILLING, names),
+        |rpc| case(rpc, CLUSTER_ADMINS, &[Cluster]),
+    );
+    let found = |rpc, names| case(rpc, CLUSTER_ADMINS, names).fresh("cluster_name");
+    vec![
+        case("GetClusterOffer", EVERY_ROLE, &[]),
+        read("GetCluster", &[Cluster]).shows(Member),
+        read("ListClusters", &[]).shows(Cluster),
+        read("ListClusters", &[Tenant]).shows(Cluster),
+        read("ListClusters", &[Tenant, Project]).shows(Cluster),
+        read("ListSnapshots", &[Cluster]).shows(Snapshot),
+        read("CreateKubeconfig", &[Cluster]),
+        case("UnsealKubeconfig", ADMINS, &[Cluster]),
+        case("DownloadSnapshot", ADMINS, &[Cluster, Snapshot]),
+        // A spare one is adopted, and so has none.
+        change("TakeSnapshot").uses_up(Cluster).ends_in(409),
+        change("RenewAgentManifest").uses_up(Cluster),
+        change("UpgradeCluster").with(json!({"kubernetes_version": "1.34"})),
+        change("ScaleCluster").with(json!({"worker_count": 1})),
+        // The cluster cannot do without either.
+        case("ReplaceMember", CLUSTER_ADMINS, &[Cluster, Member]).ends_in(409),
+        change("RemovePool").with(json!({"name": "workers"})).ends_in(409),
+        change("AddPool").with(json!({"name": "spare", "flavor": "h100-8"})),
+        change("DeleteCluster").uses_up(Cluster),
+        found("RegisterCluster", &[Tenant, Project]).with(kubeconfig()),
+        found("CreateCluster", &[Tenant, Project, Network])
+            .with(json!({"flavor": "h100-8", "worker_count": 1})),
+    ]
+}
+
+fn actions() -> Vec<Case> {
+    let (act, reason) = (|rpc| case(rpc, COMPUTE, &[Node]), || json!({"reason": "walls"}));
+    // The handler looks at these after the node, so a refusal for them shows that it was reached.
+    let halfway = |rpc, bad| act(rpc).with(bad).ends_in(400);
+    vec![
+        act("PowerOffNode").awaits_rest(),
+        act("PowerOnNode").awaits_rest(),
+        act("RebootNode").awaits_rest(),
+        halfway("ReinstallNode", json!({"os_image": "no-such-image"})),
+        act("ProtectNode").with(json!({"protected": false})),
+        act("GetBootLog").drifts(),
+        halfway("ReportNode", json!({"reason": " "})),
+        case("ListErasures", ALL_BUT_BILLING, &[Node]),
+        case("GetAgent", ALL_BUT_BILLING, &[Node]).shows(Node),
+        act("SetSshKeys").awaits_rest(),
+        act("CreateTerminalTicket").awaits_rest(),
+        halfway("OpenTerminal", json!({"columns": 70_000})),
+        case("ForceEndNode", PLATFORM_ALONE, &[Node]).with(reason()).uses_up(Node),
+    ]
+}
+
+fn fleet() -> Vec<Case> {
+    let (own, reason) =
+        (|rpc, names| case(rpc, PLATFORM_ALONE, names), || json!({"reason": "walls"}));
+    let window = json!({"starts_at": "2100-01-01", "ends_at": "2100-01-02", "reason": "walls"});
+    vec![
+        own("DeleteFlavor", &[]).with(json!({"name": "h100-8"})).ends_in(409),
+        own("DeleteImage", &[]).with(json!({"name": "ubuntu-24.04", "version": 1})).ends_in(409),
+        // It has no sheet.
+        own("ImportMachines", &[]).ends_in(400),
+        own("ListMachineHistory", &[Machine]).shows(Node),
+        own("ApproveMachine", &[Machine]),
+        own("CordonMachine", &[Machine]).with(reason()),
+        own("UncordonMachine", &[Machine]),
+        Case { comes_last: true, ..own("QuarantineMachine", &[Machine]).with(reason()) },
+        // The machine is in use.
+        own("RetireMachine", &[Machine]).with(reason()).ends_in(409),
+        own("ScheduleMaintenance", &[Machine]).with(window),
+        own("EndMaintenance", &[Machine]),
+        own("CountFleet", &[]).shows(Tenant),
+        own("GetSurvey", &[]),
+        own("StartSurvey", &[]),
+        own("ListDiscovered", &[]),
+        own("PutReservation", &[Tenant]).with(json!({"flavor": "cpu-32", "count": 1})),
+        own("DeleteReservation", &[Tenant]).with(json!({"flavor": "h100-8"})).ends_in(404),
+        case("ListReservations", EVERY_ROLE, &[]).shows(Tenant),
+        case("ListReservations", EVERY_ROLE, &[Tenant]).shows(Tenant),
+        own("StartRollout", &[])
+            .with(json!({"version": "unpublished", "sha256": "0"}))
+            .ends_in(400),
+        own("GetRollout", &[Rollout]).shows(Rollout),
+        own("ListRollouts", &[]).shows(Rollout),
+        own("ListRolloutNodes", &[Rollout]).shows(Node),
+        // It is complete.
+        own("CancelRollout", &[Rollout]).ends_in(409),
+    ]
+}
+
+fn quota() -> Vec<Case> {
     vec![
         case("GetQuota", EVERY_ROLE, &[Tenant]).shows(Tenant),
         case("SetQuota", PLATFORM_ALONE, &[Tenant]).with(json!({"nodes": 1000})),
-        case("GetUsage", MONEY, &[Tenant]).shows(Project).drifts(),
-        case("GetUsage", MONEY, &[Tenant, Project]).shows(Project).drifts(),
-        case("ExportCsv", MONEY, &[Tenant]).shows(Node).drifts(),
-        case("ExportCsv", MONEY, &[Tenant, Project]).shows(Node).drifts(),
+        case("SetProjectQuota", TENANT_ADMINS, &[Tenant, Project]).with(json!({"clusters": 1000})),
+    ]
+}
+
+fn usage() -> Vec<Case> {
+    let read = |rpc, names| case(rpc, MONEY, names).drifts();
+    let mut cases = vec![case("ListUnattributed", PLATFORM_ALONE, &[]).drifts()];
+    for names in [&[Tenant][..], &[Tenant, Project]] {
+        cases.push(read("GetUsage", names).shows(Project));
+        cases.extend(
+            ["ExportCsv", "ExportJson", "ExportFocus"].map(|rpc| read(rpc, names).shows(Node)),
+        );
+        cases.push(read("ListDiscrepancies", names));
+    }
+    for rpc in ["ListMeasuredUse", "GetGpuMetrics"] {
+        // A fixed window, so that two replies can be compared.
+        let ever = json!({"from": "2020-01-01", "to": "2020-01-02"});
+        cases.push(read(rpc, &[Tenant]).shows(Node));
+        cases.push(read(rpc, &[Tenant, Project, Node]).with(ever).filters());
+    }
+    cases
+}
+
+fn prices() -> Vec<Case> {
+    let own = |rpc, names| case(rpc, PLATFORM_ALONE, names);
+    let card = |name: &str| {
+        let rates = [json!({"flavor": "h100-8", "meter": "GPU_HOURS", "price": "1"})];
+        json!({"name": name, "currency": "USD", "effective_from": "2100-01-01", "rates": rates})
+    };
+    vec![
+        own("PutRateCard", &[]).with(card("later")),
+        own("PutRateCard", &[Tenant]).with(card("deal")),
+        own("ListRateCards", &[]),
+        own("ListRateCards", &[Tenant]),
+        own("DeleteRateCard", &[]).with(json!({"name": "absent"})).ends_in(404),
+        case("GetPrices", EVERY_ROLE, &[Tenant]).shows(Tenant).drifts(),
+        case("EstimateOrder", EVERY_ROLE, &[Tenant]).with(json!({"flavor": "h100-8"})).drifts(),
+    ]
+}
+
+fn ledger() -> Vec<Case> {
+    let (own, read) =
+        (|rpc, names| case(rpc, PLATFORM_ALONE, names), |rpc, names| case(rpc, BOOKS, names));
+    let (sum, period) = (|| json!({"amount": "1"}), |month: &str| json!({"period": month}));
+    let outage = json!({"from": "2020-01-01", "to": "2020-01-02", "reason": "walls"});
+    vec![
+        read("GetBalance", &[Tenant]).shows(Tenant).drifts(),
+        read("ListEntries", &[Tenant]).shows(Entry),
+        read("ListCharges", &[Tenant, Entry]).shows(Entry),
+        read("ListOutages", &[Tenant]),
+        read("ListStatements", &[Tenant]),
+        read("GetStatement", &[Tenant]).with(period("2020-01")).shows(Tenant),
+        own("TopUp", &[Tenant]).with(sum()).fresh("reference"),
+        own("Correct", &[Tenant, AmendedEntry]).with(sum()).fresh("reference").fresh("reason"),
+        // The node was not held then, and the month is not over.
+        own("CreditOutage", &[Tenant, Node]).with(outage).ends_in(400),
+        own("CloseMonth", &[Tenant]).with(period("2100-01")).ends_in(409),
+        own("CloseMonthForAll", &[]).with(period("2020-01")),
+    ]
+}
+
+fn budgets() -> Vec<Case> {
+    let put = |names| {
+        case("PutBudget", TREASURERS, names).with(json!({"name": "monthly", "amount": "9999"}))
+    };
+    vec![
+        put(&[Tenant]),
+        put(&[Tenant, Project]),
+        case("ListBudgets", BOOKS, &[Tenant]),
+        case("DeleteBudget", TREASURERS, &[Tenant]).with(json!({"name": "none"})).ends_in(404),
+        case("PutPrepaid", PLATFORM_ALONE, &[Tenant]).with(json!({"action": "NOTIFY"})),
+        case("DeletePrepaid", PLATFORM_ALONE, &[Tenant]),
     ]
 }
 
@@ -155,9 +383,6 @@ fn platform() -> Vec<Case> {
     let own = |rpc, names| case(rpc, PLATFORM_ALONE, names);
     let ports = [json!({"switch": "spare-leaf", "port": "Ethernet1/1"})];
     let machine = json!({"machine_id": "spare1", "flavor": "cpu-32", "ports": ports});
-    let rates = [json!({"flavor": "h100-8", "meter": "GPU_HOURS", "price": "1"})];
-    let card =
-        json!({"name": "later", "currency": "CHF", "effective_from": "2100-01-01", "rates": rates});
     vec![
         own("PutFlavor", &[]).fresh("name").with(json!({"vcpus": 1, "memory_gb": 1})),
         own("PutImage", &[]).fresh("name").fresh("maas_image"),
@@ -166,12 +391,40 @@ fn platform() -> Vec<Case> {
         own("GetMachine", &[Machine]).shows(Node),
         // The machine is in use, not in quarantine.
         own("RestoreMachine", &[Machine]).ends_in(409),
-        own("PutRateCard", &[]).with(card),
-        own("ListRateCards", &[]),
         own("ListDeadLetters", &[Tenant]).shows(DeadLetter),
         own("ReplayDeadLetter", &[DeadLetter]).uses_up(DeadLetter),
         own("ReplayDeadLetters", &[Tenant]),
         own("RotateSigningKeys", &[]),
+    ]
+}
+
+fn sites() -> Vec<Case> {
+    let managed = |rpc, names| Case { admits_providers: true, ..case(rpc, PLATFORM_ALONE, names) };
+    vec![
+        managed("CreateSite", &[Provider]).fresh("site_id"),
+        managed("GetSite", &[Site]).shows(Site),
+        managed("ListSites", &[]).shows(Site),
+        managed("ListSites", &[Provider]).shows(Site),
+        managed("RollSite", &[Site]),
+        managed("DeleteSite", &[Site]).uses_up(Site),
+    ]
+}
+
+fn pki() -> Vec<Case> {
+    let own = |rpc, names| case(rpc, PLATFORM_ALONE, names);
+    let foreign = rcgen::generate_simple_self_signed(["elsewhere.example".to_owned()]).unwrap();
+    vec![
+        // Its signing request is signed anew each time.
+        own("GetAuthority", &[]).shows(Root).drifts(),
+        own("ListCertificates", &[]).shows(Certificate),
+        own("ListCertificates", &[Root]).shows(Certificate),
+        own("AdoptCertificate", &[]).with(json!({"certificate": foreign.cert.pem()})),
+        own("RevokeCertificate", &[Certificate]).uses_up(Certificate),
+        // It is the present root.
+        own("RetireRoot", &[Root]).ends_in(409),
+        own("RotateIssuer", &[]),
+        // A second rotation must wait for the holders of the first root.
+        Case { comes_last: true, again_ends_in: Some(409), ..own("RotateRoot", &[]) },
     ]
 }
 
@@ -180,6 +433,8 @@ fn platform() -> Vec<Case> {
 pub struct Case {
     pub rpc: &'static str,
     pub roles: &'static [Role],
+    /// A Provider Admin may make it too.
+    pub admits_providers: bool,
     /// What the request names, outermost first.
     pub names: &'static [Kind],
     pub fixed: Fields,
@@ -195,6 +450,12 @@ pub struct Case {
     pub drifts: bool,
     /// What the handler answers an allowed call, if not success.
     pub ends_in: Option<u16>,
+    /// The same, for the second of the two allowed calls.
+    pub again_ends_in: Option<u16>,
+    /// An allowed call waits until all others are made.
+    pub comes_last: bool,
+    /// An allowed call waits until the node has ended its operation, and has its agent if it is on.
+    pub awaits_rest: bool,
 }
 
 fn case(rpc: &'static str, roles: &'static [Role], names: &'static [Kind]) -> Case {
@@ -221,6 +482,10 @@ impl Case {
 
     fn filters(self) -> Self {
         Self { filters: true, ..self }
+    }
+
+    fn awaits_rest(self) -> Self {
+        Self { awaits_rest: true, ..self }
     }
 
     fn drifts(self) -> Self {

@@ -17,10 +17,20 @@ pub enum Kind {
     Project,
     Network,
     Directory,
+    Volume,
     Order,
     Node,
     Machine,
+    Cluster,
+    /// The cluster's one control-plane node.
+    Member,
+    Snapshot,
+    Rollout,
     DeadLetter,
+    /// Of the ledger.
+    Entry,
+    /// The same, as a correction names it.
+    AmendedEntry,
     Person,
     /// One of the platform's people, whom no tenant may see.
     Operator,
@@ -30,6 +40,11 @@ pub enum Kind {
     Appointment,
     Account,
     Key,
+    /// Of sites. It has nothing to do with tenants.
+    Provider,
+    Site,
+    Certificate,
+    Root,
 }
 
 impl Kind {
@@ -40,14 +55,24 @@ impl Kind {
             Self::Project => "project_id",
             Self::Network => "network_id",
             Self::Directory => "directory_id",
+            Self::Volume => "volume_id",
             Self::Order => "order_id",
-            Self::Node => "node_id",
+            Self::Node | Self::Member => "node_id",
+            Self::Cluster => "cluster_id",
+            Self::Snapshot => "snapshot_id",
             Self::Machine => "machine_id",
+            Self::Rollout => "rollout_id",
             Self::DeadLetter => "delivery_id",
+            Self::Entry => "entry_id",
+            Self::AmendedEntry => "amends_entry_id",
             Self::Person | Self::Operator => "principal_id",
             Self::Membership | Self::Appointment => "membership_id",
             Self::Account => "account_id",
             Self::Key => "key_id",
+            Self::Provider => "provider",
+            Self::Site => "site_id",
+            Self::Certificate => "certificate_id",
+            Self::Root => "root_id",
         }
     }
 }

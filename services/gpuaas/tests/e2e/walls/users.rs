@@ -15,7 +15,10 @@ use super::{
     wire::{End, Listener, Pass, Route, rpc},
     world::{World, fresh},
 };
-use crate::harness::{eventually, text};
+use crate::{
+    harness::{eventually, text},
+    sites::suite::client::new_uuid,
+};
 
 /// Each of the operator's reads, which [`Matrix::allowed_reads`] shows to succeed, and each device,
 /// with what it showed.
@@ -78,18 +81,22 @@ impl<'a> Matrix<'a> {
         probes.collect()
     }
 
-    pub async fn run_allowed_changes(&self, report: &mut Report) {
+    pub async fn run_allowed_changes(&self, report: &mut Report, is_due: fn(&Case) -> bool) {
         let victim = &self.world.victim;
-        let changes = self
-            .allowed()
-            .filter(|(case, caller)| !rpc(case.rpc).only_reads() && !caller.is_outsider);
+        let changes = self.allowed().filter(|(case, caller)| {
+            is_due(case) && !rpc(case.rpc).only_reads() && !caller.is_outsider
+        });
         for (case, caller) in changes {
-            for route in routes_of(case, caller) {
+            let ends = [case.ends_in, case.again_ends_in.or(case.ends_in)];
+            for (route, ends_in) in routes_of(case, caller).into_iter().zip(ends) {
                 let target = match case.uses_up {
                     Some(kind) => &self.world.spare(kind).await,
                     None => victim,
                 };
-                let verdict = Verdict::allowed(case.ends_in);
+                if case.awaits_rest {
+                    self.world.await_rest(target).await;
+                }
+                let verdict = Verdict::allowed(ends_in);
                 report.run(self.world, probe(case, caller.column, route, target, verdict)).await;
             }
         }
@@ -113,8 +120,12 @@ impl<'a> Matrix<'a> {
             (format!("{} of {:?}", case.rpc, case.names), reply.body)
         });
         let mut snapshot = Snapshot::from_iter(join_all(replies).await);
-        for path in ["/machines", "/devices/lustre"] {
+        for path in ["/machines", "/devices/lustre", "/devices/panos"] {
             snapshot.insert(path.to_owned(), stack.sim(path).await.to_string());
+        }
+        let authority = self.world.operator.get("/api/pki").await.expect(200);
+        for part in ["roots", "issuer"] {
+            snapshot.insert(format!("the CA's {part}"), authority[part].to_string());
         }
         snapshot
     }
@@ -194,7 +205,8 @@ fn probe(case: &Case, column: &'static str, route: Route, at: &Things, verdict: 
 }
 
 fn request(case: &Case, target: &Things) -> Fields {
-    let fresh = case.fresh.iter().map(|&field| (field.to_owned(), fresh().into()));
+    let value = |field| if field == Kind::Site.field() { new_uuid() } else { fresh() };
+    let fresh = case.fresh.iter().map(|&field| (field.to_owned(), value(field).into()));
     target.fields(case.names).chain(fresh).chain(case.fixed.clone()).collect()
 }
 

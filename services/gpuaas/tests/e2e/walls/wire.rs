@@ -19,7 +19,10 @@ use super::{
     things::{Fields, Kind},
     world::World,
 };
-use crate::harness::{Api, eventually, text};
+use crate::{
+    harness::{Api, eventually, terminal::UPGRADE, text},
+    sites::suite::client::Holder,
+};
 
 pub static CONTRACT: LazyLock<Vec<Rpc>> = LazyLock::new(|| Rpc::all().unwrap());
 
@@ -38,8 +41,15 @@ pub enum Route {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Listener {
     Mesh(Service),
-    /// The one gRPC port that tenants' machines can reach.
-    Agents,
+    /// The two gRPC ports that tenants' machines can reach.
+    Agents(Service),
+}
+
+impl Listener {
+    pub fn all() -> impl Iterator<Item = Self> {
+        let outside = [Service::BaremetalManager, Service::CompassOrchestrator].map(Self::Agents);
+        Service::ALL.iter().copied().map(Self::Mesh).chain(outside)
+    }
 }
 
 #[derive(Clone)]
@@ -73,7 +83,8 @@ pub enum End {
 /// Connections and passports, each made at first use.
 #[derive(Default)]
 pub struct Wire {
-    clients: Mutex<BTreeMap<Peer, Api>>,
+    /// By peer, and whether they are for WebSockets.
+    clients: Mutex<BTreeMap<(Peer, bool), Api>>,
     channels: Mutex<BTreeMap<(Peer, Listener), Channel>>,
     passports: Mutex<BTreeMap<[String; 3], String>>,
 }
@@ -82,7 +93,8 @@ impl World {
     pub async fn send(&self, route: &Route, rpc: &Rpc, fields: &Fields) -> Reply {
         match route {
             Route::Rest { peer, token } => {
-                let api = self.client(*peer);
+                let api =
+                    if rpc.is_socket() { self.socket_client(*peer) } else { self.client(*peer) };
                 let api = token.iter().fold(api, |api, token| api.bearing(token));
                 rest(&api, rpc, fields.clone()).await
             }
@@ -143,30 +155,37 @@ impl World {
         Ok(reply.into_inner().passport)
     }
 
-    fn client(&self, peer: Peer) -> Api {
-        let connect = || {
-            let pem = peer.pem(&self.stack, &self.victim[Kind::Node]);
-            let identity =
-                pem.map(|pem| reqwest::Identity::from_pem((pem.chain + &pem.key).as_ref()));
-            let https = self.stack.https();
-            self.stack.api(identity.into_iter().fold(https, |it, id| it.identity(id.unwrap())))
-        };
-        self.wire.clients.lock().entry(peer).or_insert_with(connect).clone()
+    pub fn client(&self, peer: Peer) -> Api {
+        let connect = || self.stack.api(self.https(peer));
+        self.wire.clients.lock().entry((peer, false)).or_insert_with(connect).clone()
     }
 
-    fn channel(&self, peer: Peer, to: Listener) -> Channel {
-        let connect = || {
-            let (service, section) = match to {
-                Listener::Mesh(service) => (service, "mesh"),
-                Listener::Agents => (Service::BaremetalManager, "agents"),
-            };
-            let address = self.stack.settings(service.name())[section]["listen"].take();
-            let roots = Roots::from_pem(&self.stack.inner.read("pki/ca.pem").unwrap()).unwrap();
-            let pem = peer.pem(&self.stack, &self.victim[Kind::Node]);
-            let credentials = pem.map(|pem| Credentials::from_pem(&pem.chain, &pem.key).unwrap());
-            pki::tls::channel(text(&address), service, &roots, credentials.as_ref()).unwrap()
-        };
+    fn socket_client(&self, peer: Peer) -> Api {
+        let connect = || self.stack.api(self.https(peer).http1_only());
+        let api = self.wire.clients.lock().entry((peer, true)).or_insert_with(connect).clone();
+        UPGRADE.iter().fold(api, |api, (name, value)| api.with(name, value))
+    }
+
+    fn https(&self, peer: Peer) -> reqwest::ClientBuilder {
+        peer.holder(self)
+            .iter()
+            .fold(self.stack.https(), |it, holder| it.identity(holder.identity()))
+    }
+
+    pub fn channel(&self, peer: Peer, to: Listener) -> Channel {
+        let connect = || self.dial(peer.holder(self).as_ref(), to);
         self.wire.channels.lock().entry((peer, to)).or_insert_with(connect).clone()
+    }
+
+    pub fn dial(&self, holder: Option<&Holder>, to: Listener) -> Channel {
+        let (service, section) = match to {
+            Listener::Mesh(service) => (service, "mesh"),
+            Listener::Agents(service) => (service, "agents"),
+        };
+        let address = self.stack.settings(service.name())[section]["listen"].take();
+        let roots = Roots::from_pem(&self.stack.inner.read("pki/ca.pem").unwrap()).unwrap();
+        let credentials = holder.map(|it| Credentials::from_pem(&it.chain, &it.key).unwrap());
+        pki::tls::channel(text(&address), service, &roots, credentials.as_ref()).unwrap()
     }
 }
 
@@ -192,7 +211,7 @@ async fn rest(api: &Api, rpc: &Rpc, mut fields: Fields) -> Reply {
     Reply { end, body }
 }
 
-async fn grpc(channel: Channel, rpc: &Rpc, fields: &Fields, passport: Option<String>) -> Reply {
+pub async fn grpc(channel: Channel, rpc: &Rpc, fields: &Fields, passport: Option<String>) -> Reply {
     let json = serde_json::to_vec(fields).unwrap();
     let message = proto::json::Request { body: Some(&json), ..Default::default() };
     let message = message.read(&rpc.descriptor.input()).unwrap();

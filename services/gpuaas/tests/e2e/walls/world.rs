@@ -5,19 +5,31 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use serde_json::{Value, json};
 
 use super::{
+    callers::{self, Role},
+    cases,
+    peers::Outsiders,
     things::{Kind, Things},
     wire::Wire,
 };
-use crate::harness::{Api, Stack, Tenant, eventually, text};
+use crate::{
+    harness::{Api, Stack, Tenant, cluster::CLUSTERS, eventually, text},
+    sites::suite::client::{Listener, new_uuid},
+};
 
 /// One for each allowed order and release, and some to spare.
-const MACHINES: u32 = 36;
-const QUICK_DEAD_LETTERS: &str =
-    "alert-relay.portal = { first_backoff = '10ms', max_backoff = '20ms' }";
+const MACHINES: u32 = 72;
+/// Dead letters come soon, and no reading of usage passes for a change.
+const SETTINGS: &str = "
+alert-relay.portal = { first_backoff = '10ms', max_backoff = '20ms' }
+storage-plugin.storage.measure_every = '1h'
+prometheus = true
+";
 
 pub struct World {
     pub stack: Stack,
     pub wire: Wire,
+    pub sites: Listener,
+    pub outsiders: Outsiders,
     pub operator_token: String,
     pub operator: Api,
     pub victim: Things,
@@ -35,12 +47,14 @@ pub fn fresh() -> String {
 
 impl World {
     pub async fn build() -> Self {
-        let stack = Stack::start(MACHINES, QUICK_DEAD_LETTERS).await;
+        let stack = Stack::start(MACHINES, SETTINGS).await;
         stack.break_device("portal", "down").await;
         let claims = json!({"sub": "operator", "roles": ["Platform Super Admin"]});
         let operator_token = stack.token("platform", claims).await;
         let mut world = Self {
             wire: Wire::default(),
+            sites: Listener::of(&stack, "site-manager").await,
+            outsiders: Outsiders::default(),
             operator: stack.portal().bearing(&operator_token),
             operator_token,
             stack,
@@ -49,7 +63,10 @@ impl World {
             rival: Things::default(),
         };
 
-        let (target, other) = tokio::join!(world.onboard("the-victim"), world.onboard("the-rival"));
+        let (target, other) = tokio::join!(
+            world.onboard("the-victim", "north-racks"),
+            world.onboard("the-rival", "south-racks")
+        );
         (world.victim, world.neighbour, world.rival) = tokio::join!(
             world.furnish(&target, "research", "main-project"),
             world.furnish(&target, "teaching", "next-project"),
@@ -58,6 +75,9 @@ impl World {
         // The neighbour's letter is awaited too, or it could arrive between two snapshots.
         world.victim = world.spare(Kind::DeadLetter).await;
         world.dead_letter(&world.neighbour).await;
+        world.roll_out().await;
+        world.link().await;
+        world.outsiders = Outsiders::of(&world).await;
         world
     }
 
@@ -74,15 +94,66 @@ impl World {
         things
     }
 
-    /// A tenant, with all that its projects share.
-    async fn onboard(&self, id: &str) -> Things {
+    pub async fn await_rest(&self, at: &Things) {
+        let read = async |part| {
+            self.operator
+                .get(&format!("/api/baremetal-manager/{}/{part}", &at[Kind::Node]))
+                .await
+                .expect(200)
+        };
+        eventually("the node to rest", || async {
+            let node = read("status").await;
+            let is_reachable =
+                node["powered_off"] == true || read("agent").await["connected"] == true;
+            (node["operation"] == "NONE" && is_reachable).then_some(())
+        })
+        .await;
+    }
+
+    /// By the victim's project, whose administrator may otherwise not change the network.
+    async fn link(&self) {
+        let token = callers::token(self, &self.victim, "linker", Role::CellAdmin).await;
+        let mut vpc = cases::vpc();
+        vpc["tenant_id"] = self.victim[Kind::Tenant].into();
+        self.stack
+            .portal()
+            .bearing(&token)
+            .post("/api/network-manager/vpc", &vpc)
+            .await
+            .expect(202);
+        let path = format!("/api/network-manager/networks/{}", &self.victim[Kind::Network]);
+        self.operator.until(&path, |network| network["firewall"]["state"] == "ACTIVE").await;
+    }
+
+    async fn roll_out(&mut self) {
+        self.await_rest(&self.victim).await;
+        let path = self.operator.start_rollout(&self.stack.publish("2", b"a release")).await;
+        let rollout = self.operator.await_rollout(&path).await;
+        for things in [&mut self.victim, &mut self.neighbour, &mut self.rival] {
+            things.learn(Kind::Rollout, &rollout);
+        }
+    }
+
+    /// A tenant with all that its projects share, and a provider with a site.
+    async fn onboard(&self, id: &str, provider: &str) -> Things {
         let mut things = Things::default();
         let tenant = self.stack.onboard(id, json!({})).await.record;
         things.learn(Kind::Tenant, &tenant);
         things.set(Kind::Network, text(&tenant["default_network_id"]));
         let directory = self.operator.get(&format!("/api/storage/tenant/{id}")).await;
         things.learn(Kind::Directory, &directory.expect(200));
-        for kind in [Kind::Person, Kind::Operator, Kind::Appointment] {
+        let reservation = format!("/api/baremetal-manager/reservations/{id}/cpu-32");
+        self.operator.put(&reservation, &json!({"count": 1})).await.expect(200);
+        let top_ups = format!("/api/metering/ledger/{id}/top-ups");
+        let paid =
+            self.operator.post(&top_ups, &json!({"amount": "1", "reference": "first"})).await;
+        for kind in [Kind::Entry, Kind::AmendedEntry] {
+            things.set(kind, text(&paid.expect(201)["entry_id"]));
+        }
+        things.set(Kind::Provider, provider);
+        things.learn(Kind::Root, &self.operator.get("/api/pki").await.expect(200)["roots"][0]);
+        for kind in [Kind::Person, Kind::Operator, Kind::Appointment, Kind::Site, Kind::Certificate]
+        {
             self.add(&mut things, kind).await;
         }
         things
@@ -99,20 +170,56 @@ impl World {
         });
         things.learn(Kind::Membership, &self.create(&things, "memberships", membership).await);
         self.add(&mut things, Kind::Key).await;
+        self.add(&mut things, Kind::Volume).await;
+        self.build_cluster(&mut things).await;
 
         let node = self.operator.await_node(&self.order(&things).await, "ACTIVE").await;
         for kind in [Kind::Order, Kind::Node, Kind::Machine] {
             things.learn(kind, &node);
         }
         let tenant_id = &things[Kind::Tenant];
-        for path in ["/api/metering/export/csv", "/api/audit/records"] {
-            let path = format!("{path}?tenant_id={tenant_id}");
+        for path in [
+            "/api/metering/export/csv?tenant_id=",
+            "/api/audit/records?tenant_id=",
+            "/api/metrics/gpu/",
+            "/api/metering/measured?tenant_id=",
+        ] {
+            let path = format!("{path}{tenant_id}");
             eventually(&format!("the node to show in {path}"), || async {
                 self.operator.get(&path).await.text.contains(&things[Kind::Node]).then_some(())
             })
             .await;
         }
         things
+    }
+
+    async fn build_cluster(&self, things: &mut Things) {
+        let cluster = self.found(things, "", json!({"flavor": "h100-8", "worker_count": 1})).await;
+        things.learn(Kind::Cluster, &cluster);
+        things.learn(Kind::Member, &cluster["members"][0]);
+        let path = format!("{CLUSTERS}/{}", &things[Kind::Cluster]);
+        let is_ready = |addon: &Value| addon["state"] == "READY";
+        self.operator
+            .until(&path, |it| {
+                it["state"] == "ACTIVE" && it["addons"].as_array().unwrap().iter().all(is_ready)
+            })
+            .await;
+        let snapshots = self
+            .operator
+            .until(&format!("{path}/snapshots"), |it| it["items"][0].is_object())
+            .await;
+        things.learn(Kind::Snapshot, &snapshots["items"][0]);
+    }
+
+    /// Its agent has yet to come.
+    pub async fn adopt_cluster(&self, at: &Things) -> Value {
+        self.found(at, "/register", cases::kubeconfig()).await
+    }
+
+    async fn found(&self, at: &Things, route: &str, mut body: Value) -> Value {
+        body["cluster_name"] = fresh().into();
+        body.as_object_mut().unwrap().extend(at.fields(&[Kind::Tenant, Kind::Project]));
+        self.operator.post(&format!("{CLUSTERS}{route}"), &body).await.expect(202)
     }
 
     async fn add(&self, things: &mut Things, kind: Kind) {
@@ -135,9 +242,32 @@ impl World {
                 Box::pin(self.add(things, Kind::Account)).await;
                 self.add_key(things, "API_KEY").await
             }
+            Kind::Volume => {
+                let mut body = json!({"name": fresh(), "quota_gb": 1});
+                body.as_object_mut().unwrap().extend(things.fields(&[Kind::Tenant, Kind::Project]));
+                let volume = self.operator.post("/api/storage/volumes", &body).await.expect(202);
+                let path = format!("/api/storage/volumes/{}", text(&volume["volume_id"]));
+                self.operator.await_state(&path, "ACTIVE").await
+            }
             Kind::Node => self.order(things).await,
+            Kind::Cluster => self.adopt_cluster(things).await,
             Kind::DeadLetter => self.dead_letter(things).await,
-            Kind::Network | Kind::Directory | Kind::Order | Kind::Machine => {
+            Kind::Site => {
+                let body = json!({"site_id": new_uuid(), "provider": things[Kind::Provider]});
+                self.operator.post("/api/sites", &body).await.expect(201)
+            }
+            Kind::Certificate => json!({"certificate_id": self.sites.member().await.1.id()}),
+            Kind::Network
+            | Kind::Directory
+            | Kind::Order
+            | Kind::Machine
+            | Kind::Member
+            | Kind::Snapshot
+            | Kind::Rollout
+            | Kind::Entry
+            | Kind::AmendedEntry
+            | Kind::Provider
+            | Kind::Root => {
                 panic!("a {kind:?} comes only with something else")
             }
         };

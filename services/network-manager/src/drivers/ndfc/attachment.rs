@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    net::Ipv4Addr,
     time::Duration,
 };
 
@@ -50,6 +51,8 @@ pub struct Change {
     /// All that should remain, since NDFC may or may not keep a port that is left out.
     pub ports: BTreeSet<String>,
     pub removed_ports: BTreeSet<String>,
+    /// Where a VRF sends what it has no other route for.
+    pub default_route: Option<Ipv4Addr>,
 }
 
 impl Change {
@@ -62,6 +65,7 @@ impl Change {
             attached,
             ports: BTreeSet::new(),
             removed_ports: BTreeSet::new(),
+            default_route: None,
         }
     }
 }
@@ -142,7 +146,8 @@ impl Ndfc {
         }
     }
 
-    async fn poll(&self, kind: Kind, names: &[&str]) -> Result<Attachments> {
+    /// Reads attachments as they are at this moment.
+    pub async fn poll(&self, kind: Kind, names: &[&str]) -> Result<Attachments> {
         let mut found = Attachments::default();
         for names in names.chunks(NAMES_PER_QUERY) {
             let path = self.path(kind, &format!("/attachments?{kind}-names={}", names.join(",")));
@@ -186,6 +191,7 @@ impl Ndfc {
     }
 
     fn entry(&self, kind: Kind, change: &Change) -> Value {
+        let route = |to| format!("vrf context {}\n  ip route 0.0.0.0/0 {to}", change.name);
         let mut entry = json!({
             "fabric": self.fabric,
             format!("{kind}Name"): change.name,
@@ -194,7 +200,7 @@ impl Ndfc {
             "deployment": change.attached,
             "extensionValues": "",
             "instanceValues": "",
-            "freeformConfig": "",
+            "freeformConfig": change.default_route.map(route).unwrap_or_default(),
         });
         if kind == Kind::Network {
             let list = |ports: &BTreeSet<String>| Vec::from_iter(ports.iter().cloned()).join(",");

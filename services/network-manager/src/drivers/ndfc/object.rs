@@ -1,5 +1,7 @@
 //! Creating, listing and deleting VRFs and networks.
 
+use std::collections::BTreeSet;
+
 use domain::Result;
 use ipnet::Ipv4Net;
 use reconcile::Claim;
@@ -7,7 +9,11 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Kind, Ndfc, REST};
-use crate::model::{Segment, Vlan, Vni};
+use crate::{
+    config::{RouteTargets, SharedNetwork},
+    drivers::Shared,
+    model::{Segment, Vlan, Vni},
+};
 
 /// A VRF or a network that exists.
 #[derive(Debug)]
@@ -15,8 +21,12 @@ pub struct Object {
     pub name: String,
     pub vni: Option<Vni>,
     pub vlan: Option<Vlan>,
+    /// The VRF that routes a network.
+    pub vrf: Option<String>,
     /// Its ports cannot reach each other.
     pub isolated: bool,
+    /// Those of a VRF beside its automatic ones.
+    pub route_targets: BTreeSet<String>,
 }
 
 impl Object {
@@ -33,8 +43,26 @@ impl Object {
             name: field("Name").as_str().unwrap_or_default().to_owned(),
             vni: number(field("Id")).map(Vni),
             vlan: number(vlan).map(Vlan),
+            vrf: object["vrf"].as_str().map(str::to_owned),
             isolated: settings["type"] == "Isolated",
+            route_targets: route_targets(&settings),
         }
+    }
+
+    /// What makes it unfit to be shared by machines of different tenants.
+    pub fn flaw(
+        found: Option<&Self>,
+        SharedNetwork { name, vlan }: &SharedNetwork,
+    ) -> Option<String> {
+        let flaw = match found {
+            None => "does not exist on NDFC".to_owned(),
+            Some(network) if !network.isolated => "is not of type Isolated".to_owned(),
+            Some(network) if network.vlan != Some(Vlan((*vlan).into())) => {
+                format!("is not VLAN {vlan}")
+            }
+            Some(_) => return None,
+        };
+        Some(format!("the shared network {name} {flaw}"))
     }
 
     /// Whether we made it. A name alone does not show that.
@@ -51,7 +79,17 @@ impl Ndfc {
         Ok(found.iter().map(|object| Object::read(kind, object)).collect())
     }
 
-    pub async fn network(&self, name: &str) -> Result<Option<Object>> {
+    /// Why the shared networks must not be used, if so.
+    pub async fn flaw_of(
+        &self,
+        Shared { provisioning, management }: &Shared,
+    ) -> Result<Option<String>> {
+        let (one, other) =
+            tokio::try_join!(self.network(&provisioning.name), self.network(&management.name))?;
+        Ok(Object::flaw(one.as_ref(), provisioning).or(Object::flaw(other.as_ref(), management)))
+    }
+
+    async fn network(&self, name: &str) -> Result<Option<Object>> {
         let reply = self.session.get(&self.path(Kind::Network, &format!("/{name}"))).await?;
         match reply.accepted("show a network").and_then(|reply| reply.json()) {
             Ok(object) => {
@@ -61,9 +99,26 @@ impl Ndfc {
         }
     }
 
+    pub fn route_targets(&self) -> BTreeSet<String> {
+        route_targets(&self.vrf_settings())
+    }
+
+    /// What all our VRFs have in common.
+    fn vrf_settings(&self) -> Value {
+        match &self.route_targets {
+            Some(RouteTargets { import, export }) => {
+                json!({ "routeTargetImportEvpn": import, "routeTargetExportEvpn": export })
+            }
+            None => json!({}),
+        }
+    }
+
     pub async fn create_vrf(&self, claim: &Claim, vrf: &Segment) -> Result<()> {
         let Segment { name, vlan: Vlan(vlan), vni: Vni(vni) } = vrf;
-        let settings = json!({ "vrfName": name, "vrfSegmentId": vni.to_string(), "vrfVlanId": vlan.to_string() });
+        let mut settings = self.vrf_settings();
+        settings["vrfName"] = name.as_str().into();
+        settings["vrfSegmentId"] = vni.to_string().into();
+        settings["vrfVlanId"] = vlan.to_string().into();
         let body = json!({
             "fabric": self.fabric,
             "vrfName": name,
@@ -131,6 +186,18 @@ impl Ndfc {
         }
         Ok(())
     }
+}
+
+/// Each setting that holds any, with its value.
+fn route_targets(settings: &Value) -> BTreeSet<String> {
+    let all = settings
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter_map(|(key, it)| Some((key, it.as_str()?)));
+    let set =
+        all.filter(|(key, value)| key.to_lowercase().contains("routetarget") && !value.is_empty());
+    set.map(|(key, value)| format!("{key} {value}")).collect()
 }
 
 /// Numbers come as numbers or as strings.

@@ -29,7 +29,8 @@ impl Session {
             config.ca_file.as_deref(),
             config.timeout,
             Policy::UNAVAILABLE,
-        )?;
+        )?
+        .with_standbys(&config.standby_urls)?;
         let login = Login::new("NDFC's login");
         Ok(Self { http: http.pausing_as_one(), config: config.clone(), login })
     }
@@ -44,6 +45,11 @@ impl Session {
 
     pub async fn delete(&self, claim: &Claim, path: &str) -> Result<Reply> {
         claim.fence(self.call(Method::DELETE, path, None)).await
+    }
+
+    /// A write that changes nothing, and so needs no claim.
+    pub async fn probe(&self, path: &str, body: &Value) -> Result<Reply> {
+        self.call(Method::POST, path, Some(body)).await
     }
 
     async fn call(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Reply> {

@@ -1,24 +1,12 @@
 //! The S3 bucket.
 
-use std::time::Duration;
-
 use anyhow::{Context, ensure};
 use futures::TryStreamExt;
-use object_store::{
-    ClientOptions, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, RetryConfig,
-    aws::{AmazonS3, AmazonS3Builder},
-    client::{HttpClient, HttpConnector},
-    path::Path,
-};
-use reqwest::{Certificate, redirect};
-use secrecy::ExposeSecret;
+use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, aws::AmazonS3, path::Path};
 
 use super::Segment;
 use crate::audit::{Damage, PublicKey, config::Export};
 
-const TIMEOUT: Duration = Duration::from_mins(1);
-/// The next round tries again anyway.
-const RETRIES: usize = 2;
 /// Above a full segment of the largest records.
 const MAX_OBJECT_BYTES: u64 = 256 << 20;
 
@@ -31,37 +19,11 @@ pub struct Bucket {
 impl Bucket {
     pub fn new(settings: &Export) -> anyhow::Result<Self> {
         let Export { url, bucket, prefix, region, access_key_id, secret_access_key, .. } = settings;
-        let plain = !url.authority().contains('@') && url.query().or(url.fragment()).is_none();
-        ensure!(
-            matches!(url.scheme(), "http" | "https") && plain,
-            "{}: expected an http(s) URL without credentials or a query",
-            bad("url")
-        );
-        // These go into URLs and headers as they are.
-        for (key, text) in
-            [("bucket", bucket), ("region", region), ("access_key_id", access_key_id)]
-        {
-            let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.@+".contains(c);
-            ensure!(
-                text.starts_with(char::is_alphanumeric) && text.chars().all(is_plain),
-                "{}: expected a letter or digit, then more of them or any of \"-_.@+\"",
-                bad(key)
-            );
-        }
-        let secret_access_key = secret_access_key.expose_secret();
-        ensure!(!secret_access_key.is_empty(), "{}: must not be empty", bad("secret_access_key"));
-
-        // This builder reads no variables, and with both keys it asks nobody for credentials.
-        let s3 = AmazonS3Builder::new()
-            .with_endpoint(url.as_str())
-            .with_bucket_name(bucket)
-            .with_region(region)
-            .with_access_key_id(access_key_id)
-            .with_secret_access_key(secret_access_key)
-            .with_retry(RetryConfig { max_retries: RETRIES, ..RetryConfig::default() })
-            .with_http_connector(Direct::new(settings).with_context(|| bad("ca_file"))?)
-            .build()?;
-        Ok(Self { s3, prefix: Path::parse(prefix).with_context(|| bad("prefix"))? })
+        let ca_file = settings.ca_file.as_deref();
+        let bucket =
+            store::s3::Bucket { url, bucket, region, access_key_id, secret_access_key, ca_file };
+        let s3 = bucket.open("audit.export")?;
+        Ok(Self { s3, prefix: Path::parse(prefix).context("bad setting `audit.export.prefix`")? })
     }
 
     /// The export's objects, oldest first.
@@ -99,39 +61,5 @@ impl Bucket {
         let name = path.filename().unwrap_or_default();
         let number = name.strip_suffix(".jsonl").and_then(|stem| stem.parse::<u64>().ok());
         number.is_some() && self.path(name) == *path
-    }
-}
-
-fn bad(key: &str) -> String {
-    format!("bad setting `audit.export.{key}`")
-}
-
-/// Goes to the configured server and nowhere else, whereas the crate's own client would follow
-/// redirects and the environment's proxy.
-#[derive(Debug)]
-struct Direct(reqwest::Client);
-
-impl Direct {
-    fn new(settings: &Export) -> anyhow::Result<Self> {
-        let mut client = reqwest::Client::builder()
-            .timeout(TIMEOUT)
-            .no_proxy()
-            .redirect(redirect::Policy::none());
-        if let Some(path) = &settings.ca_file {
-            let roots = Certificate::from_pem_bundle(&std::fs::read(path)?)?;
-            ensure!(!roots.is_empty(), "{} holds no certificate", path.display());
-            client = client.tls_certs_only(roots);
-        } else if settings.url.scheme() == "http" {
-            // Loading the system's roots fails where there are none.
-            client = client.tls_certs_only([]);
-        }
-        // object_store needs each reply's own length, which decompression would hide.
-        Ok(Self(client.no_gzip().no_deflate().build()?))
-    }
-}
-
-impl HttpConnector for Direct {
-    fn connect(&self, _: &ClientOptions) -> object_store::Result<HttpClient> {
-        Ok(HttpClient::new(self.0.clone()))
     }
 }

@@ -4,26 +4,23 @@ use domain::{Error, Result};
 use reconcile::Claim;
 
 use super::{
-    Lustre, Verdict, find,
+    Lustre, VOLUMES, Verdict,
     nodemap::fileset_of,
     output::{Limits, Marking, Quota},
-    read, succeeded, write,
 };
-use crate::model::{Files, Layout, LustreProject};
+use crate::model::{Files, Layout, LustreProject, Plot, Size};
 
-/// 4 EiB. Lustre counts bytes in 64 bits, and a limit that overflowed could come out as 0.
-const MAX_QUOTA_GB: u64 = 1 << 32;
 /// How `timeout` exits when it had to stop its command.
 const OUT_OF_TIME: u32 = 124;
 
 impl Limits {
     /// Lustre reads 0 as unlimited, so "none" is the least that it can enforce: the one inode of
     /// the directory itself, and one block.
-    fn of(quota_gb: Option<u64>) -> Self {
+    pub fn of(quota_gb: Option<u64>) -> Self {
         match quota_gb {
             None => Self::default(),
             Some(0) => Self { kib: 1, files: 1 },
-            Some(gb) => Self { kib: gb.min(MAX_QUOTA_GB) << 20, files: 0 },
+            Some(gb) => Self { kib: gb.min(Size::MAX_GB + 1) << 20, files: 0 },
         }
     }
 }
@@ -36,8 +33,8 @@ impl Lustre {
 
     /// Refuses a layout whose directory or nodemap exists, because it cannot be ours yet.
     pub async fn check_vacant(&self, layout: &Layout) -> Result<()> {
-        if self.marking(&layout.path).await?.is_some() {
-            return Err(taken(layout));
+        if self.marking(&layout.plot.path).await?.is_some() {
+            return Err(taken(&layout.plot));
         }
         if fileset_of(&self.mgs, &layout.nodemap).await?.is_some() {
             return Err(Error::conflict(format!("the nodemap {} already exists", layout.nodemap)));
@@ -45,20 +42,25 @@ impl Lustre {
         Ok(())
     }
 
+    /// Makes the place for volumes. Nobody but root may list it.
+    pub async fn create_volume_root(&self, claim: &Claim) -> Result<()> {
+        self.client.write(claim, &["mkdir", "-p", "-m", "711", &self.mounted(VOLUMES)]).await
+    }
+
     /// Makes the directory, and has all that will be written in it count towards its project.
-    pub async fn create_directory(&self, claim: &Claim, layout: &Layout) -> Result<()> {
-        let (path, project) = (&*layout.path, layout.project);
+    pub async fn create_directory(&self, claim: &Claim, plot: &Plot) -> Result<()> {
+        let (path, project) = (&*plot.path, plot.project);
         let marked = Some(Marking { project, inherited: true });
         match self.marking(path).await? {
             found if found == marked => return Ok(()),
             // An interrupted attempt of ours is empty. Anything else is someone's data.
-            Some(_) if !self.remove_if_empty(claim, path).await? => return Err(taken(layout)),
+            Some(_) if !self.remove_if_empty(claim, path).await? => return Err(taken(plot)),
             _ => {}
         }
         // Tenants' root is squashed, so nobody who mounts the directory is its owner.
-        write(claim, &self.client, &["mkdir", "-m", "1777", path]).await?;
+        self.client.write(claim, &["mkdir", "-m", "1777", path]).await?;
         let id = project.to_string();
-        write(claim, &self.client, &["lfs", "project", "-s", "-p", &id, path]).await?;
+        self.client.write(claim, &["lfs", "project", "-s", "-p", &id, path]).await?;
         if self.marking(path).await? != marked {
             return Err(Error::unavailable("Lustre does not show the directory's project id yet"));
         }
@@ -70,23 +72,29 @@ impl Lustre {
     pub async fn remove_directory(
         &self,
         claim: &Claim,
-        layout: &Layout,
+        plot: &Plot,
         files: Files,
     ) -> Result<Verdict> {
-        let Some(marking) = self.marking(&layout.path).await? else { return Ok(Verdict::Holds) };
-        if !self.remove_if_empty(claim, &layout.path).await? {
-            if marking.project != layout.project {
+        let Some(marking) = self.marking(&plot.path).await? else { return Ok(Verdict::Holds) };
+        if !self.remove_if_empty(claim, &plot.path).await? {
+            if marking.project != plot.project {
                 return Ok(Verdict::Holds);
             }
             if files == Files::Keep {
                 return Ok(Verdict::NotYet("the directory still holds data"));
             }
-            if !self.destroy(claim, &layout.path).await? {
+            if !self.destroy(claim, &plot.path).await? {
                 return Ok(Verdict::NotYet("the directory's files are being destroyed"));
             }
         }
-        let gone = self.marking(&layout.path).await?.is_none();
+        let gone = self.marking(&plot.path).await?.is_none();
         Ok(Verdict::holds_if(gone, "Lustre still shows the directory"))
+    }
+
+    /// For a plot that was in use: whatever is left there may be its tenant's.
+    pub async fn confirm_removal(&self, plot: &Plot) -> Result<Verdict> {
+        let left = "its files have lost their project id, so an operator must remove them";
+        Ok(Verdict::holds_if(self.marking(&plot.path).await?.is_none(), left))
     }
 
     /// Sets the hard limits; `None` lifts them.
@@ -104,7 +112,7 @@ impl Lustre {
         let mount = &self.settings.mount_point;
         let words =
             ["lfs", "setquota", "-p", &id, "-b", "0", "-B", &kib, "-i", "0", "-I", &files, mount];
-        write(claim, &self.client, &words).await?;
+        self.client.write(claim, &words).await?;
         if self.quota(project).await?.limits != limits {
             return Err(Error::unavailable("Lustre does not show the directory's quota yet"));
         }
@@ -114,12 +122,12 @@ impl Lustre {
     /// Fails as unavailable while a target is down, since the numbers are then unreliable.
     pub async fn quota(&self, project: LustreProject) -> Result<Quota> {
         let (id, mount) = (project.to_string(), &self.settings.mount_point);
-        Quota::parse(&read(&self.client, &["lfs", "quota", "-q", "-p", &id, mount]).await?)
+        Quota::parse(&self.client.read(&["lfs", "quota", "-q", "-p", &id, mount]).await?)
     }
 
     /// `None` if the directory does not exist.
     pub(super) async fn marking(&self, path: &str) -> Result<Option<Marking>> {
-        let printed = find(&self.client, &["lfs", "project", "-d", path]).await?;
+        let printed = self.client.find(&["lfs", "project", "-d", path]).await?;
         printed.as_deref().map(Marking::parse).transpose()
     }
 
@@ -134,7 +142,7 @@ impl Lustre {
         if output.status == OUT_OF_TIME {
             return Ok(false);
         }
-        succeeded(&words, output).map(|_| true)
+        output.into_result(&words).map(|_| true)
     }
 
     /// `rmdir` is the one test of emptiness that no writer can race.
@@ -144,10 +152,10 @@ impl Lustre {
         if output.stderr.contains("Directory not empty") {
             return Ok(false);
         }
-        succeeded(&words, output).map(|_| true)
+        output.into_result(&words).map(|_| true)
     }
 }
 
-fn taken(layout: &Layout) -> Error {
-    Error::conflict(format!("{} already exists, and was not made for this tenant", layout.path))
+fn taken(plot: &Plot) -> Error {
+    Error::conflict(format!("{} already exists, and was not made for this tenant", plot.path))
 }

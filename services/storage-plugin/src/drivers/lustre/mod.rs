@@ -7,38 +7,28 @@
 mod directory;
 mod nodemap;
 pub mod output;
+mod overview;
 mod site;
 
 use std::sync::Arc;
 
-use domain::{Error, Result, TenantId};
-use reconcile::Claim;
+use domain::{TenantId, VolumeId};
 use tokio::{sync::Mutex, time::Instant};
 
-use super::ssh::{Output, Ssh};
+pub use self::overview::{Nodemap, Overview};
+use super::ssh::{Role, Ssh};
 use crate::{
     config,
-    model::{Layout, LustreProject, NodemapName},
+    model::{Layout, LustreProject, NodemapName, Plot},
 };
 
-/// What a command prints while a server is busy, failing over or out of reach.
-const PASSING_TROUBLE: [&str; 10] = [
-    "timed out",
-    "temporarily unavailable",
-    "resource busy",
-    "input/output error",
-    "transport endpoint",
-    "no such device",
-    "interrupted system call",
-    "in progress",
-    "stale file handle",
-    "some errors happened",
-];
+/// No tenant's id starts with a dot, so this lies outside every fileset.
+const VOLUMES: &str = "/.volumes";
 
 pub struct Lustre {
     mgs: Arc<Ssh>,
     mds: Arc<Ssh>,
-    client: Arc<Ssh>,
+    client: Ssh,
     settings: config::Lustre,
     /// When the latest check of the site that passed began.
     site_passed: Mutex<Option<Instant>>,
@@ -62,13 +52,17 @@ impl Lustre {
     /// Checks the settings, and connects to nothing yet.
     pub fn new(settings: &config::Lustre) -> anyhow::Result<Self> {
         settings.validate()?;
-        let open = |name, section, host| Ssh::new(name, section, host, settings).map(Arc::new);
-        let mgs = open("Lustre's management server", "mgs", &settings.mgs)?;
-        let mds = settings.mds.as_ref().map(|host| open("Lustre's metadata server", "mds", host));
-        let client = settings.client.as_ref().map(|host| open("the Lustre client", "client", host));
+        let open = |role, section, host| Ssh::new(role, section, host, settings);
+        let mgs = Arc::new(open(Role::MGS, "lustre.mgs", &settings.mgs)?);
         Ok(Self {
-            mds: mds.transpose()?.unwrap_or_else(|| Arc::clone(&mgs)),
-            client: client.transpose()?.unwrap_or_else(|| Arc::clone(&mgs)),
+            mds: match &settings.mds {
+                Some(host) => Arc::new(open(Role::MDS, "lustre.mds", host)?),
+                None => Arc::clone(&mgs),
+            },
+            client: match &settings.client {
+                Some(host) => open(Role::CLIENT, "lustre.client", host)?,
+                None => open(Role::MGS_AS_CLIENT, "lustre.mgs", &settings.mgs)?,
+            },
             mgs,
             settings: settings.clone(),
             site_passed: Mutex::default(),
@@ -90,48 +84,14 @@ impl Lustre {
         project: LustreProject,
     ) -> Layout {
         let fileset = format!("/{tenant}");
-        Layout { path: self.mounted(&fileset), fileset, nodemap, project }
+        Layout { plot: Plot { path: self.mounted(&fileset), project }, fileset, nodemap }
+    }
+
+    pub fn plot(&self, volume: &VolumeId, project: LustreProject) -> Plot {
+        Plot { path: self.mounted(&format!("{VOLUMES}/{volume}")), project }
     }
 
     fn mounted(&self, fileset: &str) -> String {
         format!("{}{fileset}", self.settings.mount_point)
     }
-}
-
-/// Runs a command that must succeed, and gives what it printed.
-async fn read(host: &Ssh, words: &[&str]) -> Result<String> {
-    succeeded(words, host.run(words).await?)
-}
-
-/// Like [`read`], but gives `None` if the command's file or parameter does not exist.
-async fn find(host: &Ssh, words: &[&str]) -> Result<Option<String>> {
-    let output = host.run(words).await?;
-    if output.status != 0 && output.stderr.contains("No such file or directory") {
-        return Ok(None);
-    }
-    succeeded(words, output).map(Some)
-}
-
-async fn write(claim: &Claim, host: &Ssh, words: &[&str]) -> Result<()> {
-    claim.fence(read(host, words)).await.map(drop)
-}
-
-fn succeeded(words: &[&str], Output { status, stdout, stderr }: Output) -> Result<String> {
-    if status == 0 {
-        return Ok(stdout);
-    }
-    // The arguments may name another tenant's nodemap; the command and its verb do not.
-    let name = match words {
-        [program @ ("lctl" | "lfs"), verb, ..] => format!("{program} {verb}"),
-        ["timeout", _, program, ..] | [program, ..] => (*program).to_owned(),
-        [] => String::new(),
-    };
-    let printed = format!("{stderr}{stdout}");
-    let lower = printed.to_lowercase();
-    let error = if PASSING_TROUBLE.iter().any(|trouble| lower.contains(trouble)) {
-        Error::unavailable(format!("Lustre cannot complete `{name}` at the moment"))
-    } else {
-        Error::conflict(format!("Lustre refused `{name}` with status {status}"))
-    };
-    Err(error.caused_by(format!("{}: {:.500}", words.join(" "), printed.trim())))
 }

@@ -4,9 +4,8 @@ use domain::{Error, Result};
 use reconcile::Claim;
 
 use super::{
-    Lustre, Verdict, find,
+    Lustre, Verdict,
     output::{Fileset, Range, unreadable},
-    read, write,
 };
 use crate::{
     drivers::ssh::Ssh,
@@ -15,17 +14,17 @@ use crate::{
 
 const SPREADING: &str = "the change has not reached Lustre's metadata server yet";
 
-struct Property {
+pub(super) struct Property {
     name: &'static str,
     /// The parameter that shows it.
-    shown_as: &'static str,
-    value: &'static str,
+    pub shown_as: &'static str,
+    pub value: &'static str,
     /// Whether older releases lack it.
     recent: bool,
 }
 
 /// A new nodemap copies the default one, which is closed, so each of these is set.
-const PROPERTIES: [Property; 6] = [
+pub(super) const PROPERTIES: [Property; 6] = [
     // Root could otherwise lift its own quota.
     Property { name: "admin", shown_as: "admin_nodemap", value: "0", recent: false },
     // Users keep their ids, instead of all becoming nobody.
@@ -41,7 +40,7 @@ impl Lustre {
     pub async fn create_nodemap(&self, claim: &Claim, layout: &Layout) -> Result<Verdict> {
         let nodemap = &layout.nodemap;
         if fileset_of(&self.mgs, nodemap).await?.is_none() {
-            write(claim, &self.mgs, &["lctl", "nodemap_add", nodemap.as_str()]).await?;
+            self.mgs.write(claim, &["lctl", "nodemap_add", nodemap.as_str()]).await?;
         }
         self.set_fileset(claim, layout).await?;
         let mut shown = self.is_confined(layout).await?;
@@ -58,7 +57,7 @@ impl Lustre {
             // Deprecated in 2.17, but the only spelling that every release has.
             let name = nodemap.as_str();
             let words = ["lctl", "nodemap_set_fileset", "--name", name, "--fileset", fileset];
-            write(claim, &self.mgs, &words).await?;
+            self.mgs.write(claim, &words).await?;
             found = fileset_of(&self.mgs, nodemap).await?.unwrap_or_default();
         }
         if !found.persists {
@@ -69,7 +68,7 @@ impl Lustre {
 
     async fn persist_fileset(&self, claim: &Claim, nodemap: &NodemapName, to: &str) -> Result<()> {
         let assignment = format!("nodemap.{nodemap}.fileset={to}");
-        write(claim, &self.mgs, &["lctl", "set_param", "-P", &assignment]).await
+        self.mgs.write(claim, &["lctl", "set_param", "-P", &assignment]).await
     }
 
     /// Says whether the MDS shows the value.
@@ -87,7 +86,7 @@ impl Lustre {
         if !is_set(found) {
             let target = ["lctl", "nodemap_modify", "--name", nodemap.as_str()];
             let words = [target, ["--property", name, "--value", value]].concat();
-            write(claim, &self.mgs, &words).await?;
+            self.mgs.write(claim, &words).await?;
         }
         Ok(is_set(parameter(&self.mds, nodemap, shown_as).await?))
     }
@@ -105,7 +104,7 @@ impl Lustre {
             if fileset.path.is_some() && !fileset.persists {
                 self.persist_fileset(claim, nodemap, "clear").await?;
             }
-            write(claim, &self.mgs, &["lctl", "nodemap_del", nodemap.as_str()]).await?;
+            self.mgs.write(claim, &["lctl", "nodemap_del", nodemap.as_str()]).await?;
         }
         Ok(Verdict::holds_if(fileset_of(&self.mds, nodemap).await?.is_none(), SPREADING))
     }
@@ -113,7 +112,7 @@ impl Lustre {
     /// The nodemap that the address lies in, unless that is the default one.
     pub async fn nodemap_of(&self, address: IbAddress) -> Result<Option<NodemapName>> {
         let nid = self.range_of(address).to_string();
-        let printed = read(&self.mgs, &["lctl", "nodemap_test_nid", &nid]).await?;
+        let printed = self.mgs.read(&["lctl", "nodemap_test_nid", &nid]).await?;
         match printed.trim() {
             "default" => Ok(None),
             name => NodemapName::reported(name).map(Some).ok_or_else(|| unreadable(name)),
@@ -162,6 +161,14 @@ impl Lustre {
         Ok(Verdict::holds_if(!shown, SPREADING))
     }
 
+    /// For a range that nothing accounts for, in a nodemap of ours.
+    pub async fn evict(&self, claim: &Claim, nodemap: &NodemapName, range: &Range) -> Result<()> {
+        if ranges(&self.mgs, nodemap).await?.contains(range) {
+            self.change_range(claim, "nodemap_del_range", nodemap, range).await?;
+        }
+        Ok(())
+    }
+
     async fn change_range(
         &self,
         claim: &Claim,
@@ -170,10 +177,10 @@ impl Lustre {
         range: &Range,
     ) -> Result<()> {
         let words = ["lctl", verb, "--name", nodemap.as_str(), "--range", &range.to_string()];
-        write(claim, &self.mgs, &words).await
+        self.mgs.write(claim, &words).await
     }
 
-    fn range_of(&self, IbAddress(address): IbAddress) -> Range {
+    pub fn range_of(&self, IbAddress(address): IbAddress) -> Range {
         Range::new(address, address, &self.settings.lnet)
     }
 
@@ -194,5 +201,5 @@ async fn ranges(host: &Ssh, nodemap: &NodemapName) -> Result<Vec<Range>> {
 }
 
 async fn parameter(host: &Ssh, nodemap: &NodemapName, name: &str) -> Result<Option<String>> {
-    find(host, &["lctl", "get_param", "-n", &format!("nodemap.{nodemap}.{name}")]).await
+    host.find(&["lctl", "get_param", "-n", &format!("nodemap.{nodemap}.{name}")]).await
 }

@@ -26,6 +26,23 @@ fn values<'a>(printed: &'a str, key: &'a str) -> impl Iterator<Item = &'a str> {
         .map(|pair| pair.1)
 }
 
+/// Splits what `lctl get_param nodemap.*.FIELD` prints into each nodemap's name and value, which
+/// may run over several lines.
+pub(super) fn by_nodemap(printed: &str) -> Vec<(&str, String)> {
+    let mut all: Vec<(&str, String)> = Vec::new();
+    for line in printed.lines() {
+        let start = line
+            .strip_prefix("nodemap.")
+            .and_then(|rest| Some((rest.split_once('.')?.0, rest.split_once('=')?.1)));
+        match (start, all.last_mut()) {
+            (Some((name, value)), _) => all.push((name, value.to_owned())),
+            (None, Some((_, value))) => value.extend(["\n", line]),
+            (None, None) => {}
+        }
+    }
+    all
+}
+
 /// A nodemap's `fileset` parameter.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Fileset {
@@ -35,6 +52,11 @@ pub struct Fileset {
 }
 
 impl Fileset {
+    /// The primary one, and the alternates that 2.17 allows.
+    pub fn all(printed: &str) -> Vec<String> {
+        words(printed).filter(|word| word.starts_with('/')).map(str::to_owned).collect()
+    }
+
     pub fn parse(printed: &str) -> Self {
         let persists = printed.trim_start().starts_with('[');
         let path = if persists { values(printed, "primary:").next() } else { Some(printed.trim()) };
@@ -43,7 +65,7 @@ impl Fileset {
 }
 
 /// Consecutive addresses on one LNet network.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Range {
     first: Ipv4Addr,
     last: Ipv4Addr,
@@ -59,15 +81,23 @@ impl Range {
 
     /// Reads a nodemap's `ranges` parameter.
     pub fn parse_list(printed: &str) -> Result<Vec<Self>> {
+        // A range that went unread would pass for one that was removed.
+        match Self::parse_some(printed) {
+            (ranges, 0) => Ok(ranges),
+            _ => Err(unreadable(printed)),
+        }
+    }
+
+    /// Those of IPv4 addresses, and how many others there are, such as `0@lo`.
+    pub fn parse_some(printed: &str) -> (Vec<Self>, usize) {
         let range = |(first, last): (&str, &str)| {
             let ((first, network), (last, _)) = (first.split_once('@')?, last.split_once('@')?);
             Some(Self::new(first.parse().ok()?, last.parse().ok()?, network))
         };
         let ends = values(printed, "start_nid:").zip(values(printed, "end_nid:"));
-        // A range that went unread would pass for one that was removed.
-        (ends.map(range).collect::<Option<Vec<_>>>())
-            .filter(|ranges| ranges.len() == printed.matches('{').count())
-            .ok_or_else(|| unreadable(printed))
+        let ranges: Vec<_> = ends.filter_map(range).collect();
+        let others = printed.matches('{').count().abs_diff(ranges.len());
+        (ranges, others)
     }
 
     pub fn covers(&self, other: &Self) -> bool {
@@ -122,6 +152,15 @@ pub struct Limits {
 }
 
 impl Quota {
+    /// The directory itself counts towards its project too.
+    pub fn files_within(&self) -> u64 {
+        self.used_files.saturating_sub(1)
+    }
+
+    pub fn fits_in(&self, gb: u64) -> bool {
+        self.files_within() == 0 || gb > 0 && self.used_kib <= Limits::of(Some(gb)).kib
+    }
+
     /// A long path has a line to itself, a star marks usage over a limit, and notes may follow.
     /// A number in brackets is a guess, and is refused.
     pub fn parse(printed: &str) -> Result<Self> {

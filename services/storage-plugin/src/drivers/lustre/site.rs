@@ -1,10 +1,12 @@
 //! What a site must have in place before any nodemap is a wall. We check it and never change it:
 //! activating nodemaps would squash every host that the site has not mapped yet.
 
-use domain::Result;
+use domain::{Result, Service};
+use proto::common::v1::SiteCheck;
+use reconcile::checkup::{either, none_of, reach, rights, version};
 use tokio::time::Instant;
 
-use super::{Lustre, Verdict, find, output::Fileset, read};
+use super::{Lustre, VOLUMES, Verdict, output::Fileset};
 
 const INACTIVE: &str = "Lustre's nodemaps are not active, so filesets would be ignored";
 const OPEN: &str = "Lustre's default nodemap is not closed: it needs deny_mount=1, or else \
@@ -20,12 +22,84 @@ impl Lustre {
             return Ok(Verdict::Holds);
         }
         let began = Instant::now();
-        if read(&self.mds, &["lctl", "get_param", "-n", "nodemap.active"]).await?.trim() != "1" {
+        if !self.nodemaps_are_active().await? {
             return Ok(Verdict::NotYet(INACTIVE));
         }
-        let closed = self.default_is("deny_mount", "1").await? || self.default_is_blind().await?;
+        let closed = self.default_is_closed().await?;
         *passed = closed.then_some(began);
         Ok(Verdict::holds_if(closed, OPEN))
+    }
+
+    /// Everything that an operator should see to, with how.
+    pub async fn check(&self) -> Vec<SiteCheck> {
+        reach(Service::StoragePlugin, "lustre", self.checks()).await
+    }
+
+    async fn checks(&self) -> Result<Vec<SiteCheck>> {
+        let check = |name, outcome, fix| SiteCheck::new("lustre", name, outcome, fix);
+        let release = self.mgs.read(&["lctl", "get_param", "-n", "version"]).await?;
+        let may_write = self.mgs.is_root().await?
+            && self.client.is_root().await?
+            && self.client.run(&["test", "-w", &self.settings.mount_point]).await?.status == 0;
+        let has_source = self.settings.source.is_some();
+        let (overview, volumes) = (self.overview().await?, self.mounted(VOLUMES));
+        Ok(vec![
+            version("lustre", release.trim(), (2, 14)..=(2, 17), "2.14 to 2.17"),
+            check(
+                "rights",
+                rights(may_write),
+                "Let `lustre.username` log in as root, and mount the file system on the client host \
+                 from a nodemap with admin=1 and trusted=1.",
+            ),
+            check(
+                "nodemaps",
+                either(self.nodemaps_are_active().await?, "they are active", INACTIVE),
+                "Put the servers and administrative clients in a trusted nodemap, then run \
+                 `lctl nodemap_activate 1` on the MGS.",
+            )
+            .blocking_tenants(),
+            check(
+                "default nodemap",
+                either(self.default_is_closed().await?, "it is closed", OPEN),
+                "Set these on the MGS with `lctl nodemap_modify --name default` and `lctl set_param -P \
+                 nodemap.default.fileset`.",
+            )
+            .blocking_tenants(),
+            check(
+                "other nodemaps",
+                none_of(overview.leading_to(&volumes).map(|it| it.0), "each is confined", "these see every tenant's files"),
+                "Give each a fileset, or name it in `lustre.admin_nodemaps` if it holds only the site's own hosts.",
+            ),
+            check( "quota",
+                self.quota_enforcement().await?,
+                "Add p to the letters in `lctl conf_param FS.quota.mdt` and `FS.quota.ost`. If the MGS \
+                 holds no other target, set [lustre.mds].",
+            ),
+            check(
+                "source",
+                either(has_source, "agents know what to mount", "agents mount no Lustre"),
+                "Set `lustre.source` to what nodes pass to mount.",
+            ),
+        ])
+    }
+
+    /// On the metadata server's targets. The others are on hosts that we do not log in to.
+    async fn quota_enforcement(&self) -> Result<Result<String, String>> {
+        let printed = self.mds.find(&["lctl", "get_param", "osd-*.*.quota_slave.enabled"]).await?;
+        let Some(printed) = printed else { return Ok(Err("no target was found".into())) };
+        let targets = printed.lines().filter_map(|line| line.split_once('='));
+        let lax = targets
+            .filter(|(_, letters)| !letters.contains('p'))
+            .filter_map(|(name, _)| name.split('.').nth(1));
+        Ok(none_of(lax, "project quotas are enforced", "project quotas are not enforced on"))
+    }
+
+    async fn nodemaps_are_active(&self) -> Result<bool> {
+        Ok(self.mds.read(&["lctl", "get_param", "-n", "nodemap.active"]).await?.trim() == "1")
+    }
+
+    async fn default_is_closed(&self) -> Result<bool> {
+        Ok(self.default_is("deny_mount", "1").await? || self.default_is_blind().await?)
     }
 
     async fn default_is_blind(&self) -> Result<bool> {
@@ -39,7 +113,8 @@ impl Lustre {
         let printed = self.default_parameter("fileset").await?.unwrap_or_default();
         let Some(fileset) = Fileset::parse(&printed).path else { return Ok(false) };
         // One that is missing will not do, since a tenant could come to have its name.
-        Ok(fileset != "/" && self.marking(&self.mounted(&fileset)).await?.is_some())
+        let listing = self.client.find(&["ls", "-A", &self.mounted(&fileset)]).await?;
+        Ok(!["/", VOLUMES].contains(&&*fileset) && listing.is_some_and(|names| names.is_empty()))
     }
 
     async fn default_is(&self, parameter: &str, value: &str) -> Result<bool> {
@@ -47,6 +122,6 @@ impl Lustre {
     }
 
     async fn default_parameter(&self, parameter: &str) -> Result<Option<String>> {
-        find(&self.mds, &["lctl", "get_param", "-n", &format!("nodemap.default.{parameter}")]).await
+        self.mds.find(&["lctl", "get_param", "-n", &format!("nodemap.default.{parameter}")]).await
     }
 }

@@ -1,0 +1,41 @@
+# Scrapes the exporters of every node. See docs/monitoring.md. Dev mode runs this file too.
+#
+# Tenants have root on their nodes, so nothing that a target answers is trusted.
+
+scrape_configs:
+  - job_name: nodes
+    scrape_interval: 15s
+    scrape_timeout: 10s
+
+    http_sd_configs:
+      # baremetal-manager's `discovery.listen`.
+      - url: https://baremetal-manager:8031/targets
+        refresh_interval: 15s
+        # From `gpuaas pki issue client/prometheus`, and renewed by `gpuaas pki keep`.
+        tls_config:
+          ca_file: /etc/prometheus/pki/ca.pem
+          cert_file: /etc/prometheus/pki/prometheus.pem
+          key_file: /etc/prometheus/pki/prometheus.key
+          server_name: baremetal-manager.gpuaas.internal
+
+    # A node cannot speak for another machine or another time, or send Prometheus elsewhere.
+    honor_labels: false
+    honor_timestamps: false
+    follow_redirects: false
+
+    # Past any of these the whole scrape fails. All but the first count what is kept below.
+    body_size_limit: 4MB
+    sample_limit: 2000
+    label_value_length_limit: 128
+
+    metric_relabel_configs:
+      # Of the CPUs' eight modes only `idle` is kept, since the rest is its complement.
+      - action: keep
+        source_labels: [exporter, __name__, mode]
+        regex: "dcgm;DCGM_FI_DEV_(GPU_UTIL|FB_USED|FB_FREE|GPU_TEMP|POWER_USAGE|XID_ERRORS);\
+          |dcgm;DCGM_FI_PROF_GR_ENGINE_ACTIVE;\
+          |node;node_cpu_seconds_total;idle\
+          |node;node_(memory_Mem(Available|Total)_bytes|boot_time_seconds);"
+      # Other labels, such as a pod's or the driver's version, would start a new series at each change.
+      - action: labelkeep
+        regex: "__name__|job|instance|machine_id|node_id|exporter|gpu|UUID|GPU_I_ID|modelName|cpu|mode"

@@ -1,0 +1,63 @@
+//! What another replica asks of an agent whose stream is here.
+
+use agent::Size;
+use domain::{Error, Result, parse};
+use futures::{StreamExt, TryStreamExt};
+use mesh::Reply;
+use proto::baremetal::v1::{
+    ForwardTaskRequest, ForwardTaskResponse, ForwardTerminalRequest, ForwardTerminalResponse,
+    forwarding_service_server::ForwardingService,
+};
+use tonic::{Request, Response, Streaming};
+
+use super::{Api, Replies, terminal::cells};
+use crate::{agents::Errand, model::AgentId};
+
+#[tonic::async_trait]
+impl ForwardingService for Api {
+    type ForwardTerminalStream = Replies<ForwardTerminalResponse>;
+
+    async fn forward_task(
+        &self,
+        request: Request<ForwardTaskRequest>,
+    ) -> Reply<ForwardTaskResponse> {
+        let ForwardTaskRequest { node_id, agent_key, task, offer_id, follow_id } =
+            request.into_inner();
+        let typed =
+            || serde_json::from_str(&task).map_err(|_| Error::invalid("task", "is not a task"));
+        let errand = match (task.is_empty(), offer_id.is_empty()) {
+            (true, _) => Errand::Ping,
+            _ if !follow_id.is_empty() => Errand::Follow { id: follow_id, task: typed()? },
+            (false, true) => Errand::Ask(typed()?),
+            (false, false) => Errand::Offer { id: offer_id, task: typed()? },
+        };
+        let output =
+            self.site.switchboard.agents.run(&agent(&node_id, &agent_key)?, errand).await?;
+        Ok(Response::new(ForwardTaskResponse { output }))
+    }
+
+    async fn forward_terminal(
+        &self,
+        request: Request<Streaming<ForwardTerminalRequest>>,
+    ) -> Reply<Self::ForwardTerminalStream> {
+        let mut later = request.into_inner();
+        let first = later.message().await?.unwrap_or_default();
+        let (agent, size) =
+            (agent(&first.node_id, &first.agent_key)?, first.size.unwrap_or_default());
+        let size = Size {
+            columns: cells("columns", size.columns, 80)?,
+            rows: cells("rows", size.rows, 24)?,
+        };
+        let stopping = || self.shutdown.clone().cancelled_owned();
+        let input = tokio_stream::StreamExt::map_while(later, |message| message.ok()?.input)
+            .take_until(stopping());
+        let output =
+            self.site.switchboard.agents.open_terminal(&agent, size, input.boxed()).await?;
+        let replies = output.map_ok(|output| ForwardTerminalResponse { output: Some(output) });
+        Ok(Response::new(replies.take_until(stopping()).boxed()))
+    }
+}
+
+fn agent(node_id: &str, key: &str) -> Result<AgentId> {
+    Ok(AgentId { node_id: parse("node_id", node_id)?, key: parse("agent_key", key)? })
+}

@@ -1,0 +1,102 @@
+//! What operators and faults do to a machine. None of it takes a machine from its tenant.
+
+use domain::{Error, Result, time};
+
+use super::{Details, Machine, MachinePhase, Window};
+
+impl Machine {
+    pub fn quarantine(&mut self, fault: &str) {
+        match &mut self.fault {
+            Some(earlier) if earlier.contains(fault) => {}
+            Some(earlier) => *earlier += &format!("; then {fault}"),
+            None => self.fault = Some(fault.to_owned()),
+        }
+        self.settle();
+    }
+
+    /// Ends a quarantine. The new generation makes every device be read back again.
+    pub fn restore(&mut self) -> Result<()> {
+        if self.fault.take().is_none() {
+            return Err(self.is("not quarantined"));
+        }
+        (self.proven, self.retiring) = (false, false);
+        if self.phase != MachinePhase::Leased {
+            self.generation += 1;
+            self.phase = MachinePhase::PoweringOff;
+            self.settle();
+        }
+        Ok(())
+    }
+
+    pub fn approve(&mut self) {
+        self.approved = true;
+        self.settle();
+    }
+
+    /// `None` lifts it.
+    pub fn set_cordon(&mut self, reason: Option<String>) {
+        self.cordon = reason;
+        self.settle();
+    }
+
+    /// `None` ends it.
+    pub fn set_maintenance(&mut self, window: Option<Window>) {
+        let earlier = std::mem::replace(&mut self.maintenance, window);
+        self.proven &= earlier.is_none_or(|window| time::now() < window.starts_at);
+        self.settle();
+    }
+
+    pub fn retire(&mut self, disks_destroyed: bool) -> Result<()> {
+        use MachinePhase::*;
+        let is_stuck =
+            self.fault.is_some() && matches!(self.phase, StartingErase | Erasing | Quarantined);
+        match self.phase {
+            Leased => return Err(self.is("leased; cordon it, and retire it after the lease")),
+            _ if is_stuck && (disks_destroyed || self.node_id().is_none()) => {
+                (self.lease, self.trial) = (None, None);
+            }
+            _ if disks_destroyed && self.node_id().is_some() => {
+                return Err(self.is("still being cleaned; leave disks_destroyed out"));
+            }
+            Quarantined => {
+                return Err(self.is("not erased; restore it, or destroy its disks and say so"));
+            }
+            StartingBurnIn | BurningIn => self.phase = PoweringOff,
+            _ => {}
+        }
+        self.retiring = true;
+        self.settle();
+        Ok(())
+    }
+
+    /// Other hardware needs another burn-in, and so does a retired machine that comes back.
+    pub fn correct(&mut self, details: Details, approved: bool) -> Result<()> {
+        if self.phase == MachinePhase::Retired {
+            let (generation, cordon) = (self.generation + 1, self.cordon.take());
+            *self = Self { generation, cordon, ..Self::new(details, approved) };
+            return Ok(());
+        }
+        let Details { flavor, cabling, topology, mac_address, bmc, .. } = details;
+        let is_unchecked = |mac| Some(mac) != self.mac_address.as_ref() && !self.macs.contains(mac);
+        if (&flavor, &cabling) != (&self.flavor, &self.cabling)
+            || mac_address.as_ref().is_some_and(is_unchecked)
+        {
+            if self.is_attached() {
+                return Err(self.is("in service with other details"));
+            }
+            (self.proven, self.generation) = (false, self.generation + 1);
+            // The burn-in under way would judge what is no longer there.
+            if matches!(self.phase, MachinePhase::StartingBurnIn | MachinePhase::BurningIn) {
+                self.phase = MachinePhase::PoweringOff;
+            }
+        }
+        (self.flavor, self.cabling, self.topology) = (flavor, cabling, topology);
+        (self.mac_address, self.bmc) = (mac_address, bmc);
+        self.settle();
+        Ok(())
+    }
+
+    fn is(&self, what: &str) -> Error {
+        Error::conflict(format!("machine {} is {what}", self.id))
+    }
+}

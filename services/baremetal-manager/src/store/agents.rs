@@ -1,0 +1,99 @@
+//! Agents' streams, and tickets for their terminals.
+
+use std::collections::HashMap;
+
+use aws_lc_rs::digest::{SHA256, digest};
+use domain::{
+    NodeId, PrincipalId,
+    time::{self, Time},
+};
+use futures::TryStreamExt;
+use mongodb::{
+    Collection,
+    bson::{DateTime, Document, doc},
+};
+use store::{Error, Mongo, Result, mongo::Tx};
+
+use super::Store;
+use crate::model::{AgentId, Presence};
+
+const PRESENCES: &str = "agents";
+const TICKETS: &str = "terminal_tickets";
+
+pub(super) async fn prepare(db: &Mongo) -> Result<()> {
+    db.expiring(TICKETS).await
+}
+
+impl Store {
+    pub async fn presence(&self, agent: &AgentId) -> Result<Option<Presence>> {
+        let found = self.presences().find_one(doc! { "_id": agent.node_id.as_str() }).await?;
+        Ok(found.filter(|presence| presence.key == agent.key))
+    }
+
+    pub async fn presences_of(&self, ids: &[&str]) -> Result<HashMap<NodeId, Presence>> {
+        let found = self.presences().find(doc! { "_id": { "$in": ids } }).await?;
+        Ok(found.map_ok(|presence| (presence.node_id.clone(), presence)).try_collect().await?)
+    }
+
+    /// False if a later stream has taken its place, or if it is not new and the lease has ended.
+    pub async fn save_presence(&self, presence: &Presence, is_new: bool) -> Result<bool> {
+        let no_later = doc! { "_id": presence.node_id.as_str(), "session": { "$lte": presence.session.as_str() } };
+        let presences = self.presences();
+        match self.db.write_alone(presences.replace_one(no_later, presence).upsert(is_new)).await {
+            Ok(written) => Ok(is_new || written.matched_count > 0),
+            Err(Error::Duplicate) => Ok(false),
+            Err(error) => Err(error),
+        }
+    }
+
+    pub async fn forget_agent(&self, id: &NodeId) -> Result<()> {
+        self.db
+            .write_alone(self.presences().delete_one(doc! { "_id": id.as_str() }))
+            .await
+            .map(drop)
+    }
+
+    pub async fn add_ticket(
+        &self,
+        tx: &mut Tx,
+        ticket: &str,
+        (agent, principal): (&AgentId, &PrincipalId),
+        expires_at: Time,
+    ) -> Result<()> {
+        let mut stored = bound(ticket, agent, principal);
+        stored.insert("expires_at", DateTime::from_millis(expires_at.timestamp_millis()));
+        self.tickets().insert_one(stored).session(tx.session()).await?;
+        Ok(())
+    }
+
+    /// True once, and only for the user and the agent that it was made for.
+    pub async fn use_ticket(
+        &self,
+        ticket: &str,
+        (agent, principal): (&AgentId, &PrincipalId),
+    ) -> Result<bool> {
+        let mut filter = bound(ticket, agent, principal);
+        filter.insert(
+            "expires_at",
+            doc! { "$gt": DateTime::from_millis(time::now().timestamp_millis()) },
+        );
+        Ok(self.db.write_alone(self.tickets().delete_one(filter)).await?.deleted_count == 1)
+    }
+
+    fn presences(&self) -> Collection<Presence> {
+        self.db.collection(PRESENCES)
+    }
+
+    fn tickets(&self) -> Collection<Document> {
+        self.db.collection(TICKETS)
+    }
+}
+
+fn bound(ticket: &str, agent: &AgentId, principal: &PrincipalId) -> Document {
+    doc! {
+        "_id": hex::encode(digest(&SHA256, ticket.as_bytes())),
+        "node_id": agent.node_id.as_str(),
+        "agent_key": agent.key.to_string(),
+        "principal": principal.as_str(),
+    }
+}

@@ -1,0 +1,279 @@
+use std::{
+    collections::BTreeMap,
+    net::{Ipv4Addr, SocketAddr},
+    path::PathBuf,
+    time::Duration,
+};
+
+use agent::cluster::Version;
+use anyhow::{anyhow, ensure};
+use domain::{Error, Result, quoted};
+use ipnet::Ipv4Net;
+use secrecy::SecretString;
+use serde::Deserialize;
+use url::Url;
+
+use crate::model::{AddonName, Subnets};
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Config {
+    #[serde(default)]
+    pub mesh: mesh::Config,
+    pub database: store::Config,
+    #[serde(default)]
+    pub reconcile: reconcile::Config,
+    #[serde(default)]
+    pub agents: AgentsConfig,
+    #[serde(default)]
+    pub software: Software,
+    #[serde(default)]
+    pub subnets: SubnetsConfig,
+    #[serde(default)]
+    pub slurm: SlurmConfig,
+    /// Without it, no snapshot is taken.
+    pub snapshots: Option<SnapshotsConfig>,
+    #[serde(default)]
+    pub deadlines: Deadlines,
+}
+
+impl Config {
+    pub(crate) fn validate(&self) -> anyhow::Result<()> {
+        let Software { registry, kubernetes_versions, charts, .. } = &self.software;
+        let is_plain = |it: char| it.is_ascii_alphanumeric() || "-.:".contains(it);
+        ensure!(
+            !registry.is_empty() && registry.chars().all(is_plain),
+            "bad setting `software.registry`: expected a host, or host:port"
+        );
+        ensure!(
+            !kubernetes_versions.is_empty() && kubernetes_versions.iter().all(|it| it.minor >= 31),
+            "bad setting `software.kubernetes_versions`: needs one at least, and none before 1.31"
+        );
+        for (name, chart) in charts {
+            let is_object = chart.values().is_some();
+            ensure!(is_object, "bad setting `software.charts.{name}.values`: expected a YAML map");
+        }
+        let SubnetsConfig { pods, services, reserved } = &self.subnets;
+        let reserved = Vec::from_iter(reserved.iter().map(|&it| ("a reserved subnet", it)));
+        Subnets { pods: *pods, services: *services }
+            .check(&reserved)
+            .map_err(|error| anyhow!("bad setting `subnets`: {error}"))?;
+        for (key, period) in [
+            ("agents.silence", Some(self.agents.silence)),
+            ("slurm.collect_every", Some(self.slurm.collect_every)),
+            ("snapshots.every", self.snapshots.as_ref().map(|it| it.every)),
+        ] {
+            let least = if key == "agents.silence" { 15 } else { 1 };
+            let allowed = Duration::from_secs(least)..=Duration::from_hours(24 * 7);
+            ensure!(
+                period.is_none_or(|it| allowed.contains(&it)),
+                "bad setting `{key}`: must be from {least}s to 7d"
+            );
+        }
+        Ok(())
+    }
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct AgentsConfig {
+    pub listen: SocketAddr,
+    /// Where clusters reach that listener, as `host:port`.
+    pub endpoint: Option<String>,
+    /// A cluster is DEGRADED once its agent has said nothing for this long.
+    #[serde(with = "humantime_serde")]
+    pub silence: Duration,
+}
+
+impl Default for AgentsConfig {
+    fn default() -> Self {
+        Self {
+            listen: mesh::config::loopback(8040),
+            endpoint: None,
+            silence: Duration::from_secs(45),
+        }
+    }
+}
+
+/// What clusters are made of, and where it comes from.
+#[derive(Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Software {
+    /// Holds the charts under `charts/`, and mirrors every image.
+    pub registry: String,
+    /// A mirror of Kubernetes' apt repositories, up to `/v1.34/deb/`.
+    pub packages: String,
+    pub kubernetes_versions: Vec<Version>,
+    pub os_image: String,
+    /// These three lie in the registry.
+    pub agent_image: String,
+    pub kube_vip_image: String,
+    pub mariadb_image: String,
+    pub charts: BTreeMap<AddonName, ChartConfig>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ChartConfig {
+    pub version: Option<String>,
+    /// In YAML, laid over ours.
+    values: String,
+}
+
+impl Default for Software {
+    fn default() -> Self {
+        Self {
+            registry: "localhost:5000".into(),
+            packages: "http://localhost:3142/kubernetes".into(),
+            kubernetes_versions: vec![
+                Version { minor: 33, patch: 4 },
+                Version { minor: 34, patch: 3 },
+            ],
+            os_image: "ubuntu-24.04".into(),
+            agent_image: concat!("gpuaas/gpuaas:", env!("CARGO_PKG_VERSION")).into(),
+            kube_vip_image: "kube-vip/kube-vip:v1.0.2".into(),
+            mariadb_image: "library/mariadb:11.4.9".into(),
+            charts: BTreeMap::new(),
+        }
+    }
+}
+
+impl Software {
+    /// Without a patch, the latest of that minor version. Without anything, the newest of all.
+    pub fn version(&self, text: &str) -> Result<Version> {
+        let bare = text.trim().trim_start_matches(['v', 'V']);
+        let is_meant =
+            |it: &Version| ["", &it.to_string(), &format!("1.{}", it.minor)].contains(&bare);
+        self.kubernetes_versions.iter().copied().filter(is_meant).max().ok_or_else(|| {
+            let (text, known) = (quoted(text), self.version_names().join(", "));
+            Error::invalid(
+                "kubernetes_version",
+                format!("{text} is not supported; the choices are [{known}]"),
+            )
+        })
+    }
+
+    /// Oldest first.
+    pub fn version_names(&self) -> Vec<String> {
+        let sorted = std::collections::BTreeSet::from_iter(&self.kubernetes_versions);
+        sorted.into_iter().map(Version::to_string).collect()
+    }
+
+    pub fn chart_version(&self, name: AddonName) -> String {
+        let set = self.charts.get(&name).and_then(|chart| chart.version.clone());
+        set.unwrap_or_else(|| name.pinned_version().into())
+    }
+
+    pub fn image(&self, path: &str) -> String {
+        format!("{}/{path}", self.registry)
+    }
+}
+
+impl ChartConfig {
+    /// `None` unless they are a map.
+    pub fn values(&self) -> Option<serde_json::Value> {
+        let text = Some(self.values.trim_end()).filter(|it| !it.is_empty()).unwrap_or("{}");
+        serde_saphyr::from_str(text).ok().filter(serde_json::Value::is_object)
+    }
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct SubnetsConfig {
+    /// For a request that names none.
+    pub pods: Ipv4Net,
+    pub services: Ipv4Net,
+    /// What nodes reach besides their tenant's network, such as the management VLAN.
+    pub reserved: Vec<Ipv4Net>,
+}
+
+impl Default for SubnetsConfig {
+    /// Shared address space, which neither our own pool nor a VPC usually takes.
+    fn default() -> Self {
+        Self {
+            pods: Ipv4Net::new_assert(Ipv4Addr::new(100, 64, 0, 0), 13),
+            services: Ipv4Net::new_assert(Ipv4Addr::new(100, 72, 0, 0), 16),
+            reserved: Vec::new(),
+        }
+    }
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct SlurmConfig {
+    #[serde(with = "humantime_serde")]
+    pub collect_every: Duration,
+}
+
+impl Default for SlurmConfig {
+    fn default() -> Self {
+        Self { collect_every: Duration::from_mins(1) }
+    }
+}
+
+/// One of `s3` and `dir` says where snapshots go.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SnapshotsConfig {
+    #[serde(default = "six_hours", with = "humantime_serde")]
+    pub every: Duration,
+    pub s3: Option<S3Config>,
+    pub dir: Option<PathBuf>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct S3Config {
+    /// The server, without the bucket.
+    pub url: Url,
+    pub bucket: String,
+    #[serde(default = "region")]
+    pub region: String,
+    pub access_key_id: String,
+    pub secret_access_key: SecretString,
+    pub ca_file: Option<PathBuf>,
+}
+
+fn six_hours() -> Duration {
+    Duration::from_hours(6)
+}
+
+fn region() -> String {
+    "us-east-1".into()
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Deadlines {
+    /// For a node to become ACTIVE, on its substitutes too.
+    #[serde(with = "humantime_serde")]
+    pub nodes: Duration,
+    /// For an init, a join, an upgrade or the add-ons, and for a node to turn Ready after one.
+    #[serde(with = "humantime_serde")]
+    pub step: Duration,
+    /// For a drain whose request sets none.
+    #[serde(with = "humantime_serde")]
+    pub drain: Duration,
+    /// The same in a Slurm cluster.
+    #[serde(with = "humantime_serde")]
+    pub jobs: Duration,
+    /// For a deletion's drain, and for each courtesy to a node that is erased anyway.
+    #[serde(with = "humantime_serde")]
+    pub teardown: Duration,
+    /// For a registered cluster's first report.
+    #[serde(with = "humantime_serde")]
+    pub adoption: Duration,
+}
+
+impl Default for Deadlines {
+    fn default() -> Self {
+        Self {
+            nodes: Duration::from_hours(4),
+            step: Duration::from_mins(30),
+            drain: Duration::from_mins(15),
+            jobs: Duration::from_hours(4),
+            teardown: Duration::from_mins(2),
+            adoption: Duration::from_hours(24),
+        }
+    }
+}

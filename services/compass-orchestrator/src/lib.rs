@@ -1,0 +1,53 @@
+//! Kubernetes and Slurm clusters on leased nodes.
+//!
+//! Nothing here dials into a cluster. It acts through the agents of its nodes, by way of
+//! baremetal-manager, and sees through the cluster agent, which dials in to report.
+
+mod api;
+mod config;
+mod drivers;
+mod model;
+mod recipes;
+mod reconcile;
+mod store;
+
+use std::sync::Arc;
+
+use domain::Service;
+use mesh::Mesh;
+use pki::tls::ClientCertificate;
+
+pub use crate::config::Config;
+use crate::{
+    drivers::{Archive, Peers},
+    reconcile::{ChoreFlow, ClusterFlow, Site},
+    store::Store,
+};
+
+const CONSUMERS: &[Service] =
+    &[Service::AlertRelay, Service::OrbiterMetering, Service::SiteManager];
+
+pub fn serve(config: Config) -> mesh::Serving {
+    Box::pin(run(config))
+}
+
+async fn run(mut config: Config) -> anyhow::Result<()> {
+    config.validate()?;
+    let mut mesh = Mesh::start(Service::CompassOrchestrator, std::mem::take(&mut config.mesh))?;
+    let archive = config.snapshots.as_ref().map(Archive::open).transpose()?;
+    let store = Store::open(&config.database).await?;
+    ::store::audit::start(&mut mesh, &store.db)?;
+    ::store::outbox::start(&mut mesh, &store.db, CONSUMERS)?;
+
+    let (loops, agents) = (config.reconcile, config.agents.listen);
+    let (peers, roots) = (Peers::new(&mesh)?, mesh.roots().clone());
+    let site = Arc::new(Site { store: store.clone(), peers, archive, roots, config });
+    ::reconcile::start(&mut mesh, loops, &store.clusters, ClusterFlow(Arc::clone(&site)));
+    ::reconcile::start(&mut mesh, loops, &store.chores, ChoreFlow(Arc::clone(&site)));
+
+    let api = api::Api::start(&mut mesh, site);
+    // An agent has no certificate until it has enrolled.
+    mesh.listen_grpc("agents.listen", agents, ClientCertificate::Optional, api.for_agents())
+        .await?;
+    mesh.run(api.for_services()).await
+}

@@ -1,0 +1,38 @@
+//! The service's queries.
+
+mod clusters;
+mod jobs;
+mod observations;
+mod snapshots;
+mod token_orders;
+
+use domain::time::Time;
+use mongodb::bson::DateTime;
+use reconcile::Records;
+use store::Mongo;
+
+pub use self::token_orders::TokenOrder;
+use crate::model::{Chore, Cluster};
+
+#[derive(Clone)]
+pub struct Store {
+    pub db: Mongo,
+    pub clusters: Records<Cluster, Mongo>,
+    pub chores: Records<Chore, Mongo>,
+}
+
+impl Store {
+    pub async fn open(config: &store::Config) -> anyhow::Result<Self> {
+        let db = Mongo::connect(config).await?;
+        clusters::prepare(&db).await?;
+        observations::prepare(&db).await?;
+        snapshots::prepare(&db).await?;
+        db.expiring(jobs::JOBS).await?;
+        db.expiring(token_orders::TOKEN_ORDERS).await?;
+        Ok(Self { clusters: Records::open(&db).await?, chores: Records::open(&db).await?, db })
+    }
+}
+
+fn date(time: Time) -> DateTime {
+    DateTime::from_millis(time.timestamp_millis())
+}

@@ -1,0 +1,8 @@
+//! Keeping the books: what joins the model's arithmetic to the store's transactions.
+
+pub mod billing;
+pub mod budgets;
+pub mod closing;
+pub mod intake;
+pub mod statements;
+pub mod sweep;

@@ -1,0 +1,3 @@
+//! The outside systems.
+
+pub mod prometheus;
