@@ -20,6 +20,7 @@ mod reads;
 mod resources;
 mod revocation;
 mod score;
+mod storm;
 mod table;
 mod wire;
 
@@ -90,6 +91,8 @@ enum Part {
     Billing,
     /// What a cluster of 256 workers takes beyond its nodes
     Clusters,
+    /// 10,000 alerts to the portal, while another endpoint hangs
+    Storm,
 }
 
 impl Options {
@@ -161,6 +164,9 @@ async fn measure(options: &Options, figures: &mut Figures) -> Result<()> {
     }
     if options.wants(Part::Clusters) {
         figures.clusters = Some(clusters::measure(&gpuaas).await?);
+    }
+    if options.wants(Part::Storm) {
+        figures.storm_seconds = Some(storm::measure(&gpuaas).await?);
     }
     if options.wants(Part::Billing) {
         figures.billing = Some(billing::measure(&gpuaas, options.nodes).await?);

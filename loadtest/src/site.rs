@@ -1,6 +1,7 @@
 //! A running `gpuaas dev`, as its directory describes it.
 
 mod agent;
+mod alerts;
 mod sim;
 mod stack;
 
@@ -19,6 +20,7 @@ use serde_json::{Value, json};
 
 pub use self::{
     agent::RealHost,
+    alerts::Intake,
     sim::Sim,
     stack::{Binary, Spec, Stack},
 };

@@ -3,6 +3,7 @@
 //! An RPC is declared once, in a `.proto` file. [`Rpc`] reads its rule and HTTP binding back, so
 //! that routes, authorization and the OpenAPI document cannot drift from it.
 
+pub mod catalogue;
 mod inspection;
 pub mod json;
 mod redact;

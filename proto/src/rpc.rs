@@ -22,6 +22,8 @@ pub struct Rpc {
     /// Absent for an RPC that the edge does not serve.
     pub http: Option<Binding>,
     pub correlation_is_key: bool,
+    /// Its GET route also answers a POST with a form.
+    pub takes_form: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -108,8 +110,8 @@ impl Rpc {
         }
 
         let path = format!("/{}/{}", descriptor.parent_service().full_name(), descriptor.name());
-        let correlation_is_key = rule.correlation_is_key;
-        Ok(Self { descriptor, path, access, callers, http, correlation_is_key })
+        let Rule { correlation_is_key, takes_form, .. } = rule;
+        Ok(Self { descriptor, path, access, callers, http, correlation_is_key, takes_form })
     }
 
     /// The service that serves this RPC. `None` for event delivery, which every consumer serves.

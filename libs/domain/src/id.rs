@@ -168,6 +168,10 @@ ids! {
     /// A size of storage. Held in lower case, so that it matches in any.
     TierName: caseless_name;
     EventId: name + generate;
+    /// One alert, from its firing to its resolution.
+    AlertId: name + generate;
+    /// Somewhere that events go: a subscription, or a route of the portal.
+    EndpointId: name + generate;
     /// One event on its way to one endpoint.
     DeliveryId: name + generate;
     /// A remote site. Held in lower case, so that it matches in any.

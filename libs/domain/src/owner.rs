@@ -23,6 +23,14 @@ pub enum Scope {
 }
 
 impl Scope {
+    /// A whole tenant, or the one project that `project_id` names. For calls that no user makes.
+    pub fn named(tenant_id: TenantId, project_id: &str) -> crate::Result<Self> {
+        Ok(match crate::parse_optional("project_id", project_id)? {
+            Some(project_id) => Self::Project(Owner { tenant_id, project_id }),
+            None => Self::Tenant(tenant_id),
+        })
+    }
+
     pub fn covers(&self, owner: &Owner) -> bool {
         self.reaches_tenant(&owner.tenant_id) && self.reaches_project(&owner.project_id)
     }

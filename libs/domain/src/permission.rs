@@ -49,6 +49,8 @@ role_map! {
     StorageRead      "storage.read"       [x     x     -     x     x     x     x     x];
     ClustersRead     "clusters.read"      [x     x     -     x     x     x     x     x];
 
+    AlertsRead       "alerts.read"        [x     x     -     x     x     x     x     x];
+    AlertsAcknowledge "alerts.acknowledge" [x    x     -     -     x     x     x     -];
     NodesOrder       "nodes.order"        [x     x     -     -     x     x     -     -];
     NodesRelease     "nodes.release"      [x     x     -     -     x     x     -     -];
     NodesOperate     "nodes.operate"      [x     x     -     -     x     x     -     -];
@@ -59,6 +61,7 @@ role_map! {
     NetworksManage   "networks.manage"    [x     x     -     -     x     -     -     -];
     StorageManage    "storage.manage"     [x     x     -     -     x     -     -     -];
 
+    DeliveriesManage "deliveries.manage"  [x     x     -     -     x     -     -     -];
     MembersRead      "members.read"       [x     x     -     x     x     -     -     x];
     AccountsRead     "accounts.read"      [x     x     -     x     x     -     -     x];
     PrincipalsRead   "principals.read"    [x     x     -     x     -     -     -     -];
@@ -73,7 +76,6 @@ role_map! {
     PrincipalsRevoke "principals.revoke"  [x     x     -     -     -     -     -     -]  sensitive;
 
     FleetRead        "fleet.read"         [-     -     -     -     -     -     -     -];
-    DeliveriesManage "deliveries.manage"  [-     -     -     -     -     -     -     -];
     SitesRead        "sites.read"         [-     -     -     -     -     -     -     -];
     PkiRead          "pki.read"           [-     -     -     -     -     -     -     -];
     SitesManage      "sites.manage"       [-     -     -     -     -     -     -     -]  sensitive;

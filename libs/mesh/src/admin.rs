@@ -6,6 +6,8 @@ use axum::{Router, routing::get};
 use metrics_exporter_prometheus::{Matcher, PrometheusBuilder, PrometheusHandle};
 use tokio::net::TcpListener;
 
+use crate::gauges::{self, Collector};
+
 const BUCKETS: &[f64] = &[0.001, 0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 60.0];
 const SIZES: &[f64] = &[128.0, 512.0, 2048.0, 8192.0, 65536.0, 1_048_576.0];
 
@@ -16,10 +18,15 @@ pub(crate) fn install_metrics() -> anyhow::Result<PrometheusHandle> {
         .install_recorder()?)
 }
 
-pub(crate) async fn serve(listener: TcpListener, metrics: PrometheusHandle) -> anyhow::Result<()> {
+pub(crate) async fn serve(
+    listener: TcpListener,
+    metrics: PrometheusHandle,
+    collectors: Vec<Collector>,
+) -> anyhow::Result<()> {
     let scraped = metrics.clone();
+    let scrape = move || async move { gauges::render(&collectors).await + &scraped.render() };
     let router = Router::new()
-        .route("/metrics", get(move || std::future::ready(scraped.render())))
+        .route("/metrics", get(scrape))
         .route("/health", get(|| std::future::ready("ok\n")));
     // Without this, histograms grow for as long as nobody scrapes them.
     let upkeep = async {

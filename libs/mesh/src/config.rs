@@ -81,6 +81,10 @@ pub struct Config {
     pub otlp_endpoint: Option<Url>,
     /// Where errors and panics are reported.
     pub sentry_dsn: Option<SecretString>,
+    /// A collector that gets the log too, as `udp://`, `tcp://` or `tls://host:port`.
+    pub syslog: Option<Url>,
+    /// The authorities that vouch for a `tls://` collector. Defaults to the internal CA.
+    pub syslog_ca_file: Option<PathBuf>,
 }
 
 impl Default for Config {
@@ -94,6 +98,8 @@ impl Default for Config {
             log: "info".to_owned(),
             otlp_endpoint: None,
             sentry_dsn: None,
+            syslog: None,
+            syslog_ca_file: None,
         }
     }
 }

@@ -10,7 +10,7 @@ use std::{
 };
 
 use axum::Router;
-use domain::{Identity, time};
+use domain::{ClientName, Identity, time};
 use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
     server::conn::auto,
@@ -50,6 +50,10 @@ impl Peer {
         let valid = certificate.as_ref().filter(|leaf| !leaf.has_expired());
         let identity = valid.and_then(|leaf| leaf.identity.clone());
         Self { address, certificate: certificate.map(Arc::new), identity }
+    }
+
+    pub fn is_among(&self, clients: &[ClientName]) -> bool {
+        matches!(&self.identity, Some(Identity::Client(name)) if clients.contains(name))
     }
 
     pub fn source_address(&self) -> String {

@@ -31,6 +31,9 @@ impl Policy {
     pub const TOKEN_REFRESH: Self = Self::new(1, 10_000, 10_000).opening_after(3, 60);
     pub const METERING_EXPORT: Self = Self::new(3, 2_000, 30_000).opening_after(5, 60);
     pub const STATE_CHANGE_WEBHOOK: Self = Self::new(5, 2_000, 60_000);
+    pub const ALERT_WEBHOOK: Self = Self::new(5, 1_000, 120_000);
+    /// One tenant's queries that time out must not open the breaker for the others.
+    pub const TENANT_QUERIES: Self = Self::new(0, 1_000, 5_000).opening_after(1_000, 10);
     /// Someone is waiting for onboarding, and the services that it calls do their own backing off.
     pub const ONBOARDING: Self = Self::new(5, 1_000, 5_000);
     /// Most setbacks on a fabric are a device that is a moment behind, so retries start quickly.

@@ -24,6 +24,7 @@ use crate::{
     audit::Trail,
     client::Propagate,
     config::{default_port, loopback},
+    gauges::{Collector, Gauge},
     guard::{self, Guard},
     keeper::{Keeper, Renewed},
     listener,
@@ -55,6 +56,7 @@ pub struct Mesh {
     tasks: JoinSet<anyhow::Result<()>>,
     telemetry: Telemetry,
     metrics: PrometheusHandle,
+    collectors: Vec<Collector>,
     revocations: Revocations,
     trail: Trail,
     /// Writes the trail. It outlasts the listeners, whose last calls it has to record.
@@ -117,6 +119,7 @@ impl Mesh {
             tasks: JoinSet::new(),
             telemetry,
             metrics: admin::install_metrics()?,
+            collectors: Vec::new(),
             revocations: Revocations::new(),
             scribe: (tokio::spawn(trail.clone().write(noted, finished.clone())), finished),
             trail,
@@ -146,6 +149,20 @@ impl Mesh {
 
     pub fn metrics(&self) -> &PrometheusHandle {
         &self.metrics
+    }
+
+    /// Adds what `read` gives to each scrape of `/metrics`.
+    pub fn export<S, F>(
+        &mut self,
+        name: &'static str,
+        state: S,
+        read: impl Fn(S) -> F + Send + Sync + 'static,
+    ) where
+        S: Clone + Send + Sync + 'static,
+        F: Future<Output = domain::Result<Vec<Gauge>>> + Send + 'static,
+    {
+        self.collectors
+            .push(Collector { name, read: Arc::new(move || Box::pin(read(state.clone()))) });
     }
 
     pub fn revocations(&self) -> &Revocations {
@@ -297,7 +314,11 @@ impl Mesh {
         self.listen_grpc("mesh.listen", address, ClientCertificate::Required, grpc).await?;
         // Bound last, so that an answer on it means that every other port is open.
         let admin = self.config.admin_listen.unwrap_or(loopback(port + 100));
-        let admin = admin::serve(bind("mesh.admin_listen", admin).await?, self.metrics.clone());
+        let admin = admin::serve(
+            bind("mesh.admin_listen", admin).await?,
+            self.metrics.clone(),
+            self.collectors.clone(),
+        );
         self.spawn("the admin listener", admin);
         tracing::info!(service = %self.service, %address, "serving");
 

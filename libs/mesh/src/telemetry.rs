@@ -1,4 +1,4 @@
-//! JSON logs on standard output, traces to an OTLP collector, and errors to Sentry.
+//! JSON logs on standard output and to syslog, traces to an OTLP collector, and errors to Sentry.
 
 use anyhow::Context;
 use domain::Service;
@@ -11,11 +11,13 @@ use tracing::Level;
 use tracing_subscriber::{
     EnvFilter, Layer,
     filter::{LevelFilter, Targets},
+    fmt::MakeWriter,
     layer::SubscriberExt,
+    registry::LookupSpan,
     util::SubscriberInitExt,
 };
 
-use crate::Config;
+use crate::{Config, syslog::Syslog};
 
 pub(crate) struct Telemetry {
     traces: SdkTracerProvider,
@@ -24,7 +26,7 @@ pub(crate) struct Telemetry {
 
 impl Telemetry {
     pub(crate) fn install(service: Service, config: &Config) -> anyhow::Result<Self> {
-        let filter = EnvFilter::try_new(&config.log).context("bad setting `mesh.log`")?;
+        let filter = || EnvFilter::try_new(&config.log).context("bad setting `mesh.log`");
 
         // Spans get their ids even without a collector, so that callers' traces pass through.
         let resource = Resource::builder().with_service_name(service.name()).build();
@@ -36,15 +38,17 @@ impl Telemetry {
         }
         let provider = provider.build();
 
-        let logs =
-            tracing_subscriber::fmt::layer().json().flatten_event(true).with_span_list(false);
+        let logs = json_lines(std::io::stdout, filter()?);
+        let forwarded = Syslog::start(service, config)?.zip(filter().ok());
+        let forwarded = forwarded.map(|(syslog, filter)| json_lines(syslog, filter));
         let traces = tracing_opentelemetry::layer().with_tracer(provider.tracer("gpuaas"));
         let sentry = start_sentry(service, config)?;
         // No breadcrumbs: a thread's last lines would be of other requests.
         let errors = sentry.as_ref().map(|_| ErrorLayer::new().with_filter(LevelFilter::ERROR));
         tracing_subscriber::registry()
             .with(errors)
-            .with(logs.with_filter(filter))
+            .with(logs)
+            .with(forwarded)
             .with(traces.with_filter(Targets::new().with_default(Level::WARN)))
             .try_init()?;
         Ok(Self { traces: provider, sentry })
@@ -60,6 +64,15 @@ impl Telemetry {
             tracing::warn!(%error, "some spans were not exported");
         }
     }
+}
+
+fn json_lines<S, W>(writer: W, filter: EnvFilter) -> impl Layer<S>
+where
+    S: tracing::Subscriber + for<'a> LookupSpan<'a>,
+    W: for<'a> MakeWriter<'a> + 'static,
+{
+    let layer = tracing_subscriber::fmt::layer().json().flatten_event(true).with_span_list(false);
+    layer.with_writer(writer).with_filter(filter)
 }
 
 /// Panics are reported from now on. An empty DSN is none, as a deployment's unset secret gives.

@@ -45,6 +45,7 @@ pub async fn run<W: Workflow>(
     let mut wake_ups = records.table.signals.wake_ups();
     let lost_track = Notify::new();
     let mut sweeping = Box::pin(sweep(&records.table, config.sweep, &lost_track));
+    let mut counting = Box::pin(count_overdue(&records.table));
     let backlog = metrics::gauge!("gpuaas_records_waiting", "kind" => W::Resource::KIND);
 
     let (mut agenda, mut workers) = (Agenda::default(), JoinSet::new());
@@ -75,6 +76,7 @@ pub async fn run<W: Workflow>(
                 Vec::from_iter(due)
             }
             never = &mut sweeping => never,
+            never = &mut counting => never,
             () = tokio::time::sleep(nap.unwrap_or_default()), if nap.is_some() => continue,
             () = shutdown.cancelled() => break,
         };
@@ -101,5 +103,16 @@ async fn sweep<R: Resource, D: Storage, Never>(
             }
         }
         let _ = tokio::time::timeout(interval, at_once.notified()).await;
+    }
+}
+
+/// Teardown never gives up, so only this shows that it has outlasted its deadline.
+async fn count_overdue<R: Resource, D: Storage, Never>(table: &Table<R, D>) -> Never {
+    let gauge = metrics::gauge!("gpuaas_records_overdue", "kind" => R::KIND);
+    loop {
+        if let Ok(count) = table.db.overdue::<R>(time::now()).await {
+            gauge.set(count as f64);
+        }
+        tokio::time::sleep(Duration::from_secs(15)).await;
     }
 }

@@ -18,7 +18,7 @@ use mongodb::{
 };
 use proto::{
     common::v1::{self as api, IsolationLayer},
-    events::v1::{Alert, AlertStatus, Event, Severity},
+    events::v1::{Alert, AlertStatus, Audience, Event, Severity},
 };
 use serde::{Deserialize, Serialize};
 use store::{Database, Mongo, Result, Transaction, outbox};
@@ -222,6 +222,9 @@ impl Drift {
             Some(_) => ("alert.resolved", AlertStatus::Resolved, 2),
         };
         let alert = Alert {
+            alert_id: self.id.to_string(),
+            audience: if self.tenant_id.is_some() { Audience::Both } else { Audience::Operators }
+                .into(),
             name: "IsolationDrift".into(),
             severity: Severity::Critical.into(),
             status: status.into(),

@@ -127,6 +127,9 @@ pub trait Storage: Database {
     /// Every record that can be claimed by then, unless its claim is renewed.
     fn due<R: Resource>(&self, by: Time) -> impl Future<Output = Result<Vec<Due>>> + Send;
 
+    /// How many records are still in a phase whose deadline has passed.
+    fn overdue<R: Resource>(&self, now: Time) -> impl Future<Output = Result<u64>> + Send;
+
     /// Claims those of the records that are due and unclaimed.
     fn claim<R: Resource>(
         &self,

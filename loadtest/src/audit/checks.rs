@@ -1,5 +1,6 @@
 //! A module for each guarantee.
 
+mod alerts;
 mod bounded;
 mod clean;
 mod clusters;
@@ -34,6 +35,7 @@ pub fn run(guarantee: Guarantee, evidence: &Evidence) -> impl Iterator<Item = St
     let mut found = Findings::default();
     check(evidence, &mut found);
     clusters::check(guarantee, evidence, &mut found);
+    alerts::check(guarantee, evidence, &mut found);
     found.0.into_iter()
 }
 

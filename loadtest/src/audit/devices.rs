@@ -26,6 +26,8 @@ pub struct Devices {
     pub inbox: Vec<Webhook>,
     /// Likewise, of those that were accepted.
     pub registrations: Vec<Registration>,
+    /// The events that subscribers accepted, each with its subscriber's name.
+    pub subscribed: Vec<(String, Envelope)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
@@ -169,6 +171,12 @@ pub struct Event {
     pub data: Node,
 }
 
+#[derive(Clone, Deserialize)]
+pub struct Envelope {
+    pub id: EventId,
+    pub tenantid: Option<TenantId>,
+}
+
 impl Fabric {
     /// All but the networks that the site came with.
     pub fn segments(&self) -> impl Iterator<Item = &Segment> {
@@ -199,6 +207,10 @@ impl Devices {
             lustre: sim.get("/devices/lustre").await?,
             realms: sim.list("/keycloak/realms").await?,
             inbox: to("/state-change").map(Call::webhook).collect::<Result<_>>()?,
+            subscribed: (calls.iter())
+                .filter_map(|call| Some((call.path.strip_prefix("/subscribers/200/")?, call)))
+                .map(|(name, call)| Ok((name.to_owned(), call.read()?)))
+                .collect::<Result<_>>()?,
             registrations: to("/register")
                 .filter(|call| call.is_accepted())
                 .map(Call::read)

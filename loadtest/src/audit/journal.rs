@@ -9,7 +9,8 @@ use super::{
     clusters::Wish,
     devices::Hardware,
     ids::{
-        ClusterId, CorrelationId, IntentId, NodeId, OrderId, ProjectId, TenantId, Time, VolumeId,
+        ClusterId, CorrelationId, EventId, IntentId, NodeId, OrderId, ProjectId, TenantId, Time,
+        VolumeId,
     },
     ledger::Statement,
     records::{MachineRecord, Walls},
@@ -37,6 +38,12 @@ pub struct Journal {
     pub deletions: Vec<Deletion>,
     pub payments: Vec<Payment>,
     pub closings: Vec<Closing>,
+    /// Tenants that subscribed to their nodes and alerts before they had any.
+    pub subscribers: Vec<TenantId>,
+    /// The name of each alert that was fired and resolved, and who held its machine.
+    pub alerts: BTreeMap<String, TenantId>,
+    /// The feed as one reader has followed it, cursor by cursor.
+    pub feed: Vec<EventId>,
     /// Every request other than a read that succeeded.
     pub changes: Vec<Change>,
     /// Nodes as clients read them.

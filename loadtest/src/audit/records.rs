@@ -8,8 +8,8 @@ use serde_json::Value;
 
 use super::{
     clusters,
-    devices::{Access, Segment},
-    ids::{MachineId, NetworkId, NodeId, OrderId, ProjectId, TenantId, Time, VolumeId},
+    devices::{Access, Named, Segment},
+    ids::{EventId, MachineId, NetworkId, NodeId, OrderId, ProjectId, TenantId, Time, VolumeId},
     stores::Dump,
 };
 
@@ -27,6 +27,25 @@ pub struct Records {
     pub cluster_shares: Vec<clusters::Share>,
     pub storage_orders: Vec<StorageOrder>,
     pub leases: Vec<Lease>,
+    /// In the order of their positions.
+    pub feed: Vec<FeedEvent>,
+    pub alerts: Vec<StoredAlert>,
+}
+
+#[derive(Clone, Deserialize)]
+pub struct FeedEvent {
+    pub position: u64,
+    pub event_id: EventId,
+    pub r#type: String,
+    pub tenant_id: Option<TenantId>,
+    pub for_tenant: bool,
+}
+
+#[derive(Clone, Deserialize)]
+pub struct StoredAlert {
+    pub tenant_id: Option<TenantId>,
+    pub firing: bool,
+    pub alert: Named,
 }
 
 /// The API lists no deleted project.
@@ -186,7 +205,8 @@ pub struct Lease {
 }
 
 /// These come round by the clock, or never rest.
-const RESTLESS: [&str; 6] = [
+const RESTLESS: [&str; 7] = [
+    "alert-relay.endpoints",
     "baremetal-manager.surveys",
     "compass-orchestrator.chores",
     "network-manager.writers",
@@ -205,7 +225,11 @@ const PENDING_ENTRIES: &str = "orbiter-auth.audit_pending";
 
 impl Records {
     pub(super) fn parse(dump: Dump) -> Result<Self> {
+        let mut feed: Vec<FeedEvent> = table(&dump, "alert-relay.events")?;
+        feed.sort_by_key(|event| event.position);
         Ok(Self {
+            feed,
+            alerts: table(&dump, "alert-relay.alerts")?,
             projects: table(&dump, "orbiter-auth.projects")?,
             machines: table(&dump, "baremetal-manager.machines")?,
             orders: table(&dump, "baremetal-manager.orders")?,
@@ -228,6 +252,7 @@ impl Records {
         };
         let is_busy = move |table: &str, row: &Value| match table {
             _ if RESTLESS.contains(&table) => false,
+            "alert-relay.lanes" => row["dead"] == false,
             PENDING_ENTRIES => true,
             GATEWAY => row["drawn"] != row["served"]["ticket"],
             PLACEMENTS => awaits(&row["resource"], ["ndfc", "ufm"]),
@@ -320,7 +345,7 @@ pub fn walls(networks: &[Network], directories: &[Directory]) -> Walls {
 }
 
 fn id(row: &Value) -> String {
-    ["_id", "entry_id", "record_id"]
+    ["_id", "entry_id", "record_id", "lane", "machine_id"]
         .iter()
         .find_map(|key| row.get(key))
         .unwrap_or(&row["id"])

@@ -40,6 +40,7 @@ pub struct Figures {
     pub agent_mib: Option<f64>,
     pub billing: Option<Billing>,
     pub clusters: Option<Clusters>,
+    pub storm_seconds: Option<f64>,
 }
 
 impl Figures {

@@ -13,6 +13,7 @@ use super::{
     orders::PER_SECOND,
     placement::{ORDER, Placement},
     resources::Role::{self, Service, Store},
+    storm::ALERTS,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -116,6 +117,7 @@ pub fn rows(figures: &Figures) -> Vec<Row> {
         agent,
         billing,
         clusters,
+        storm,
     ];
     sections.iter().filter_map(|section| section(figures)).flatten().collect()
 }
@@ -241,6 +243,11 @@ fn clusters(figures: &Figures) -> Section {
         Row::new("The same, less a plain order of its nodes", cluster_seconds - order_seconds, "s")
             .aiming(Target::Under(30.)),
     ])
+}
+
+fn storm(figures: &Figures) -> Section {
+    let measure = format!("{ALERTS} alerts, while another endpoint hangs");
+    Some(vec![Row::new(measure, figures.storm_seconds?, "s").aiming(Target::AtMost(30.))])
 }
 
 fn memory(figures: &Figures) -> Section {

@@ -27,8 +27,8 @@ pub struct Report {
     /// What got done while faults were coming. A round proves nothing unless each is above zero.
     progress: [(&'static str, usize); 3],
     /// What the live checks had to go on. Each must be above zero too.
-    looks: [(&'static str, usize); 4],
-    seen: [(&'static str, usize); 7],
+    looks: [(&'static str, usize); 5],
+    seen: [(&'static str, usize); 9],
     settled_at: [Time; 2],
     violations: BTreeSet<Violation>,
 }
@@ -63,6 +63,11 @@ impl Report {
                 ("deletions asked for", journal.deletions.len()),
                 ("nodes FAILED", views.nodes.values().filter(is(NodeState::Failed)).count()),
                 ("races won", races),
+                ("faults faked", journal.alerts.len()),
+                (
+                    "nodes replaced",
+                    views.nodes.values().filter(|it| !it.replaces.0.is_empty()).count(),
+                ),
                 ("clusters", views.clusters.len()),
                 (
                     "clusters that ran",
@@ -74,6 +79,7 @@ impl Report {
                 ("sightings", journal.sightings.len()),
                 ("comebacks", journal.comebacks.len()),
                 ("changes", journal.changes.len()),
+                ("events followed", journal.feed.len()),
             ],
             settled_at: audits.each_ref().map(|audit| audit.views.at),
             violations: audits.iter().flat_map(Evidence::violations).collect(),

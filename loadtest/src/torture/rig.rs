@@ -63,6 +63,8 @@ compass-orchestrator.deadlines = { step = '60s', drain = '20s', jobs = '20s' }
 storage-plugin.storage = { grace = '5s', patrol_every = '5s', measure_every = '5s' }
 orbiter-auth.audit.pending_timeout = '5s'
 alert-relay.portal = { first_backoff = '50ms', max_backoff = '400ms' }
+alert-relay.delivery = { first_backoff = '50ms', max_backoff = '400ms', probe_every = '3s' }
+baremetal-manager.healing = { window = '20s', retry = '1s' }
 ";
 
 pub struct Rig {

@@ -31,7 +31,7 @@ impl Round {
     pub async fn start(gpuaas: &Path, seed: u32) -> Result<Self> {
         let (rig, mut rng) = (Rig::start(gpuaas).await?, Rng::with_seed(seed.into()));
         let workload =
-            patiently("the first tenants", Workload::open(&rig.stack, rng.u64(..))).await?;
+            patiently("the first tenants", Workload::open(&rig.stack, gpuaas, rng.u64(..))).await?;
         Ok(Self { gpuaas: gpuaas.to_owned(), rig, workload, rng })
     }
 

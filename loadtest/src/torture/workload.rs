@@ -2,6 +2,7 @@
 
 mod accountant;
 mod actions;
+mod alerts;
 mod clusters;
 mod guests;
 mod nodes;
@@ -14,7 +15,7 @@ mod tenants;
 mod vpcs;
 
 use std::{
-    path::PathBuf,
+    path::Path,
     sync::{
         Arc, OnceLock,
         atomic::{AtomicUsize, Ordering},
@@ -37,7 +38,7 @@ use super::{
 };
 use crate::{
     audit::{Journal, journal::Key, views::NodeState},
-    site::Site,
+    site::{Intake, Site},
     wait,
 };
 
@@ -60,15 +61,15 @@ pub struct Workload {
     races: AtomicUsize,
     /// Stands for a password in a tenant's cloud-init data.
     canary: String,
-    /// Where the agent's releases go.
-    releases: PathBuf,
+    site: Site,
+    intake: Intake,
 }
 
 impl Workload {
     /// Does a little of everything while all is calm, so that the first fault has something to
     /// break. Each tenant but the guests is left with two ACTIVE nodes, a released one, a volume
     /// and a VPC.
-    pub async fn open(site: &Site, seed: u64) -> Result<Self> {
+    pub async fn open(site: &Site, gpuaas: &Path, seed: u64) -> Result<Self> {
         let rng = &mut Rng::with_seed(seed);
         let portal = Portal::new(site)?;
         let operator =
@@ -84,13 +85,15 @@ impl Workload {
             outcasts: Mutex::default(),
             races: AtomicUsize::new(0),
             canary,
-            releases: site.dir.join("releases"),
+            site: site.clone(),
+            intake: Intake::open(site, gpuaas).await?,
         };
         try_join_all((0..FIRST_TENANTS).map(|nth| workload.settle_in(nth))).await?;
         workload.tenants.lock().sort_by(|one, other| one.id.cmp(&other.id));
         workload.keep_books(&*workload.any_tenant(rng)?, rng).await?;
         workload.host_first_guests(rng).await?;
         workload.found_first_cluster().await?;
+        workload.follow_feed().await?;
         while workload.portal.journal.lock().probes.is_empty() {
             workload.probe(rng).await?;
         }
@@ -135,6 +138,9 @@ impl Workload {
             every(2_000).run(async |rng| self.use_vpc(rng).await),
             every(1_000).run(async |rng| self.use_cluster(rng).await),
             every(1_000).run(async |rng| self.probe(rng).await),
+            every(3_000).run(async |rng| self.fake_a_fault(rng).await),
+            every(3_000).run(async |rng| self.subscribe_for_a_while(rng).await),
+            every(500).run(async |_| self.follow_feed().await),
             every(12_000).run(async |_| self.race(&racer).await),
         )?;
         Ok(())
@@ -148,6 +154,7 @@ impl Workload {
     async fn settle_in(&self, nth: usize) -> Result<()> {
         let tenant = self.onboard(&format!("tenant-{nth}"), 8).await?;
         let (user, key) = (&tenant.admin, Key::Idempotency);
+        self.subscribe_for_good(&tenant).await?;
         self.keep_volume(&tenant, user, 1).await?;
         self.link(&tenant, 0).await?;
         for count in [1, 2] {

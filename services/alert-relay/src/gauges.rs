@@ -1,24 +1,16 @@
-//! Makes a backlog visible. Each replica reports the whole database.
+//! Makes a backlog visible.
 
-use std::time::Duration;
-
-use metrics::gauge;
+use mesh::Gauge;
 use store::Postgres;
 
-use crate::store::deliveries;
+use crate::store::lanes;
 
-const INTERVAL: Duration = Duration::from_secs(2);
-
-pub async fn run(db: Postgres) -> anyhow::Result<()> {
-    loop {
-        match deliveries::backlog(db.pool()).await {
-            Ok(backlog) => {
-                gauge!("gpuaas_dead_letters").set(backlog.dead as f64);
-                gauge!("gpuaas_deliveries_pending").set(backlog.pending as f64);
-                gauge!("gpuaas_oldest_pending_delivery_seconds").set(backlog.oldest_seconds);
-            }
-            Err(error) => tracing::warn!(error = domain::chain(&error), "cannot count deliveries"),
-        }
-        tokio::time::sleep(INTERVAL).await;
-    }
+pub async fn read(db: Postgres) -> domain::Result<Vec<Gauge>> {
+    let backlog = lanes::backlog(db.pool()).await?;
+    Ok(vec![
+        Gauge::new("gpuaas_dead_letters", backlog.dead as f64),
+        Gauge::new("gpuaas_platform_dead_letters", backlog.dead_of_platform as f64),
+        Gauge::new("gpuaas_deliveries_pending", backlog.pending as f64),
+        Gauge::new("gpuaas_oldest_pending_delivery_seconds", backlog.oldest_seconds),
+    ])
 }

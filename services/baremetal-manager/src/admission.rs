@@ -45,6 +45,7 @@ pub struct Wish {
     pub labels: BTreeMap<String, String>,
     pub placement: Placement,
     pub protected: bool,
+    pub auto_replace: bool,
 }
 
 impl Admission {

@@ -7,6 +7,8 @@ use url::Url;
 
 use crate::{discovery::DiscoveryConfig, drivers::RedfishConfig};
 
+const YEAR: Duration = Duration::from_hours(366 * 24);
+
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Config {
@@ -27,6 +29,8 @@ pub struct Config {
     #[serde(default)]
     pub fleet: FleetConfig,
     #[serde(default)]
+    pub healing: HealingConfig,
+    #[serde(default)]
     pub deadlines: Deadlines,
 }
 
@@ -44,6 +48,20 @@ impl Config {
             self.agents.advertise.is_some()
                 || self.mesh.listen.is_none_or(|it| !it.ip().is_unspecified()),
             "bad setting `agents.advertise`: is needed, since `mesh.listen` names no one address"
+        );
+        for (key, span) in [
+            ("window", self.healing.window),
+            ("retry", self.healing.retry),
+            ("longest_credit", self.healing.longest_credit),
+        ] {
+            ensure!(
+                !span.is_zero() && span <= YEAR,
+                "bad setting `healing.{key}`: must be more than 0s and at most a year"
+            );
+        }
+        ensure!(
+            self.fleet.retest_after <= YEAR,
+            "bad setting `fleet.retest_after`: must be at most a year"
         );
         self.discovery.as_ref().map_or(Ok(()), DiscoveryConfig::validate)
     }
@@ -113,6 +131,11 @@ pub struct FleetConfig {
     /// A machine is not offered for this long before its maintenance.
     #[serde(with = "humantime_serde")]
     pub maintenance_lead: Duration,
+    /// An idle machine gets another burn-in once its last is this old.
+    #[serde(with = "humantime_serde")]
+    pub retest_after: Duration,
+    /// No retest begins while so many machines are being tested.
+    pub retests_at_once: usize,
 }
 
 impl Default for FleetConfig {
@@ -120,6 +143,37 @@ impl Default for FleetConfig {
         Self {
             survey_interval: Duration::from_mins(10),
             maintenance_lead: Duration::from_hours(24),
+            retest_after: Duration::from_hours(7 * 24),
+            retests_at_once: 4,
+        }
+    }
+}
+
+/// Limits on what a fatal alert may set off.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct HealingConfig {
+    /// The caps count the actions within this span.
+    #[serde(with = "humantime_serde")]
+    pub window: Duration,
+    pub fleet_cap: usize,
+    pub tenant_cap: usize,
+    /// How soon a node asks again for a replacement that it was refused.
+    #[serde(with = "humantime_serde")]
+    pub retry: Duration,
+    /// Of one outage. A tenant who keeps a faulty node evidently has some use for it.
+    #[serde(with = "humantime_serde")]
+    pub longest_credit: Duration,
+}
+
+impl Default for HealingConfig {
+    fn default() -> Self {
+        Self {
+            window: Duration::from_hours(1),
+            fleet_cap: 16,
+            tenant_cap: 4,
+            retry: Duration::from_secs(30),
+            longest_credit: Duration::from_hours(24),
         }
     }
 }

@@ -18,7 +18,7 @@ use axum::{
     response::{IntoResponse, Response},
     routing::get,
 };
-use domain::{ClientName, Identity, MachineId, NodeId};
+use domain::{ClientName, MachineId, NodeId, Owner};
 use ipnet::Ipv4Net;
 use mesh::{Mesh, Peer};
 use pki::tls::{Acceptor, ClientCertificate};
@@ -68,12 +68,13 @@ impl DiscoveryConfig {
 
     /// `None` if the machine lacks an address that is needed.
     fn targets<'a>(&self, node: &'a Installed) -> Option<Vec<Target<'a>>> {
-        let Installed { id: node_id, machine_id, gpu_count, .. } = node;
+        let Installed { id: node_id, machine_id, gpu_count, owner, cluster_id, .. } = node;
+        let role = if cluster_id.is_some() { "cluster" } else { "standalone" };
         let address = self.address_of(node);
         let dcgm = (*gpu_count > 0).then_some((Exporter::Dcgm, &self.dcgm_url));
         let target = |(exporter, url): (Exporter, &Template)| {
             let Location { scheme, authority, path } = url.locate(machine_id, address)?;
-            let labels = Labels { scheme, path, machine_id, node_id, exporter };
+            let labels = Labels { scheme, path, machine_id, node_id, owner, role, exporter };
             Some(Target { targets: [authority], labels })
         };
         dcgm.into_iter().chain([(Exporter::Node, &self.node_url)]).map(target).collect()
@@ -86,7 +87,8 @@ struct Target<'a> {
     labels: Labels<'a>,
 }
 
-/// No tenant is named: a sample belongs to whoever held the machine at its time.
+/// Each is always set, so that an exporter cannot supply it. The owner serves the tenant's own queries:
+/// for alerts and measured use, a sample belongs to whoever held the machine at its time.
 #[derive(Serialize)]
 struct Labels<'a> {
     #[serde(rename = "__scheme__")]
@@ -95,6 +97,9 @@ struct Labels<'a> {
     path: String,
     machine_id: &'a MachineId,
     node_id: &'a NodeId,
+    #[serde(flatten)]
+    owner: &'a Owner,
+    role: &'static str,
     exporter: Exporter,
 }
 
@@ -123,7 +128,7 @@ async fn list(
     Extension(peer): Extension<Peer>,
 ) -> Response {
     let Discovery { config, store } = &*discovery;
-    if !matches!(&peer.identity, Some(Identity::Client(name)) if config.clients.contains(name)) {
+    if !peer.is_among(&config.clients) {
         let cause = "the certificate is not that of a client in `discovery.clients`\n";
         return (StatusCode::FORBIDDEN, cause).into_response();
     }

@@ -11,6 +11,8 @@ mod cloud_init;
 mod config;
 mod discovery;
 mod drivers;
+mod gauges;
+mod healing;
 mod model;
 mod placement;
 mod reconcile;
@@ -80,6 +82,7 @@ async fn run(config: Config) -> anyhow::Result<()> {
         peers,
         burn_in: config.burn_in,
         fleet: config.fleet,
+        healing: config.healing,
         deadlines: config.deadlines,
     });
 
@@ -91,6 +94,9 @@ async fn run(config: Config) -> anyhow::Result<()> {
     ::reconcile::start(&mut mesh, loops, &store.rollouts, RolloutFlow(flow()));
     ::store::outbox::start(&mut mesh, &store.db, ALL_CONSUMERS)?;
 
+    // A rule sees an increase only of a series that was there before.
+    metrics::counter!("gpuaas_repairs_withheld_total").increment(0);
+    mesh.export("fleet", store.clone(), gauges::read);
     if let Some(discovery) = config.discovery {
         discovery::listen(&mut mesh, discovery, store.clone()).await?;
     }

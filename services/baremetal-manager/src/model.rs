@@ -3,6 +3,7 @@
 mod catalog;
 mod hardware;
 mod history;
+mod incident;
 mod machine;
 mod node;
 mod order;
@@ -14,6 +15,7 @@ mod survey;
 pub use catalog::{Flavor, Image, ImageVersions};
 pub use hardware::{Cabling, Details, GpuPart, Hardware, Topology, Window};
 pub use history::{Entry, Erasure, Happening};
+pub use incident::{Incident, Outage, Repairs, Response};
 pub use machine::{Aftermath, Condition, Machine, MachinePhase, Trial};
 pub use node::{Attachment, Enrollment, Hold, Node, NodePhase, Operation};
 pub use order::{Order, OrderPhase, Setup};

@@ -7,6 +7,7 @@ mod node;
 mod operate;
 mod order;
 mod provision;
+mod retest;
 mod rollout;
 mod survey;
 
@@ -28,7 +29,7 @@ pub use survey::SurveyFlow;
 use crate::{
     agents::{Releases, Switchboard},
     cloud_init::CloudInit,
-    config::{BurnInConfig, Deadlines, FleetConfig},
+    config::{BurnInConfig, Deadlines, FleetConfig, HealingConfig},
     drivers::{Maas, Peers, Redfish},
     store::Store,
 };
@@ -44,6 +45,7 @@ pub struct Site {
     pub cloud_init: CloudInit,
     pub burn_in: BurnInConfig,
     pub fleet: FleetConfig,
+    pub healing: HealingConfig,
     pub deadlines: Deadlines,
 }
 

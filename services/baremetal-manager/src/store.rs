@@ -8,6 +8,7 @@ mod history;
 mod installed;
 mod machines;
 mod nodes;
+mod repairs;
 mod revisions;
 mod rollouts;
 mod sightings;
@@ -69,6 +70,7 @@ impl Store {
         capacity::prepare(&db).await?;
         catalog::prepare(&db).await?;
         history::prepare(&db).await?;
+        repairs::prepare(&db).await?;
         let surveys = Records::open(&db).await?;
         match store::retry(|| surveys.create(Survey::default())).await {
             Ok(()) | Err(store::Error::Duplicate) => {}

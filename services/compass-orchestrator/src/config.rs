@@ -257,6 +257,9 @@ pub struct Deadlines {
     /// The same in a Slurm cluster.
     #[serde(with = "humantime_serde")]
     pub jobs: Duration,
+    /// For the drain of a node with a fatal fault, after which its pods and jobs are ended.
+    #[serde(with = "humantime_serde")]
+    pub repair: Duration,
     /// For a deletion's drain, and for each courtesy to a node that is erased anyway.
     #[serde(with = "humantime_serde")]
     pub teardown: Duration,
@@ -272,6 +275,7 @@ impl Default for Deadlines {
             step: Duration::from_mins(30),
             drain: Duration::from_mins(15),
             jobs: Duration::from_hours(4),
+            repair: Duration::from_mins(5),
             teardown: Duration::from_mins(2),
             adoption: Duration::from_hours(24),
         }

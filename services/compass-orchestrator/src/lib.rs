@@ -6,6 +6,7 @@
 mod api;
 mod config;
 mod drivers;
+mod gauges;
 mod model;
 mod recipes;
 mod reconcile;
@@ -45,6 +46,7 @@ async fn run(mut config: Config) -> anyhow::Result<()> {
     ::reconcile::start(&mut mesh, loops, &store.clusters, ClusterFlow(Arc::clone(&site)));
     ::reconcile::start(&mut mesh, loops, &store.chores, ChoreFlow(Arc::clone(&site)));
 
+    mesh.export("clusters", store, gauges::read);
     let api = api::Api::start(&mut mesh, site);
     // An agent has no certificate until it has enrolled.
     mesh.listen_grpc("agents.listen", agents, ClientCertificate::Optional, api.for_agents())

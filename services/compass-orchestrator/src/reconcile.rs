@@ -4,6 +4,7 @@ mod build;
 mod chores;
 mod cluster;
 mod draining;
+mod healing;
 mod jobs;
 mod joining;
 mod leaving;

@@ -10,7 +10,12 @@ use axum::{
 use bytes::Bytes;
 use domain::{Code, Error, SiteId, TenantId, quoted};
 use http::{StatusCode, header::CONTENT_TYPE};
-use mesh::{Peer, audit::Trail, context::Origin, rest::with_common_headers};
+use mesh::{
+    Peer,
+    audit::Trail,
+    context::Origin,
+    rest::{self, with_common_headers},
+};
 use proto::auth::v1::{AuditEntry, AuditKind};
 use serde_json::json;
 use tokio::{
@@ -23,6 +28,7 @@ use crate::{
     gateway::{Exchange, Gateway},
     listener::Admission,
     openapi,
+    passports::Named,
     problem::Problem,
     upload,
 };
@@ -39,13 +45,15 @@ pub(crate) struct Front {
     gateway: Gateway,
     trail: Trail,
     openapi: Bytes,
+    asyncapi: Bytes,
     calls: Semaphore,
 }
 
 impl Front {
     pub(crate) fn new(routes: Routes, gateway: Gateway, trail: Trail) -> Self {
         let openapi = openapi::describe(&routes).to_string().into();
-        Self { routes, gateway, trail, openapi, calls: Semaphore::new(MAX_CALLS) }
+        let asyncapi = openapi::asyncapi().to_string().into();
+        Self { routes, gateway, trail, openapi, asyncapi, calls: Semaphore::new(MAX_CALLS) }
     }
 
     pub(crate) fn router(self: Arc<Self>, admission: Admission) -> Router {
@@ -130,6 +138,16 @@ impl Front {
             Target::Version => Ok(Json(json!({"version": VERSION})).into_response()),
             Target::OpenApi => {
                 Ok(([(CONTENT_TYPE, "application/json")], self.openapi.clone()).into_response())
+            }
+            Target::AsyncApi => {
+                self.gateway
+                    .admit(
+                        rest::bearer_token(&exchange.head.headers)?.to_owned(),
+                        Named::default(),
+                        exchange,
+                    )
+                    .await?;
+                Ok(([(CONTENT_TYPE, "application/json")], self.asyncapi.clone()).into_response())
             }
             Target::Call(call) => {
                 let _permit = (self.calls.try_acquire())

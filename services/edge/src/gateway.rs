@@ -18,7 +18,7 @@ use mesh::{
 };
 use prost::Message;
 use prost_reflect::DynamicMessage;
-use proto::Access;
+use proto::{Access, auth::v1::ExchangeTokenResponse};
 use tonic::Request;
 
 use crate::{
@@ -37,6 +37,9 @@ const RENEWALS: [Duration; 4] = [
     Duration::from_millis(120),
     Duration::from_millis(250),
 ];
+
+/// The field by which a stream of server-sent events is resumed.
+pub(crate) const LAST_EVENT_ID: &str = "last_event_id";
 
 type Path<'a> = [(&'a str, Cow<'a, str>)];
 
@@ -103,13 +106,8 @@ impl Gateway {
         // held back, since a caller with a bad token should learn only that.
         let message = read_message(call, path, exchange).await;
         let named = message.as_ref().map(Named::in_request).unwrap_or_default();
-        let application = Application { token, named, source_address: exchange.source_address() };
-        exchange.forwarded = true;
-        let mut caller = self.passports.get(&application).await?;
-        exchange.principal = Some(caller.principal.clone());
+        let (application, mut caller) = self.admit(token, named, exchange).await?;
 
-        let tenant_id = Some(caller.tenant_id.as_str()).filter(|id| !id.is_empty());
-        self.limiter.admit(&caller.principal, tenant_id)?;
         let (message, mut renewals) = (message?, RENEWALS.into_iter());
         loop {
             let request = user_request(&message, &caller.passport, exchange)?;
@@ -132,6 +130,22 @@ impl Gateway {
                 answer => return Ok(answer?),
             }
         }
+    }
+
+    /// Exchanges the token for a passport, and counts the request against the rate limits.
+    pub(crate) async fn admit(
+        &self,
+        token: String,
+        named: Named,
+        exchange: &mut Exchange<'_>,
+    ) -> Result<(Application, Arc<ExchangeTokenResponse>), Problem> {
+        let application = Application { token, named, source_address: exchange.source_address() };
+        exchange.forwarded = true;
+        let caller = self.passports.get(&application).await?;
+        exchange.principal = Some(caller.principal.clone());
+        let tenant_id = Some(caller.tenant_id.as_str()).filter(|id| !id.is_empty());
+        self.limiter.admit(&caller.principal, tenant_id)?;
+        Ok((application, caller))
     }
 
     async fn forward_public(
@@ -164,8 +178,27 @@ async fn read_message(
     if call.rpc.is_socket() {
         handshake::add_secrets(exchange.head, &call.rpc.descriptor.input(), &mut query)?;
     }
-    let request = proto::json::Request { path, query: &query, body: body.as_deref() };
     let input = call.rpc.descriptor.input();
+    if call.rpc.takes_form {
+        let form = upload::read(&mut exchange.body).await?;
+        query.extend(
+            form_urlencoded::parse(&form)
+                .map(|(name, it)| (name.into_owned().into(), it.into_owned().into())),
+        );
+        query
+            .iter_mut()
+            .for_each(|(name, _)| *name = name.trim_end_matches("[]").to_owned().into());
+        query.retain(|(name, _)| {
+            input.get_field_by_name(name).is_some() && path.iter().all(|(own, _)| own != name)
+        });
+    }
+    // A browser that reconnects to a stream sends this, with the URL unchanged.
+    let resumption = mesh::headers::get(&exchange.head.headers, "last-event-id");
+    if let Some(id) = resumption.filter(|_| input.get_field_by_name(LAST_EVENT_ID).is_some()) {
+        query.retain(|(name, _)| name != LAST_EVENT_ID);
+        query.push((LAST_EVENT_ID.into(), id.into()));
+    }
+    let request = proto::json::Request { path, query: &query, body: body.as_deref() };
     let Some(field) = &call.file_field else { return Ok(request.read(&input)?) };
     let content_type = mesh::headers::get(&exchange.head.headers, "content-type");
     let file = proto::HttpBody {

@@ -28,7 +28,7 @@ use proto::events::v1::{DeliverRequest, event_service_client::EventServiceClient
 pub use codec::Encoded;
 pub use config::{Api, Config, RateLimit, Redis};
 pub use limiter::{Limited, Limiter, purge};
-pub use openapi::openapi;
+pub use openapi::{asyncapi, openapi};
 pub use routes::{Call, Lookup, Route, Routes, Target};
 
 use crate::{front::Front, gateway::Gateway, socket::Sockets};

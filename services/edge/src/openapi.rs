@@ -1,5 +1,6 @@
 //! The OpenAPI 3.1 document, written from the route table.
 
+mod asyncapi;
 mod comments;
 mod components;
 mod schema;
@@ -10,6 +11,7 @@ use prost_reflect::FieldDescriptor;
 use proto::Access;
 use serde_json::{Value, json};
 
+pub use self::asyncapi::asyncapi;
 use self::{
     components::reference,
     schema::{Direction, Schemas},
@@ -31,6 +33,13 @@ pub(crate) fn describe(routes: &Routes) -> Value {
             Target::Health => own("GetHealth", "Answers while the edge runs.", text("status")),
             Target::Version => own("GetVersion", "Reads the product's version.", text("version")),
             Target::OpenApi => own("GetOpenApi", "Reads this document.", json!({})),
+            Target::AsyncApi => {
+                let mut operation =
+                    own("GetAsyncApi", "Reads the AsyncAPI document of the events.", json!({}));
+                operation["security"] =
+                    json!([{"token": [], "portal_certificate": []}, {"token": []}]);
+                operation
+            }
             Target::Call(call) => operation(route, call, &mut schemas),
         };
     }
@@ -48,7 +57,7 @@ pub(crate) fn describe(routes: &Routes) -> Value {
     })
 }
 
-/// A route that the edge answers itself, without a token.
+/// A route that the edge answers itself.
 fn own(id: &str, summary: &str, mut schema: Value) -> Value {
     schema["type"] = "object".into();
     json!({

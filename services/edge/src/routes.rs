@@ -27,6 +27,7 @@ pub enum Target {
     Health,
     Version,
     OpenApi,
+    AsyncApi,
     Call(Box<Call>),
 }
 
@@ -70,6 +71,7 @@ impl Routes {
             Route::new(Method::GET, "/health", Target::Health),
             Route::new(Method::GET, "/version", Target::Version),
             Route::new(Method::GET, "/openapi.json", Target::OpenApi),
+            Route::new(Method::GET, "/asyncapi.json", Target::AsyncApi),
         ];
         for rpc in rpcs {
             if let Some(binding) = rpc.http.clone() {
@@ -102,7 +104,8 @@ impl Routes {
 
         let mut allowed = Vec::new();
         for route in self.iter().filter(|route| route.matches(&given)) {
-            if route.method == method {
+            let takes_form = matches!(&route.target, Target::Call(call) if call.rpc.takes_form);
+            if route.method == method || (takes_form && method == Method::POST) {
                 let named = route.segments.iter().zip(given);
                 let values = named.filter_map(|(segment, value)| Some((segment.name()?, value)));
                 return Lookup::Found(route, values.collect());

@@ -11,13 +11,13 @@ use bytes::Bytes;
 use domain::{Error, Result, Service};
 use futures::{StreamExt, future::BoxFuture, stream};
 use http::{HeaderValue, header::CONTENT_TYPE};
-use mesh::{Channel, Mesh, headers::IDEMPOTENT_REPLAYED};
+use mesh::{Mesh, headers::IDEMPOTENT_REPLAYED, replicas::Replicas};
 use prost::Message;
 use prost_reflect::DynamicMessage;
 use proto::{HttpBody, json::Rendered};
 use tonic::{Request, Status, Streaming, client::Grpc};
 
-use crate::{Call, Encoded};
+use crate::{Call, Encoded, gateway::LAST_EVENT_ID};
 
 const MAX_REPLY_SIZE: usize = 16 << 20;
 /// How long a streamed file may stall.
@@ -26,12 +26,12 @@ const CHUNK_TIMEOUT: Duration = Duration::from_secs(30);
 /// Resolves when a caller loses the access that it had.
 type Withdrawal = BoxFuture<'static, Error>;
 
-pub(crate) struct Upstream(HashMap<Service, Channel>);
+pub(crate) struct Upstream(HashMap<Service, Replicas>);
 
 impl Upstream {
     pub(crate) fn new(mesh: &Mesh) -> anyhow::Result<Self> {
         let others = Service::ALL.iter().filter(|&&service| service != Service::Edge);
-        let channels = others.map(|&service| Ok((service, mesh.channel(service)?)));
+        let channels = others.map(|&service| Ok((service, mesh.replicas(service)?)));
         channels.collect::<anyhow::Result<_>>().map(Self)
     }
 
@@ -42,8 +42,15 @@ impl Upstream {
         request: Request<Bytes>,
         withdrawal: Withdrawal,
     ) -> Result<Response> {
-        let channel = self.0.get(&call.server).ok_or_else(|| Error::internal("no channel"))?;
-        let mut grpc = Grpc::new(channel.clone()).max_decoding_message_size(MAX_REPLY_SIZE);
+        let replicas = self.0.get(&call.server).ok_or_else(|| Error::internal("no channel"))?;
+        // A reader who stalls an endless stream would in time stall all that share its connection.
+        let is_endless = call.rpc.descriptor.input().get_field_by_name(LAST_EVENT_ID).is_some();
+        let channel = if is_endless {
+            replicas.private_channel().map_err(Error::internal)?
+        } else {
+            replicas.channel()
+        };
+        let mut grpc = Grpc::new(channel).max_decoding_message_size(MAX_REPLY_SIZE);
         grpc.ready().await.map_err(|error| Status::from_error(error.into()))?;
 
         let path = call.grpc_path.clone();

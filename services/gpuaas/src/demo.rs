@@ -1,5 +1,6 @@
 //! `gpuaas demo`: plays the portal through the public API, and checks each claim that it prints.
 
+mod healing;
 mod show;
 
 use std::time::Duration;
@@ -29,7 +30,14 @@ const PROJECT: &str = "training";
 /// How long the node is kept, so that there is something to bill.
 const HOLD: Duration = Duration::from_secs(2);
 
-pub async fn run() -> anyhow::Result<()> {
+#[derive(Clone, Copy, clap::Args)]
+pub struct Options {
+    /// Then let a GPU fall off the bus under a cluster, and watch that heal
+    #[arg(long)]
+    self_healing: bool,
+}
+
+pub async fn run(scenes: Options) -> anyhow::Result<()> {
     let show = Show::start();
     show.step("Start the stores, Prometheus, the services and a simulated data centre");
     let mut dir = tempfile::Builder::new().prefix("gpuaas-demo-").tempdir()?;
@@ -39,7 +47,11 @@ pub async fn run() -> anyhow::Result<()> {
         port: Some(0),
         ..Default::default()
     };
-    let played = dev::with_stack(&options, async |stack| play(stack, &show).await).await;
+    if scenes.self_healing {
+        // Nobody should wait a quarter of a minute for each scrape.
+        std::fs::write(dir.path().join("overrides.toml"), "prometheus.interval = '2s'\n")?;
+    }
+    let played = dev::with_stack(&options, async |stack| play(stack, &show, scenes).await).await;
     dir.disable_cleanup(played.is_err());
     played
         .with_context(|| format!("the demo failed; its logs are in {}/logs", dir.path().display()))?
@@ -48,7 +60,7 @@ pub async fn run() -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn play(stack: &Stack, show: &Show) -> anyhow::Result<()> {
+async fn play(stack: &Stack, show: &Show, scenes: Options) -> anyhow::Result<()> {
     show.note(format!("the API is at {}, behind mTLS", stack.plan.api_url()));
     let operator = stack.portal.client()?.with_token(stack.sim.platform_token().await?);
     onboard(&operator, show).await?;
@@ -61,7 +73,8 @@ async fn play(stack: &Stack, show: &Show) -> anyhow::Result<()> {
     demo.exceed_quota().await?;
     tokio::time::sleep(HOLD).await;
     let node = demo.release(node).await?;
-    demo.bill(&node).await
+    demo.bill(&node).await?;
+    if scenes.self_healing { demo.heal().await } else { Ok(()) }
 }
 
 async fn onboard(operator: &Client, show: &Show) -> anyhow::Result<()> {
@@ -211,21 +224,30 @@ impl Demo<'_> {
     }
 
     async fn await_webhook(&self, node: &Node, state: &str) -> anyhow::Result<()> {
+        let event = self.await_event(&node.node_id, |data| data["state"] == state).await?;
+        self.show.note(format!(
+            "the portal received the webhook {}",
+            event["type"].as_str().unwrap_or_default()
+        ));
+        Ok(())
+    }
+
+    /// The first call to the portal whose data is about the node, and as wanted.
+    async fn await_event(
+        &self,
+        node_id: &str,
+        wanted: impl Fn(&Value) -> bool,
+    ) -> anyhow::Result<Value> {
         #[derive(Deserialize)]
         struct Call {
             body: String,
         }
-        let kind = until("the portal's webhook", async || {
+        until("the portal's webhook", async || {
             let calls = self.stack.sim.list::<Call>("/inbox").await?;
             let mut events = calls.iter().filter_map(|it| it.body.parse::<Value>().ok());
-            let ours = |event: &Value| {
-                event["data"]["node_id"] == node.node_id && event["data"]["state"] == state
-            };
-            Ok(events.find(ours).and_then(|event| event["type"].as_str().map(String::from)))
+            Ok(events.find(|event| event["data"]["node_id"] == node_id && wanted(&event["data"])))
         })
-        .await?;
-        self.show.note(format!("the portal received the webhook {kind}"));
-        Ok(())
+        .await
     }
 }
 

@@ -44,6 +44,8 @@ enum Command {
     Audit(audit::Command),
     /// Print the OpenAPI document of the REST API.
     Openapi,
+    /// Print the AsyncAPI document of the events.
+    Asyncapi,
     /// Print what each role may do, as Markdown.
     Permissions,
     /// Make the secret of an account for when the identity provider is down.
@@ -55,7 +57,7 @@ enum Command {
     Dev(dev::Options),
     /// Play the portal from onboarding to invoice, on a stack of its own.
     #[cfg(feature = "dev")]
-    Demo,
+    Demo(demo::Options),
 }
 
 const LOOPBACK_HOSTS: [&str; 2] = ["localhost", "127.0.0.1"];
@@ -80,12 +82,13 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Doctor(options) => doctor::run(options).await,
         Command::Audit(command) => audit::run(command).await,
         Command::Openapi => Ok(writeln!(std::io::stdout(), "{:#}", edge::openapi()?)?),
+        Command::Asyncapi => Ok(writeln!(std::io::stdout(), "{:#}", edge::asyncapi())?),
         Command::Permissions => Ok(write!(std::io::stdout(), "{}", access::permissions()?)?),
         Command::EmergencyAccount(account) => account.run(),
         Command::PurgeCache(purge) => purge.run().await,
         #[cfg(feature = "dev")]
         Command::Dev(options) => dev::run(options).await,
         #[cfg(feature = "dev")]
-        Command::Demo => demo::run().await,
+        Command::Demo(options) => demo::run(options).await,
     }
 }

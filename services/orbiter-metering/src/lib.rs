@@ -16,6 +16,7 @@ mod store;
 
 use domain::Service;
 use mesh::{Grpc, Mesh};
+use proto::metering::v1::promql_service_server::PromqlServiceServer;
 use proto::{
     events::v1::event_service_server::EventServiceServer,
     metering::v1::{
@@ -26,7 +27,7 @@ use proto::{
     },
 };
 
-pub use api::{ActivityApi, Api};
+pub use api::{ActivityApi, Api, PromqlApi};
 pub use config::{BillingConfig, Config};
 pub use drivers::prometheus::PrometheusConfig;
 pub use rollup::Rollup;
@@ -46,7 +47,10 @@ async fn run(config: Config) -> anyhow::Result<()> {
     if let Some(prometheus) = &config.prometheus {
         mesh.spawn_endless("rolling up measured use", Rollup::new(&api, prometheus)?.run());
     }
+    let promql = PromqlApi::new(&api, config.prometheus.as_ref())?;
+    mesh.spawn_endless("watching what is scraped", promql.clone().watch());
     let grpc = Grpc::default()
+        .with(PromqlServiceServer::new(promql))
         .with(ActivityServiceServer::new(ActivityApi::new(&api, config.prometheus.as_ref())?))
         .with(BudgetServiceServer::new(api.clone()))
         .with(LedgerServiceServer::new(api.clone()))

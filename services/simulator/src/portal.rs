@@ -17,6 +17,7 @@ use serde_json::{Value, json};
 use crate::faults::{self, Device};
 use crate::http::{Refusal, Routes, SiteState, authorization};
 use crate::world::Site;
+use axum::extract::Path;
 
 const MAX_BODY: usize = 1 << 20;
 
@@ -35,7 +36,11 @@ pub fn routes(site: &Arc<Site>) -> Routes {
         .route("/ccp/webhooks/baremetal/state-change", post(receive))
         .route("/ccp/webhooks/alerts", post(receive))
         .route("/api/orbiter/clusters/register", post(receive));
-    faults::afflict(routes, site, Device::Portal).layer(from_fn_with_state(site.clone(), record))
+    // Subscribers share its listener and its inbox, and none of its faults.
+    let routes = faults::afflict(routes, site, Device::Portal);
+    routes
+        .route("/subscribers/{status}/{name}", post(answer))
+        .layer(from_fn_with_state(site.clone(), record))
 }
 
 async fn receive(State(site): SiteState, headers: HeaderMap) -> Result<Json<Value>, Refusal> {
@@ -44,6 +49,14 @@ async fn receive(State(site): SiteState, headers: HeaderMap) -> Result<Json<Valu
     }
     site.read().faults.admit_addition(Device::Portal)?;
     Ok(Json(json!({"status": "received"})))
+}
+
+/// With the status that its path names. 0 never answers.
+async fn answer(Path((status, _)): Path<(u16, String)>) -> StatusCode {
+    match StatusCode::from_u16(status) {
+        Ok(status) => status,
+        Err(_) => std::future::pending().await,
+    }
 }
 
 async fn record(State(site): SiteState, request: Request, next: Next) -> Result<Response, Refusal> {

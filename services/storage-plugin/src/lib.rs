@@ -8,6 +8,7 @@ pub mod api;
 pub mod config;
 mod context;
 pub mod drivers;
+pub mod gauges;
 mod inspect;
 pub mod model;
 pub mod reconcile;
@@ -39,5 +40,7 @@ async fn run(config: Config) -> anyhow::Result<()> {
     ::store::outbox::start(&mut mesh, &context.store.db, CONSUMERS)?;
     let loops = reconcile::run_all(Arc::clone(&context), config.reconcile, mesh.shutdown());
     mesh.spawn_graceful("the control loops", loops);
+    mesh.export("occupancy", Arc::clone(&context), gauges::occupancy);
+    mesh.export("latency", Arc::clone(&context), gauges::latency);
     mesh.run(Api::new(context).into_grpc()).await
 }

@@ -163,6 +163,12 @@ impl Storage for Mongo {
         Ok(rows.await?.map_ok(due).try_collect().await?)
     }
 
+    async fn overdue<R: Resource>(&self, now: Time) -> Result<u64> {
+        // Deadlines are stored as text, which sorts well enough. The first clause has an index.
+        let late = doc! { "due_at": { "$gte": LONG_AGO }, "progress.deadline": { "$lt": now.to_rfc3339() } };
+        Ok(documents::<R>(self).count_documents(late).await?)
+    }
+
     async fn claim<R: Resource>(
         &self,
         ids: &[String],

@@ -7,21 +7,21 @@
 //!
 //! Every statement locks its rows in the order of their ids, so that two never deadlock.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, sync::Arc};
 
 use domain::{
     TenantId,
     time::{self, Time},
 };
 use serde_json::{Value, json};
-use sqlx::{AssertSqlSafe, FromRow, Row, postgres::PgRow, types::Json};
+use sqlx::{AssertSqlSafe, FromRow, PgExecutor, Row, postgres::PgRow, types::Json};
 use store::{
-    Postgres, Result,
+    Postgres, Result, Transaction,
     postgres::{Tx, column},
 };
 
 use super::{Claimed, Due, Held, Storage, Write, Writer, readable};
-use crate::{Record, Resource};
+use crate::{Record, Records, Resource};
 
 /// Lets services run their own `SELECT *` on a kind's table.
 impl<R: Resource> FromRow<'_, PgRow> for Record<R> {
@@ -65,6 +65,27 @@ fn row<R: Resource>((index, write): (usize, &&Write<R>)) -> Value {
         "record": record.as_deref(), "share": record.as_ref().and_then(|it| it.resource.share()),
         "due_at": due_at, "failures": failures,
     })
+}
+
+async fn nudge<R: Resource>(db: impl PgExecutor<'_>, ids: &[String], now: Time) -> Result<()> {
+    let query = sqlx::query(sql::<R>(
+        "UPDATE {table} SET due_at = $2, nudges = nudges + 1 WHERE id = ANY(ARRAY(
+             SELECT id FROM {table} WHERE id = ANY($1) ORDER BY id FOR NO KEY UPDATE))",
+    ));
+    query.bind(ids).bind(now).execute(db).await?;
+    Ok(())
+}
+
+impl<R: Resource> Records<R, Postgres> {
+    /// Like [`Self::nudge`], as part of a transaction. The records stay locked until that ends.
+    pub async fn nudge_in(&self, tx: &mut Tx, ids: Vec<String>) -> Result<()> {
+        let (at, signals) = (time::now(), Arc::clone(&self.table.signals));
+        nudge::<R>(&mut **tx, &ids, at).await?;
+        tx.after_commit(move || {
+            signals.wake(ids.into_iter().map(|id| Due { id, tenant_id: None, at }))
+        });
+        Ok(())
+    }
 }
 
 impl Storage for Postgres {
@@ -137,12 +158,7 @@ impl Storage for Postgres {
     }
 
     async fn nudge<R: Resource>(&self, ids: &[String], now: Time) -> Result<()> {
-        let query = sqlx::query(sql::<R>(
-            "UPDATE {table} SET due_at = $2, nudges = nudges + 1 WHERE id = ANY(ARRAY(
-                 SELECT id FROM {table} WHERE id = ANY($1) ORDER BY id FOR NO KEY UPDATE))",
-        ));
-        query.bind(ids).bind(now).execute(self.pool()).await?;
-        Ok(())
+        nudge::<R>(self.pool(), ids, now).await
     }
 
     async fn due<R: Resource>(&self, by: Time) -> Result<Vec<Due>> {
@@ -156,6 +172,14 @@ impl Storage for Postgres {
             at,
         };
         Ok(query.bind(by).fetch_all(self.pool()).await?.into_iter().map(due).collect())
+    }
+
+    async fn overdue<R: Resource>(&self, now: Time) -> Result<u64> {
+        let query = sqlx::query_scalar(sql::<R>(
+            "SELECT count(*) FROM {table}
+             WHERE due_at IS NOT NULL AND (progress ->> 'deadline')::timestamptz < $1",
+        ));
+        Ok(i64::cast_unsigned(query.bind(now).fetch_one(self.pool()).await?))
     }
 
     async fn claim<R: Resource>(

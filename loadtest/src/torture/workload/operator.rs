@@ -72,7 +72,7 @@ impl Workload {
     /// Simulated machines cannot start a release that says it is broken.
     fn publish(&self, rng: &mut Rng) -> Result<Value> {
         let version = format!("{}-{}", if rng.bool() { "sound" } else { "broken" }, rng.u32(..));
-        std::fs::write(self.releases.join(format!("gpuaas-agent-{version}")), &version)?;
+        std::fs::write(self.site.dir.join(format!("releases/gpuaas-agent-{version}")), &version)?;
         Ok(json!({"sha256": hex::encode(digest(&SHA256, version.as_bytes())), "version": version}))
     }
 

@@ -1,59 +1,108 @@
-//! Where webhooks go, and how they get there.
+//! Where events go, and how they get there.
 
+mod destinations;
+mod mail;
 mod portal;
 mod signature;
 mod webhook;
 
-use std::{collections::HashMap, convert::Infallible};
+use std::sync::Arc;
 
-use mesh::retry::Policy;
+use domain::{Error, Result};
 use pki::{Credentials, Roots};
-use tokio::task::JoinSet;
+use store::Sealer;
 
-pub use webhook::Refusal;
-
+use self::{
+    destinations::Destinations,
+    mail::{Mailer, Recipient},
+    portal::Portal,
+    webhook::Webhook,
+};
+pub use self::{
+    destinations::{Resolver, system_resolver},
+    signature::new_secret,
+};
 use crate::{
-    PortalConfig,
-    model::{EndpointId, Received},
+    Config,
+    model::{Endpoint, Letter, Refusal, Target},
 };
 
-pub struct Endpoint {
-    /// The types of event that it takes.
-    types: &'static [&'static str],
-    pub retry: Policy,
-    pub webhook: webhook::Webhook,
-    /// Follows its certificate files for as long as it exists.
-    _reloading: JoinSet<Infallible>,
+/// Takes letters to one endpoint.
+pub enum Courier {
+    Webhook(Box<Webhook>),
+    Mail(Box<Recipient>),
+    /// The settings no longer allow the endpoint. Its letters die, where someone will see them.
+    Unable(String),
 }
 
-/// Every endpoint that is configured.
-pub struct Endpoints(HashMap<EndpointId, Endpoint>);
+pub struct Couriers {
+    portal: Option<Portal>,
+    destinations: Destinations,
+    mailer: Option<Mailer>,
+}
 
-impl Endpoints {
+impl Couriers {
     pub fn new(
-        portal: Option<&PortalConfig>,
+        config: &Config,
+        resolver: Resolver,
         roots: &Roots,
         own: &Credentials,
     ) -> anyhow::Result<Self> {
-        let mut endpoints = HashMap::new();
-        if let Some(config) = portal {
-            for (id, hook) in [
-                (EndpointId::portal_state_change(), portal::STATE_CHANGE),
-                (EndpointId::portal_alerts(), portal::ALERTS),
-                (EndpointId::portal_clusters(), portal::CLUSTERS),
-            ] {
-                endpoints.insert(id, portal::endpoint(hook, config, roots, own)?);
-            }
+        Ok(Self {
+            portal: config
+                .portal
+                .as_ref()
+                .map(|portal| Portal::new(portal, roots, own))
+                .transpose()?,
+            destinations: Destinations::new(&config.destinations, resolver)?,
+            mailer: config.smtp.as_ref().map(Mailer::new).transpose()?,
+        })
+    }
+
+    pub fn portal(&self) -> Option<&Portal> {
+        self.portal.as_ref()
+    }
+
+    pub fn to(&self, endpoint: &Endpoint, sealer: &Sealer) -> Arc<Courier> {
+        let made = match &endpoint.subscription {
+            Some(subscription) => Target::open(sealer, &endpoint.id, &subscription.target)
+                .and_then(|target| self.reach(&target))
+                .map(Arc::new)
+                .map_err(|error| error.detail),
+            None => (self.portal.as_ref().and_then(|portal| portal.courier(&endpoint.id)))
+                .ok_or_else(|| format!("the endpoint {} is no longer configured", endpoint.id)),
+        };
+        made.unwrap_or_else(|reason| Arc::new(Courier::Unable(reason)))
+    }
+
+    /// Refuses a new target that could not be sent to, naming the field at fault.
+    pub async fn check(&self, target: &Target) -> Result<()> {
+        self.reach(target)?;
+        match target {
+            Target::Webhook(hook) => self.destinations.check(&hook.url).await,
+            Target::Mailbox(_) => Ok(()),
         }
-        Ok(Self(endpoints))
     }
 
-    pub fn get(&self, id: &EndpointId) -> Option<&Endpoint> {
-        self.0.get(id)
+    fn reach(&self, target: &Target) -> Result<Courier> {
+        Ok(match (target, &self.mailer) {
+            (Target::Webhook(hook), _) => {
+                Courier::Webhook(Webhook::subscribed(hook, &self.destinations)?.into())
+            }
+            (Target::Mailbox(address), Some(mailer)) => Courier::Mail(mailer.to(address)?.into()),
+            (Target::Mailbox(_), None) => {
+                return Err(Error::invalid("email", "the operator has set up no mail server"));
+            }
+        })
     }
+}
 
-    pub fn wanting(&self, event: &Received) -> impl Iterator<Item = &EndpointId> {
-        let wants = |endpoint: &Endpoint| endpoint.types.contains(&event.raw.r#type.as_str());
-        self.0.iter().filter(move |(_, endpoint)| wants(endpoint)).map(|(id, _)| id)
+impl Courier {
+    pub async fn send(&self, letter: &Letter) -> Result<(), Refusal> {
+        match self {
+            Self::Webhook(webhook) => webhook.send(letter).await,
+            Self::Mail(recipient) => recipient.send(letter).await,
+            Self::Unable(reason) => Err(Refusal::new(reason)),
+        }
     }
 }

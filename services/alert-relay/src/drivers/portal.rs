@@ -1,75 +1,82 @@
-//! Makes the portal's endpoints from the `[portal]` section.
+//! The portal's routes, from the `[portal]` section.
 
-use std::time::Duration;
+use std::{convert::Infallible, sync::Arc};
 
 use anyhow::{Context, Result, bail, ensure};
-use mesh::{keeper::Keeper, retry::Policy};
+use domain::EndpointId;
+use mesh::keeper::Keeper;
 use pki::{Credentials, Roots, files};
-use reqwest::header::HeaderValue;
 use secrecy::ExposeSecret;
 use tokio::task::JoinSet;
 use url::Url;
 
 use super::{
-    Endpoint,
-    signature::SigningKey,
-    webhook::{Form, Webhook},
+    Courier,
+    signature::Signer,
+    webhook::{self, Form, Webhook},
 };
-use crate::PortalConfig;
+use crate::{
+    PortalConfig,
+    model::{PortalRoute, Received},
+};
 
-/// A path, the types of event that go there, and what it takes of them.
-type Hook = (&'static str, &'static [&'static str], Form);
+pub struct Portal {
+    pub config: PortalConfig,
+    routes: Vec<(PortalRoute, Arc<Courier>)>,
+    /// Follows its certificate files for as long as it exists.
+    _reloading: JoinSet<Infallible>,
+}
 
-pub const STATE_CHANGE: Hook = (
-    "/ccp/webhooks/baremetal/state-change",
-    &["node.active", "node.failed", "node.released"],
-    Form::CloudEvent,
-);
-pub const ALERTS: Hook = (
-    "/ccp/webhooks/alerts",
-    &["alert.firing", "alert.resolved", "quota.exceeded", "balance.credited", "statement.closed"],
-    Form::CloudEvent,
-);
-pub const CLUSTERS: Hook = (
-    "/api/orbiter/clusters/register",
-    &["cluster.registered", "cluster.updated", "cluster.deregistered"],
-    Form::Data,
-);
-const MAX_BACKOFF: Duration = Duration::from_secs(24 * 3600);
-
-pub fn endpoint(
-    (path, types, form): Hook,
-    config: &PortalConfig,
-    roots: &Roots,
-    own: &Credentials,
-) -> Result<Endpoint> {
-    let url = url(&config.base_url, path).context("bad setting `portal.base_url`")?;
-    let authorization =
-        bearer(config.token.expose_secret()).context("bad setting `portal.token`")?;
-    let key =
-        SigningKey::new(&config.webhook_secret).context("bad setting `portal.webhook_secret`")?;
-    let mut reloading = JoinSet::new();
-    let portal_roots = match &config.ca_file {
-        Some(path) => {
-            let theirs = files::read(path).and_then(|pem| roots.beside(&pem));
-            let theirs = theirs.context("bad setting `portal.ca_file`")?;
-            reloading.spawn(mesh::trust::reload(theirs.clone(), path.clone()));
-            theirs
+impl Portal {
+    pub fn new(config: &PortalConfig, roots: &Roots, own: &Credentials) -> Result<Self> {
+        let mut reloading = JoinSet::new();
+        let portal_roots = match &config.ca_file {
+            Some(path) => {
+                let theirs = files::read(path).and_then(|pem| roots.beside(&pem));
+                let theirs = theirs.context("bad setting `portal.ca_file`")?;
+                reloading.spawn(mesh::trust::reload(theirs.clone(), path.clone()));
+                theirs
+            }
+            None => roots.clone(),
+        };
+        let mut credentials = own.clone();
+        if let Some(pair) = pair(config)? {
+            let keeper = Keeper::load("portal", pair, ["portal.certificate", "portal.key"], roots)?;
+            credentials = keeper.credentials().clone();
+            reloading.spawn(keeper.reload());
         }
-        None => roots.clone(),
-    };
-    let mut credentials = own.clone();
-    if let Some(pair) = pair(config)? {
-        let keeper = Keeper::load("portal", pair, ["portal.certificate", "portal.key"], roots)?;
-        credentials = keeper.credentials().clone();
-        reloading.spawn(keeper.reload());
+        let tls = pki::tls::client_config(&portal_roots, Some(&credentials))?;
+
+        let courier = |route: PortalRoute| {
+            let signer = Signer::new(config.webhook_secret.expose_secret(), None);
+            let webhook = Webhook {
+                form: if route == PortalRoute::Clusters { Form::Data } else { Form::CloudEvent },
+                client: webhook::client().tls_backend_preconfigured(tls.clone()).build()?,
+                url: url(&config.base_url, route.path())
+                    .context("bad setting `portal.base_url`")?,
+                authorization: Some(
+                    webhook::bearer(config.token.expose_secret())
+                        .context("bad setting `portal.token`")?,
+                ),
+                signer: signer.context("bad setting `portal.webhook_secret`")?,
+            };
+            Ok((route, Arc::new(Courier::Webhook(webhook.into()))))
+        };
+        let routes = PortalRoute::ALL.into_iter().map(courier).collect::<Result<_>>()?;
+        Ok(Self { config: config.clone(), routes, _reloading: reloading })
     }
-    Ok(Endpoint {
-        types,
-        retry: retry(config)?,
-        webhook: Webhook::new((url, form), authorization, key, &portal_roots, &credentials)?,
-        _reloading: reloading,
-    })
+
+    pub fn wants(&self, id: &EndpointId, event: &Received) -> bool {
+        self.route(id).is_some_and(|(route, _)| route.wants(event, self.config.operator_alerts))
+    }
+
+    pub fn courier(&self, id: &EndpointId) -> Option<Arc<Courier>> {
+        self.route(id).map(|(_, courier)| Arc::clone(courier))
+    }
+
+    fn route(&self, id: &EndpointId) -> Option<&(PortalRoute, Arc<Courier>)> {
+        self.routes.iter().find(|(route, _)| route.id() == id.as_str())
+    }
 }
 
 fn url(base: &Url, path: &str) -> Result<Url> {
@@ -84,14 +91,6 @@ fn url(base: &Url, path: &str) -> Result<Url> {
     Ok(url)
 }
 
-fn bearer(token: &str) -> Result<HeaderValue> {
-    let printable = !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic());
-    ensure!(printable, "must be ASCII text without spaces");
-    let mut value = HeaderValue::try_from(format!("Bearer {token}"))?;
-    value.set_sensitive(true);
-    Ok(value)
-}
-
 fn pair(config: &PortalConfig) -> Result<Option<files::Pair>> {
     match (config.certificate.clone(), config.key.clone()) {
         (Some(certificate), Some(key)) => Ok(Some(files::Pair { certificate, key })),
@@ -99,19 +98,4 @@ fn pair(config: &PortalConfig) -> Result<Option<files::Pair>> {
         (Some(_), None) => bail!("bad setting `portal.key`: is needed with `certificate`"),
         (None, Some(_)) => bail!("bad setting `portal.certificate`: is needed with `key`"),
     }
-}
-
-fn retry(config: &PortalConfig) -> Result<Policy> {
-    let standard = Policy::STATE_CHANGE_WEBHOOK;
-    let pause = |key: &str, set: Option<Duration>, default| {
-        let pause = set.unwrap_or(default);
-        let sane = !pause.is_zero() && pause <= MAX_BACKOFF;
-        ensure!(sane, "bad setting `portal.{key}`: must be more than 0s and at most 24h");
-        Ok(pause)
-    };
-    Ok(Policy {
-        first_backoff: pause("first_backoff", config.first_backoff, standard.first_backoff)?,
-        max_backoff: pause("max_backoff", config.max_backoff, standard.max_backoff)?,
-        ..standard
-    })
 }

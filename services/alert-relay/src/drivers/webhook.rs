@@ -2,19 +2,19 @@
 
 use std::time::Duration;
 
-use domain::time;
+use anyhow::ensure;
+use domain::{Error, time};
 use mesh::{context::Origin, headers, outside::retry_after};
-use pki::{Credentials, Roots};
 use reqwest::{
-    Client,
+    Certificate, Client, ClientBuilder, Identity, StatusCode,
     header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue},
     redirect,
 };
 use serde_json::Value;
 use url::Url;
 
-use super::signature::SigningKey;
-use crate::model::Delivery;
+use super::{destinations::Destinations, signature::Signer};
+use crate::model::{Letter, Refusal, WebhookTarget};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const TIMEOUT: Duration = Duration::from_secs(15);
@@ -41,52 +41,79 @@ impl Form {
 }
 
 pub struct Webhook {
-    form: Form,
-    client: Client,
-    url: Url,
-    authorization: HeaderValue,
-    key: SigningKey,
+    pub form: Form,
+    pub client: Client,
+    pub url: Url,
+    pub authorization: Option<HeaderValue>,
+    pub signer: Signer,
 }
 
-/// Why an attempt failed. It never quotes the reply's body, which could echo the token.
-#[derive(Debug)]
-pub struct Refusal {
-    pub reason: String,
-    pub retry_after: Option<Duration>,
+/// The token and the tenant's data go to the given address, and nowhere else.
+pub fn client() -> ClientBuilder {
+    Client::builder()
+        .redirect(redirect::Policy::none())
+        .no_proxy()
+        .connect_timeout(CONNECT_TIMEOUT)
+        .timeout(TIMEOUT)
+}
+
+pub fn bearer(token: &str) -> anyhow::Result<HeaderValue> {
+    let printable = !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic());
+    ensure!(printable, "must be ASCII text without spaces");
+    let mut value = HeaderValue::try_from(format!("Bearer {token}"))?;
+    value.set_sensitive(true);
+    Ok(value)
 }
 
 impl Webhook {
-    pub fn new(
-        (url, form): (Url, Form),
-        authorization: HeaderValue,
-        key: SigningKey,
-        roots: &Roots,
-        credentials: &Credentials,
-    ) -> anyhow::Result<Self> {
-        let client = Client::builder()
-            .tls_backend_preconfigured(pki::tls::client_config(roots, Some(credentials))?)
-            // The token and the tenant's data go to the configured address, and nowhere else.
-            .redirect(redirect::Policy::none())
-            .no_proxy()
-            .connect_timeout(CONNECT_TIMEOUT)
-            .timeout(TIMEOUT)
-            .build()?;
-        Ok(Self { form, client, url, authorization, key })
+    /// It never shows the service's own certificate, which would open our other listeners to it.
+    pub fn subscribed(target: &WebhookTarget, destinations: &Destinations) -> domain::Result<Self> {
+        destinations.check_literal(&target.url)?;
+        let mut client = client().https_only(true).dns_resolver(destinations.clone());
+        client = match &target.ca_certificate {
+            Some(pem) => {
+                let roots = pki::Roots::from_pem(pem)
+                    .ok()
+                    .and_then(|_| Certificate::from_pem_bundle(pem.as_bytes()).ok());
+                client.tls_certs_only(roots.ok_or_else(|| {
+                    Error::invalid("ca_certificate", "is not a certificate in PEM")
+                })?)
+            }
+            None => client.tls_certs_merge(destinations.authorities.clone()),
+        };
+        if let Some(pem) = &target.identity {
+            let unreadable =
+                |_| Error::invalid("client_certificate", "is not a certificate and key in PEM");
+            client = client.identity(Identity::from_pem(pem.as_bytes()).map_err(unreadable)?);
+        }
+        let authorization = target.bearer_token.as_deref().map(bearer).transpose();
+        Ok(Self {
+            form: Form::CloudEvent,
+            client: client.build().map_err(Error::internal)?,
+            url: target.url.clone(),
+            authorization: authorization
+                .map_err(|problem| Error::invalid("bearer_token", problem))?,
+            signer: Signer::new(&target.secret, target.former_secret.as_ref())
+                .map_err(Error::internal)?,
+        })
     }
 
     /// Signs with the present time, since receivers reject an old one.
-    pub async fn send(&self, delivery: &Delivery) -> Result<(), Refusal> {
-        let Delivery { event_id, body, origin, .. } = delivery;
-        let (media_type, body) = self.form.of(body);
-        let timestamp = time::now().timestamp();
+    pub async fn send(
+        &self,
+        Letter { event_id, body, origin, .. }: &Letter,
+    ) -> Result<(), Refusal> {
+        let ((media_type, body), now) = (self.form.of(body), time::now());
         let mut request = (self.client.post(self.url.clone()))
-            .header(AUTHORIZATION, self.authorization.clone())
             .header(CONTENT_TYPE, media_type)
             .header(headers::CORRELATION_ID, origin.correlation_id.as_str())
             .header("webhook-id", event_id.as_str())
-            .header("webhook-timestamp", timestamp)
-            .header("webhook-signature", self.key.sign(event_id, timestamp, &body))
+            .header("webhook-timestamp", now.timestamp())
+            .header("webhook-signature", self.signer.sign(event_id, now, &body))
             .body(body);
+        if let Some(authorization) = &self.authorization {
+            request = request.header(AUTHORIZATION, authorization);
+        }
         let traceparent = Origin::current().traceparent;
         if !traceparent.is_empty() {
             request = request.header(headers::TRACEPARENT, traceparent);
@@ -96,10 +123,9 @@ impl Webhook {
             Ok(response) => Err(Refusal {
                 reason: format!("the endpoint answered {}", response.status()),
                 retry_after: retry_after(response.headers()),
+                gone: response.status() == StatusCode::GONE,
             }),
-            Err(error) => {
-                Err(Refusal { reason: domain::chain(&error.without_url()), retry_after: None })
-            }
+            Err(error) => Err(Refusal::new(domain::chain(&error.without_url()))),
         }
     }
 }

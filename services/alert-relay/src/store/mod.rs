@@ -1,8 +1,12 @@
 //! The queries.
 
+pub mod alerts;
 pub mod dead_letters;
-pub mod deliveries;
+pub mod endpoints;
 pub mod events;
+pub mod fleet;
+pub mod heartbeat;
+pub mod lanes;
 
 use sqlx::migrate::Migrator;
 

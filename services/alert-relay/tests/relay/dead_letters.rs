@@ -13,7 +13,8 @@ async fn replay_one(relay: &Relay, delivery_id: &str) -> Result<u32> {
 }
 
 async fn replay_all(relay: &Relay, call: UserCall, tenant_id: &str) -> u32 {
-    let request = call.join(ReplayDeadLettersRequest { tenant_id: tenant_id.into() });
+    let request =
+        call.join(ReplayDeadLettersRequest { tenant_id: tenant_id.into(), ..Default::default() });
     relay.replay_dead_letters(request).await.unwrap().into_inner().replayed
 }
 
@@ -114,4 +115,37 @@ async fn an_unknown_letter_cannot_be_replayed() {
     let unknown = replay_one(&relay, DeliveryId::generate().as_str()).await;
     assert_eq!(unknown.unwrap_err().code, Code::NotFound);
     assert_eq!(replay_one(&relay, "a b").await.unwrap_err().code, Code::InvalidArgument);
+}
+
+#[tokio::test]
+async fn letters_are_replayed_by_themselves_once_the_endpoint_is_back() {
+    let mut site = Site::new().await;
+    site.config.delivery.probe_every = std::time::Duration::from_millis(50);
+    let (relay, _running) = site.start().await;
+    let (poison, (active, released), (other, _)) = (life("acme").0, life("acme"), life("acme"));
+    site.portal.always(StatusCode::SERVICE_UNAVAILABLE);
+    deliver(&relay, &[&poison]).await;
+    dead(&relay, 1).await;
+    deliver(&relay, &[&active, &released, &other]).await;
+    dead(&relay, 4).await;
+
+    let (taken, refused) =
+        (std::sync::Arc::new(parking_lot::Mutex::new(Vec::new())), poison.event_id.clone());
+    let taking = taken.clone();
+    site.portal.answer_with(move |call| {
+        let is_taken = call.event_id() != refused;
+        taking.lock().extend(is_taken.then(|| call.event_id().to_owned()));
+        Some(axum::response::IntoResponse::into_response(if is_taken {
+            StatusCode::OK
+        } else {
+            StatusCode::BAD_REQUEST
+        }))
+    });
+    devstack::testing::eventually("the replay", || async {
+        (taken.lock().len() == 3).then_some(())
+    })
+    .await;
+    taken.lock().retain(|id| *id != other.event_id);
+    assert_eq!(*taken.lock(), [active.event_id, released.event_id]);
+    assert_eq!(dead(&relay, 1).await[0].event_id, poison.event_id);
 }

@@ -2,9 +2,13 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod alerts;
 mod dead_letters;
 mod delivery;
+mod destinations;
+mod feed;
 mod portal;
 mod serving;
 mod settings;
+mod subscriptions;
 mod support;

@@ -1,4 +1,4 @@
-//! An HTTPS listener that demands a client certificate, and answers as a test tells it to.
+//! An HTTPS listener that answers as a test tells it to.
 
 use std::{path::Path, sync::Arc, time::Instant};
 
@@ -58,9 +58,12 @@ pub struct Portal {
 
 impl Portal {
     pub async fn start(pki: &Path) -> Self {
+        Self::asking(ClientCertificate::Required, pki).await
+    }
+
+    pub async fn asking(clients: ClientCertificate, pki: &Path) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let config =
-            tls::server_config(&credentials(pki, "api"), &roots(pki), ClientCertificate::Required);
+        let config = tls::server_config(&credentials(pki, "api"), &roots(pki), clients);
         let acceptor = TlsAcceptor::from(config.unwrap());
         let portal = Self {
             url: format!("https://{}", listener.local_addr().unwrap()),

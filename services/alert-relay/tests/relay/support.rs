@@ -1,6 +1,6 @@
 use std::{path::Path, time::Duration};
 
-use alert_relay::{Config, PortalConfig, Relay};
+use alert_relay::{Config, DeliveryConfig, DestinationsConfig, PortalConfig, Relay};
 use devstack::testing::{eventually, postgres};
 use domain::{
     Authority, EventId, NodeId, Passport, Permission, Role, TenantFacts,
@@ -12,13 +12,20 @@ use prost_types::Any;
 use proto::{
     baremetal::v1::{Node, NodeState},
     events::v1::{DeliverRequest, Event, event_service_server::EventService},
-    relay::v1::{dead_letter_service_server::DeadLetterService, *},
+    relay::v1::{
+        dead_letter_service_server::DeadLetterService,
+        subscription_service_server::SubscriptionService, *,
+    },
 };
 use tempfile::TempDir;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tonic::Request;
 
 use crate::portal::Portal;
+use axum::body::{Body, to_bytes};
+use pki::tls::ClientCertificate;
+use serde_json::Value;
+use tower::ServiceExt;
 
 /// The secret, and the key that it decodes to.
 pub const SECRET: &str = "whsec_MDEyMzQ1Njc4OWFiY2RlZjAxMjM0NTY3";
@@ -37,7 +44,7 @@ pub fn credentials(pki: &Path, name: &str) -> Credentials {
 
 pub fn authority() -> TempDir {
     let dir = TempDir::new().unwrap();
-    pki::init(dir.path(), &["127.0.0.1".to_owned()]).unwrap();
+    pki::init(dir.path(), &["127.0.0.1".to_owned(), "hook.test".to_owned()]).unwrap();
     dir
 }
 
@@ -57,6 +64,18 @@ impl Site {
             database: store::Config::new(postgres().await, store::Sealer::generate_key().unwrap()),
             // No sweep comes in time to cover for a wake-up that went missing.
             reconcile: reconcile::Config { sweep: Duration::from_secs(600), ..Default::default() },
+            delivery: DeliveryConfig {
+                first_backoff: Some(Duration::from_millis(5)),
+                max_backoff: Some(Duration::from_millis(20)),
+                probe_every: Duration::from_secs(600),
+            },
+            destinations: DestinationsConfig {
+                networks: vec!["127.0.0.1/32".parse().unwrap()],
+                public: false,
+                ca_file: Some(pki.path().join("ca.pem")),
+            },
+            intake: None,
+            smtp: None,
             portal: Some(PortalConfig {
                 base_url: portal.url.parse().unwrap(),
                 token: "opensesame".into(),
@@ -66,6 +85,7 @@ impl Site {
                 key: None,
                 first_backoff: Some(Duration::from_millis(5)),
                 max_backoff: Some(Duration::from_millis(20)),
+                operator_alerts: false,
             }),
         };
         Self { pki, portal, config }
@@ -73,6 +93,10 @@ impl Site {
 
     pub fn settings(&mut self) -> &mut PortalConfig {
         self.config.portal.as_mut().unwrap()
+    }
+
+    pub async fn subscriber(&self) -> Portal {
+        Portal::asking(ClientCertificate::Optional, self.pki.path()).await
     }
 
     /// A relay that takes events in, and sends none.
@@ -118,13 +142,66 @@ pub async fn deliver(relay: &Relay, events: &[&Event]) {
 
 /// A platform operator, whose request may name the tenant "acme".
 pub fn operator() -> UserCall {
-    let tenant_id = "acme".parse().unwrap();
-    let authority = Authority { roles: [Role::PlatformSuperAdmin].into(), ..Default::default() };
-    let (timezone, project_id) = (Tz::UTC, None);
+    caller(Authority { roles: [Role::PlatformSuperAdmin].into(), ..Default::default() })
+}
+
+pub fn admin(tenant_id: &str) -> UserCall {
+    caller(Authority {
+        tenant_id: tenant_id.parse().ok(),
+        roles: [Role::TenantAdministrator].into(),
+        ..Default::default()
+    })
+}
+
+/// Of a project of "acme".
+pub fn member(project_id: &str) -> UserCall {
+    let projects = [(project_id.parse().unwrap(), [Role::CellAdministrator].into())].into();
+    caller(Authority { tenant_id: "acme".parse().ok(), projects, ..Default::default() })
+}
+
+fn caller(authority: Authority) -> UserCall {
+    let (tenant_id, timezone, project_id) = ("acme".parse().unwrap(), Tz::UTC, None);
     let named =
         TenantFacts { tenant_id, active: true, timezone, project_id, project_deleted: false };
     let passport = Passport::unsigned(authority, Some(named));
     UserCall { grant: passport.grant(Permission::DeliveriesManage).unwrap(), repeat_key: None }
+}
+
+pub fn answer<M>(reply: mesh::Reply<M>) -> domain::Result<M> {
+    Ok(reply?.into_inner())
+}
+
+/// To every event.
+pub fn hook(url: &str) -> SubscribeRequest {
+    SubscribeRequest { url: url.into(), event_types: vec!["*".into()], ..Default::default() }
+}
+
+pub async fn subscribe(
+    relay: &Relay,
+    call: UserCall,
+    request: SubscribeRequest,
+) -> domain::Result<SubscriptionSecret> {
+    answer(relay.subscribe(call.join(request)).await)
+}
+
+/// To a route of the intake.
+pub async fn post(relay: &Relay, path: &str, body: impl Into<Body>) -> (u16, String) {
+    let response = relay
+        .intake()
+        .oneshot(axum::http::Request::post(path).body(body.into()).unwrap())
+        .await
+        .unwrap();
+    let status = response.status().as_u16();
+    (
+        status,
+        String::from_utf8_lossy(&to_bytes(response.into_body(), usize::MAX).await.unwrap()).into(),
+    )
+}
+
+/// As Prometheus would.
+pub async fn raise(relay: &Relay, alerts: Value) {
+    let (status, receipt) = post(relay, "/api/v2/alerts", alerts.to_string()).await;
+    assert!(status == 200 && receipt.contains(r#""rejected":[]"#), "{receipt}");
 }
 
 pub async fn list(relay: &Relay, request: ListDeadLettersRequest) -> ListDeadLettersResponse {

@@ -175,6 +175,7 @@ impl Draft {
         Node {
             labels: labels.clone(),
             protected: *protected,
+            auto_replace: self.wish.auto_replace,
             cluster_id: cluster_id.clone(),
             ..plain
         }

@@ -68,6 +68,17 @@ impl NodeActionService for Api {
         self.change_node(&call, &request.node_id, |node| node.protect(request.protected())).await
     }
 
+    async fn set_auto_replace(
+        &self,
+        request: Request<api::SetAutoReplaceRequest>,
+    ) -> Reply<api::Node> {
+        let (call, request) = UserCall::split(request)?;
+        self.change_node(&call, &request.node_id, |node| {
+            node.set_auto_replace(request.auto_replace())
+        })
+        .await
+    }
+
     async fn get_boot_log(&self, request: Request<api::GetBootLogRequest>) -> Reply<api::BootLog> {
         let (call, request) = UserCall::split(request)?;
         let node = self.node(&call.grant.scope, &request.node_id).await?.resource;

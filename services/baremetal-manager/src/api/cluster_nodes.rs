@@ -100,6 +100,16 @@ impl ClusterNodeService for Api {
         Ok(idempotency::once(&self.store().db, None, exchange).await?)
     }
 
+    async fn claim_repair(
+        &self,
+        request: Request<api::ClaimRepairRequest>,
+    ) -> Reply<api::ClaimRepairResponse> {
+        let api::ClaimRepairRequest { cluster_id, node_id } = request.get_ref();
+        let node = self.cluster_node(cluster_id, node_id).await?.resource;
+        let granted = self.site.claim_repair(&node.id).await?;
+        Ok(Response::new(api::ClaimRepairResponse { granted }))
+    }
+
     async fn run_cluster_task(
         &self,
         request: Request<api::RunClusterTaskRequest>,
@@ -169,6 +179,7 @@ impl Api {
                 labels: wish::labels(order.labels.clone())?,
                 placement: Placement { strategy, by },
                 protected: false,
+                auto_replace: false,
             };
             parts.push((
                 wish,

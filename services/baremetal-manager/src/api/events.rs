@@ -1,6 +1,6 @@
 use std::collections::BTreeSet;
 
-use domain::{Owner, Result, Scope, Service, TenantId, parse_optional};
+use domain::{Result, Scope, Service, TenantId};
 use futures::future::try_join_all;
 use mesh::{Reply, events::from_producers};
 use proto::{
@@ -12,14 +12,19 @@ use tonic::{Request, Response};
 use super::Api;
 use crate::model::Node;
 
+const PRODUCERS: &[Service] =
+    &[Service::StoragePlugin, Service::OrbiterMetering, Service::AlertRelay];
 /// How many nodes are released at once.
 const BATCH: i64 = 256;
 
 #[tonic::async_trait]
 impl EventService for Api {
-    /// An event only says that something is to be asked again, so a repeat does no harm.
+    /// Faults aside, an event only says that something is to be asked again, so a repeat does no harm.
     async fn deliver(&self, request: Request<DeliverRequest>) -> Reply<DeliverResponse> {
-        let events = from_producers(&request, &[Service::StoragePlugin, Service::OrbiterMetering])?;
+        let events = from_producers(&request, PRODUCERS)?;
+        for event in events.iter().filter(|event| event.source == Service::AlertRelay.name()) {
+            self.site.hear_of_fault(event).await?;
+        }
         let tenants_named_by = |source: Service| -> BTreeSet<TenantId> {
             let its = events.iter().filter(|event| event.source == source.name());
             its.filter_map(|event| event.tenant_id.parse().ok()).collect()
@@ -39,10 +44,7 @@ impl EventService for Api {
 
 impl Api {
     async fn release_unpaid(&self, tenant_id: TenantId, overdue: Overdue) -> Result<()> {
-        let scope = match parse_optional("project_id", &overdue.project_id)? {
-            Some(project_id) => Scope::Project(Owner { tenant_id, project_id }),
-            None => Scope::Tenant(tenant_id),
-        };
+        let scope = Scope::named(tenant_id, &overdue.project_id)?;
         let store = self.store();
         while let held = store.unreleased_nodes(&scope, overdue.spares_protected, BATCH).await?
             && !held.is_empty()

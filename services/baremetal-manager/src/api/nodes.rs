@@ -1,6 +1,6 @@
 use std::{sync::Arc, time::Duration};
 
-use domain::{Code, Error, Owner, Result, Scope, page::Page, parse, parse_optional};
+use domain::{Code, Error, Result, Scope, page::Page, parse, parse_optional};
 use futures::future::try_join_all;
 use mesh::{RepeatKey, Reply, UserCall, context::Origin};
 use proto::baremetal::v1::{
@@ -71,6 +71,7 @@ impl NodeService for Api {
         let drain_time = request.drain_seconds.map(drain_time).transpose()?;
         self.change_node(&call, &request.node_id, |node| {
             node.check_unprotected()?;
+            node.forgo_successor();
             if node.ending.is_none() {
                 node.drain_time = drain_time;
                 node.release(request.drain.unwrap_or(drain_time.is_some()));
@@ -92,10 +93,7 @@ impl NodeService for Api {
     ) -> Reply<ReleaseAllNodesResponse> {
         let request = request.into_inner();
         let tenant_id = parse("tenant_id", &request.tenant_id)?;
-        let scope = match parse_optional("project_id", &request.project_id)? {
-            Some(project_id) => Scope::Project(Owner { tenant_id, project_id }),
-            None => Scope::Tenant(tenant_id),
-        };
+        let scope = Scope::named(tenant_id, &request.project_id)?;
         if let Scope::Tenant(tenant_id) = &scope {
             self.store().delete_reservations(tenant_id, None).await?;
         }

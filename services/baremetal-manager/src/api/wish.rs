@@ -41,6 +41,7 @@ pub async fn validate(
         count,
         placement: Placement { strategy: request.placement(), by: request.placement_by() },
         protected: request.protected,
+        auto_replace: request.auto_replace,
         network_id: parse_optional("network_id", &request.network_id)?,
         ssh_keys: ssh_keys(&request.ssh_keys)?,
         user_data: cloud_init::check(&request.user_data)?,

@@ -35,6 +35,7 @@ pub enum Happening {
     Leased,
     Returned,
     Suspected,
+    RetestBegun,
     Erased,
     EraseFailed,
     Cordoned,

@@ -13,6 +13,7 @@ use store::Sealed;
 use strum::{IntoStaticStr, VariantArray, VariantNames};
 use url::Url;
 
+use super::Outage;
 use super::{Cabling, Details, Hardware, Hold, Topology, Window};
 
 /// A piece of hardware.
@@ -45,6 +46,10 @@ pub struct Machine {
     pub is_new: bool,
     /// It has passed a burn-in, and nothing has cast doubt on that since.
     pub proven: bool,
+    /// When it last passed one. `None` once an alert has asked for another.
+    pub tested_at: Option<Time>,
+    /// Since its last passed burn-in.
+    pub outages: Vec<Outage>,
     pub approved: bool,
     /// Why it is quarantined. Cleaning goes on, but only an operator can offer it again.
     pub fault: Option<String>,
@@ -159,6 +164,8 @@ impl Machine {
             erase_seen_at: None,
             is_new: true,
             proven: false,
+            tested_at: None,
+            outages: Vec::new(),
             approved,
             fault: None,
             cordon: None,
@@ -274,6 +281,7 @@ impl Machine {
             cordon: machine.cordon.clone().unwrap_or_default(),
             maintenance: machine.maintenance.as_ref().and_then(Window::view),
             holder: machine.holder.clone().map(String::from).unwrap_or_default(),
+            tested_at: machine.tested_at.map(proto::time::encode),
         }
     }
 }
@@ -301,7 +309,15 @@ impl Resource for Machine {
         before: Option<&Self>,
         after: &Record<Self>,
     ) -> impl IntoIterator<Item = Announcement> {
-        let quarantined = before?.fault.is_none() && after.resource.fault.is_some();
-        quarantined.then(|| Announcement::new("machine.quarantined", &Self::view(after)))
+        let (Some(before), machine) = (before, &after.resource) else { return Vec::new() };
+        let changes = [
+            ("machine.quarantined", before.fault.is_none() && machine.fault.is_some()),
+            ("machine.maintenance", before.maintenance != machine.maintenance),
+        ];
+        let news = changes.into_iter().filter(|&(_, has_happened)| has_happened);
+        let news = news.map(|(kind, _)| Announcement::new(kind, &Self::view(after)));
+        let confirmed =
+            machine.outages.iter().filter(|it| it.confirmed && !before.outages.contains(it));
+        news.chain(confirmed.map(Outage::announcement)).collect()
     }
 }

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use store::Sealed;
 use strum::{IntoStaticStr, VariantNames};
 
+use super::Incident;
 use super::{Aftermath, AgentId, Cabling, Flavor, Image, Setup, Topology, Window};
 
 /// One lease. It keeps its id when another machine takes a failed one's place.
@@ -46,6 +47,9 @@ pub struct Node {
     /// The latest SSH keys that were taken away, which the agent removes wherever it finds them.
     pub withdrawn_keys: Vec<String>,
     pub protected: bool,
+    /// A cluster decides for its own.
+    pub auto_replace: bool,
+    pub incident: Option<Incident>,
     pub operation: Option<Operation>,
     pub operation_error: Option<String>,
     pub powered_off: bool,
@@ -168,6 +172,8 @@ impl Node {
             setup: None,
             withdrawn_keys: Vec::new(),
             protected: false,
+            auto_replace: false,
+            incident: None,
             operation: None,
             operation_error: None,
             powered_off: false,
@@ -212,6 +218,7 @@ impl Node {
 
     /// Releases without a drain, and cuts short one that has begun.
     pub fn release_at_once(&mut self) {
+        self.forgo_successor();
         self.release(false);
         if self.phase == NodePhase::Draining {
             self.evict();
@@ -268,7 +275,8 @@ impl Resource for Node {
     ) -> impl IntoIterator<Item = Announcement> {
         let Owner { tenant_id, project_id } = &after.resource.owner;
         let change = before.and_then(|before| view::state_change(before, after));
-        let news = change.or_else(|| view::maintenance_alert(before, &after.resource))?;
+        let news = change.or_else(|| view::maintenance_alert(before, &after.resource));
+        let news = news.or_else(|| view::incident_change(before?, after))?;
         let news = news.about(tenant_id, Some(project_id));
         Some(if after.resource.cluster_id.is_some() { news.to(crate::ALL_CONSUMERS) } else { news })
     }

@@ -12,6 +12,7 @@ use crate::{
     drivers::{Settling, maas::Status},
     model::{Entry, Happening, Machine, MachinePhase, Trial},
 };
+use domain::time;
 
 const TAKEN: &str = "the machine is no longer ours in MAAS";
 
@@ -78,7 +79,12 @@ impl MachineFlow {
         step: &mut Step,
     ) -> Result<Outcome> {
         if let Some(findings) = &trial(machine)?.findings {
-            conclude(machine, (!findings.is_empty()).then(|| findings.join("; ")), step);
+            let fault = (!findings.is_empty()).then(|| findings.join("; "));
+            if fault.is_none() {
+                (machine.tested_at, machine.outages) = (Some(time::now()), Vec::new());
+            }
+            machine.outages.iter_mut().for_each(|outage| outage.confirmed = true);
+            conclude(machine, fault, step);
             return Ok(Outcome::Advance);
         }
         Ok(match self.0.maas.held(&machine.id, lease(machine)?).await? {

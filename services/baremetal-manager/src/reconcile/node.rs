@@ -9,7 +9,9 @@ use reconcile::{Outcome, Workflow};
 use store::{Mongo, mongo::Tx};
 
 use super::{Site, ask_again, wait_until};
+use crate::model::Response;
 use crate::model::{Aftermath, Entry, Happening, Hold, Machine, MachinePhase, Node, NodePhase};
+use store::Database;
 
 const MAX_SUBSTITUTES: u8 = 2;
 
@@ -26,6 +28,8 @@ pub struct Handover {
 
 pub(super) enum Move {
     Take(TenantId),
+    /// A new node takes the machine, in place of one that is ending.
+    Succeed(Box<Node>),
     /// The lease goes on at the hold's generation, so that its machine can be staged again.
     Renew,
     Return(Option<Aftermath>),
@@ -46,12 +50,12 @@ impl Workflow for NodeFlow {
             NodePhase::Enrolling => self.await_agent(node, step).await,
             NodePhase::Joining => self.join(node, step).await,
             NodePhase::Substituting => self.substitute(node, step).await,
-            NodePhase::Active => Ok(rest(node)),
+            NodePhase::Active => self.rest(node).await,
             NodePhase::PoweringOff => self.power_off(node, step).await,
             NodePhase::PoweringOn => self.power_on(node, step).await,
             NodePhase::Uninstalling => self.uninstall(node, step).await,
             NodePhase::Draining => Ok(self.drain(node)),
-            NodePhase::Evicting => Ok(self.evict(node, step)),
+            NodePhase::Evicting => self.evict(node, step).await,
             NodePhase::Detaching => self.await_detach(node).await,
             NodePhase::ReturningQuota => self.return_quota(node).await,
             NodePhase::Ended => Ok(Outcome::Done),
@@ -102,11 +106,13 @@ impl Workflow for NodeFlow {
         };
         match what {
             Move::Take(tenant_id) => {
-                if machine.phase != MachinePhase::Available || machine.next_hold() != *hold {
-                    return Err(store::Error::Stale);
-                }
-                machine.lease_to(node_id, tenant_id);
+                take(&mut machine, hold, node_id, tenant_id)?;
                 note(Happening::Leased, tenant_id.as_str());
+            }
+            Move::Succeed(successor) => {
+                take(&mut machine, hold, node_id, &successor.owner.tenant_id)?;
+                note(Happening::Leased, successor.owner.tenant_id.as_str());
+                store.nodes.insert(tx, Node::clone(successor)).await?;
             }
             // A machine that was blamed has been returned already, and may have a new lease.
             _ if machine.lease.as_ref() != Some(node_id) => return Ok(()),
@@ -141,13 +147,48 @@ impl NodeFlow {
         Outcome::wait("the node's workloads to stop", self.drain_time(node))
     }
 
-    fn evict(&self, node: &mut Node, step: &mut Step) -> Outcome {
+    /// An ACTIVE node has nothing to do but get away from a fault, and outlast its machine's maintenance.
+    async fn rest(&self, node: &mut Node) -> Result<Outcome> {
+        if node.hold.maintenance.take_if(|window| window.is_over()).is_some() {
+            return Ok(Outcome::Advance);
+        }
+        if node.wants_replacing() {
+            // If that changes the record, this step is discarded and another follows.
+            self.0.claim_repair(&node.id).await?;
+            return Ok(Outcome::wait("its turn to be replaced", self.0.healing.retry));
+        }
+        if node.cluster_id.is_none() {
+            node.respond(Response::Notified);
+        }
+        Ok(match &node.hold.maintenance {
+            Some(window) => wait_until("its machine's maintenance to end", window.ends_at),
+            None => Outcome::Done,
+        })
+    }
+
+    /// If the spare was ordered by someone else during the drain, the node ends without a successor.
+    async fn hand_on(&self, node: &mut Node, step: &mut Step) -> Result<()> {
+        let store = &self.0.store;
+        let Some(machine) = store.stand_in(&mut store.db.begin().await?, node).await? else {
+            node.respond(Response::AwaitingMachine);
+            return Ok(());
+        };
+        let successor = node.successor(machine.resource.next_hold());
+        (node.replaced_by, node.share) = (Some(successor.id.clone()), None);
+        hand_over(&successor, step, Move::Succeed(successor.clone().into()));
+        Ok(())
+    }
+
+    async fn evict(&self, node: &mut Node, step: &mut Step) -> Result<Outcome> {
         self.0.switchboard.agents.disconnect(&node.id);
+        if node.awaits_successor() {
+            self.hand_on(node, step).await?;
+        }
         let aftermath = node.aftermath.take();
         hand_over(node, step, Move::Return(aftermath));
         node.hold.maintenance = None;
         node.phase = if node.forced { NodePhase::ReturningQuota } else { NodePhase::Detaching };
-        Outcome::Advance
+        Ok(Outcome::Advance)
     }
 
     async fn await_detach(&self, node: &mut Node) -> Result<Outcome> {
@@ -174,13 +215,17 @@ impl NodeFlow {
     }
 }
 
-/// An ACTIVE node has nothing to do but outlast its machine's maintenance.
-fn rest(node: &mut Node) -> Outcome {
-    node.hold.maintenance.take_if(|window| window.is_over());
-    match &node.hold.maintenance {
-        Some(window) => wait_until("its machine's maintenance to end", window.ends_at),
-        None => Outcome::Done,
+fn take(
+    machine: &mut Machine,
+    hold: &Hold,
+    node_id: &NodeId,
+    tenant_id: &TenantId,
+) -> store::Result<()> {
+    if machine.phase != MachinePhase::Available || machine.next_hold() != *hold {
+        return Err(store::Error::Stale);
     }
+    machine.lease_to(node_id, tenant_id);
+    Ok(())
 }
 
 pub(super) fn hand_over(node: &Node, step: &mut Step, what: Move) {

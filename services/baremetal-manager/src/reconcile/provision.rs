@@ -119,7 +119,8 @@ impl NodeFlow {
                 (node.isolation, node.lacks_system) = (isolation, false);
                 node.active_at.get_or_insert_with(time::now);
                 node.finish(None);
-                Ok(if node.hold.maintenance.is_some() { Outcome::Advance } else { Outcome::Done })
+                let has_more = node.hold.maintenance.is_some() || node.incident.is_some();
+                Ok(if has_more { Outcome::Advance } else { Outcome::Done })
             }
         }
     }
@@ -133,7 +134,7 @@ impl NodeFlow {
         };
         let former = std::mem::replace(&mut node.hold, machine.resource.next_hold());
         node.former_machines.push(former.machine_id);
-        node.phase = NodePhase::Staging;
+        (node.phase, node.incident) = (NodePhase::Staging, None);
         hand_over(node, step, Move::Take(node.owner.tenant_id.clone()));
         Ok(Outcome::Advance)
     }

@@ -77,6 +77,7 @@ impl SurveyFlow {
                 drifted += u32::from(store::retry(|| self.quarantine(machine, &drift)).await?);
             }
         }
+        self.0.retest(&ours).await?;
         let sightings: Vec<_> = unmatched.into_values().filter_map(sighting).collect();
         self.0.store.replace_discovered(&sightings).await?;
         *survey = Survey {

@@ -16,6 +16,7 @@ use store::{Error, Mongo, Result, mongo::Tx};
 
 use super::Store;
 use crate::model::{AgentId, Presence};
+use std::collections::HashSet;
 
 const PRESENCES: &str = "agents";
 const TICKETS: &str = "terminal_tickets";
@@ -33,6 +34,11 @@ impl Store {
     pub async fn presences_of(&self, ids: &[&str]) -> Result<HashMap<NodeId, Presence>> {
         let found = self.presences().find(doc! { "_id": { "$in": ids } }).await?;
         Ok(found.map_ok(|presence| (presence.node_id.clone(), presence)).try_collect().await?)
+    }
+
+    pub async fn connected_agents(&self) -> Result<HashSet<String>> {
+        let ids = self.presences().distinct("_id", doc! { "connected": true }).await?;
+        Ok(ids.iter().filter_map(|id| id.as_str().map(str::to_owned)).collect())
     }
 
     /// False if a later stream has taken its place, or if it is not new and the lease has ended.

@@ -29,8 +29,22 @@ struct Nodes {
 struct Table(BTreeMap<FlavorName, FlavorCounts>);
 
 impl Store {
-    pub async fn count_fleet(&self) -> Result<Vec<FlavorCounts>> {
-        let machines = [alike(doc! {
+    /// With a count for every state of each flavor, since a series must not vanish when it falls to 0.
+    pub async fn count_by_state(&self) -> Result<BTreeMap<(FlavorName, MachineState), u32>> {
+        let mut counts = BTreeMap::new();
+        for Tally { key: Machines { flavor, condition, .. }, count } in
+            self.tally_machines().await?
+        {
+            for other in Condition::all() {
+                counts.entry((flavor.clone(), other.state())).or_insert(0);
+            }
+            *counts.entry((flavor, condition.state())).or_default() += count;
+        }
+        Ok(counts)
+    }
+
+    async fn tally_machines(&self) -> Result<Vec<Tally<Machines>>> {
+        let key = doc! {
             "flavor": "$resource.flavor",
             "holder": "$resource.holder",
             "proven": "$resource.proven",
@@ -39,7 +53,11 @@ impl Store {
                 "is_faulty": { "$ne": ["$resource.fault", null] },
                 "is_new": "$resource.is_new",
             },
-        })];
+        };
+        aggregate(self.machines.collection(), None, [alike(key)]).await
+    }
+
+    pub async fn count_fleet(&self) -> Result<Vec<FlavorCounts>> {
         let nodes = [
             doc! { "$match": nodes_in(NodeState::Active) },
             alike(
@@ -47,7 +65,7 @@ impl Store {
             ),
         ];
         let (machines, nodes, reservations) = tokio::try_join!(
-            aggregate::<Tally<Machines>, _>(self.machines.collection(), None, machines),
+            self.tally_machines(),
             aggregate::<Tally<Nodes>, _>(self.nodes.collection(), None, nodes),
             self.reservations_in_force(None, Document::new()),
         )?;

@@ -9,6 +9,7 @@ use store::Result;
 
 use super::{Store, aggregate, name};
 use crate::model::NodePhase;
+use domain::{ClusterId, Owner};
 
 /// As much of a node as finding its exporters takes.
 #[derive(Deserialize)]
@@ -16,6 +17,8 @@ pub struct Installed {
     #[serde(rename = "_id")]
     pub id: NodeId,
     pub machine_id: MachineId,
+    pub owner: Owner,
+    pub cluster_id: Option<ClusterId>,
     pub gpu_count: u32,
     #[serde(default)]
     pub addresses: Vec<Ipv4Addr>,
@@ -32,6 +35,8 @@ impl Store {
         };
         let fields = doc! {
             "machine_id": "$resource.hold.machine_id",
+            "owner": "$resource.owner",
+            "cluster_id": "$resource.cluster_id",
             "gpu_count": "$resource.flavor.gpu_count",
             "addresses": "$resource.enrollment.addresses",
         };

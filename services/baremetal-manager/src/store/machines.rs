@@ -8,6 +8,7 @@ use store::{Result, mongo::Tx};
 
 use super::{Store, aggregate, name, paged};
 use crate::model::{Condition, Details, Machine, MachinePhase};
+use domain::time::Time;
 
 #[derive(Default)]
 pub struct MachineFilter {
@@ -24,6 +25,9 @@ pub struct Glance {
     pub version: u64,
     pub phase: MachinePhase,
     pub boot_mac: Option<MacAddress>,
+    pub flavor: FlavorName,
+    pub tested_at: Option<Time>,
+    pub is_being_tested: bool,
 }
 
 impl Store {
@@ -40,8 +44,18 @@ impl Store {
 
     /// In the order of their ids.
     pub async fn glance_at_machines(&self) -> Result<Vec<Glance>> {
-        let fields =
-            doc! { "version": 1, "phase": "$resource.phase", "boot_mac": "$resource.boot_mac" };
+        let is_being_tested = doc! { "$or": [
+            { "$eq": ["$resource.phase", name(MachinePhase::Inspecting)] },
+            { "$and": [{ "$ne": ["$resource.trial", null] }, { "$eq": ["$resource.fault", null] }] },
+        ] };
+        let fields = doc! {
+            "version": 1,
+            "phase": "$resource.phase",
+            "boot_mac": "$resource.boot_mac",
+            "flavor": "$resource.flavor",
+            "tested_at": "$resource.tested_at",
+            "is_being_tested": is_being_tested,
+        };
         let pipeline = [doc! { "$sort": { "_id": 1 } }, doc! { "$project": fields }];
         aggregate(self.machines.collection(), None, pipeline).await
     }

@@ -11,6 +11,7 @@ use store::{
 };
 
 use super::{Store, name, paged};
+use crate::model::Response;
 use crate::model::{Node, NodePhase, Setup};
 
 impl Store {
@@ -63,7 +64,7 @@ impl Store {
         Ok(self.nodes.collection().find(filter).limit(limit).await?.try_collect().await?)
     }
 
-    /// Up to `limit` nodes outside clusters whose release has not begun.
+    /// Up to `limit` nodes outside clusters whose release has not begun, or would bring a successor.
     pub async fn unreleased_nodes(
         &self,
         scope: &Scope,
@@ -71,7 +72,13 @@ impl Store {
         limit: i64,
     ) -> Result<Vec<Record<Node>>> {
         let mut filter = owned_within(scope, "resource.owner");
-        filter.extend(doc! { "resource.ending": null, "resource.cluster_id": null });
+        let replacing = doc! {
+            "resource.phase": name(NodePhase::Draining),
+            "resource.incident.response": name(Response::Replacing),
+        };
+        filter.extend(
+            doc! { "$or": [{ "resource.ending": null }, replacing], "resource.cluster_id": null },
+        );
         if skip_protected {
             filter.insert("resource.protected", doc! { "$ne": true });
         }

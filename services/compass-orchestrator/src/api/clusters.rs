@@ -1,4 +1,4 @@
-use domain::{Error, Grant, NodeId, Owner, Result, Scope, page::Page, parse, parse_optional};
+use domain::{Error, Grant, NodeId, Owner, Result, Scope, page::Page, parse};
 use mesh::{Reply, UserCall};
 use proto::orchestrator::v1::{self as api, cluster_service_server::ClusterService};
 use strum::VariantArray;
@@ -154,6 +154,21 @@ impl ClusterService for Api {
             .await?)
     }
 
+    async fn set_cluster_auto_replace(
+        &self,
+        request: Request<api::SetClusterAutoReplaceRequest>,
+    ) -> Reply<api::Cluster> {
+        let (call, request) = UserCall::split(request)?;
+        let cluster = self.managed(&call.grant, &request.cluster_id).await?;
+        let set = |cluster: &mut Cluster| {
+            cluster.check_live()?;
+            cluster.blueprint()?;
+            cluster.auto_replace = request.auto_replace();
+            Ok(())
+        };
+        Ok(self.commit(&cluster, call.repeat_key.as_ref(), set).await?)
+    }
+
     async fn upgrade_cluster(
         &self,
         request: Request<api::UpgradeClusterRequest>,
@@ -192,10 +207,7 @@ impl ClusterService for Api {
     ) -> Reply<api::DeleteAllClustersResponse> {
         let request = request.into_inner();
         let tenant_id = parse("tenant_id", &request.tenant_id)?;
-        let scope = match parse_optional("project_id", &request.project_id)? {
-            Some(project_id) => Scope::Project(Owner { tenant_id, project_id }),
-            None => Scope::Tenant(tenant_id),
-        };
+        let scope = Scope::named(tenant_id, &request.project_id)?;
         let remaining = self.end_all(&scope, Ending::Deleted).await?.try_into().unwrap_or(u32::MAX);
         Ok(Response::new(api::DeleteAllClustersResponse { remaining }))
     }

@@ -1,6 +1,6 @@
 use std::collections::BTreeSet;
 
-use domain::{ClusterId, Owner, Scope, Service, TenantId, parse_optional};
+use domain::{ClusterId, Scope, Service, TenantId};
 use futures::future::try_join_all;
 use mesh::{Reply, events::from_producers};
 use prost::Message;
@@ -34,12 +34,7 @@ impl EventService for Api {
             from(Service::OrbiterMetering).filter_map(|it| it.tenant_id.parse().ok()).collect();
         for tenant_id in &tenants {
             for overdue in self.site.peers.overdue(tenant_id).await? {
-                let scope = match parse_optional("project_id", &overdue.project_id)? {
-                    Some(project_id) => {
-                        Scope::Project(Owner { tenant_id: tenant_id.clone(), project_id })
-                    }
-                    None => Scope::Tenant(tenant_id.clone()),
-                };
+                let scope = Scope::named(tenant_id.clone(), &overdue.project_id)?;
                 self.end_all(&scope, Ending::Unpaid).await?;
             }
         }

@@ -96,6 +96,7 @@ impl Api {
         let cluster = Cluster::new(id, (owner, name), kind, Make::Built(blueprint.into()), roster);
         Ok(Cluster {
             labels: request.labels,
+            auto_replace: request.auto_replace.unwrap_or(true),
             addons: addons.into_iter().map(addon).collect(),
             ..cluster
         })

@@ -152,6 +152,14 @@ impl Peers {
         )
     }
 
+    pub async fn claim_repair(&self, id: &ClusterId, node_id: &NodeId) -> Result<bool> {
+        let request = baremetal::ClaimRepairRequest {
+            cluster_id: id.to_string(),
+            node_id: node_id.to_string(),
+        };
+        Ok(self.baremetal().claim_repair(request).await?.get_ref().granted)
+    }
+
     /// The tenant's default network, unless another of its own is named.
     pub async fn network(&self, owner: &Owner, network_id: &str) -> Result<network::Network> {
         let (tenant_id, project_id) = (owner.tenant_id.to_string(), owner.project_id.to_string());

@@ -132,8 +132,8 @@ impl Observation {
     fn trouble(&self, cluster: &Cluster, ready: u32) -> Option<String> {
         let of_member = |member: &Member| {
             let fault = match member.stage {
-                Stage::Serving => self
-                    .fault_of(member)
+                Stage::Serving => (member.fault.clone())
+                    .or_else(|| self.fault_of(member))
                     .or_else(|| self.slurm_faults.get(&member.name).cloned())?,
                 Stage::Failed => member.reason.clone(),
                 _ if member.lease_over => member.reason.clone(),

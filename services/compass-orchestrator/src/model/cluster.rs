@@ -21,6 +21,8 @@ pub struct Cluster {
     pub kind: Kind,
     pub make: Make,
     pub labels: BTreeMap<String, String>,
+    /// A node with a fatal fault is drained and replaced unasked.
+    pub auto_replace: bool,
     pub phase: Phase,
     /// Until it is accepted nobody sees it, and a refused one is deleted.
     pub hidden: bool,
@@ -184,6 +186,7 @@ impl Cluster {
             kind,
             make,
             labels: BTreeMap::new(),
+            auto_replace: false,
             phase: Phase::Admitting,
             hidden: true,
             live: true,

@@ -2,7 +2,7 @@
 
 use domain::{Owner, Service, time};
 use proto::{
-    events::v1::{Alert, AlertStatus, ClusterUsage, Severity},
+    events::v1::{Alert, AlertStatus, Audience, ClusterUsage, Severity},
     orchestrator::v1::{ClusterState, ClusterSummary},
 };
 use reconcile::Announcement;
@@ -85,6 +85,7 @@ fn failure(before: &Cluster, after: &Cluster) -> Option<Announcement> {
     let now = Some(proto::time::encode(time::now()));
     let alert = Alert {
         name: "ClusterFailed".into(),
+        audience: Audience::Both.into(),
         severity: Severity::Critical.into(),
         status: AlertStatus::Firing.into(),
         tenant_id: after.owner.tenant_id.to_string(),

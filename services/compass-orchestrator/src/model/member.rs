@@ -22,6 +22,8 @@ pub struct Member {
     /// Known once its lease is ACTIVE.
     pub address: Option<Ipv4Addr>,
     pub lease_over: bool,
+    /// What monitoring has seen on its machine.
+    pub fault: Option<String>,
     pub stage: Stage,
     pub since: Time,
     /// Counts its stages, and so tells one attempt's task from the next.
@@ -115,6 +117,7 @@ impl Member {
             gpus,
             address: None,
             lease_over: false,
+            fault: None,
             stage: Stage::Ordered,
             since: time::now(),
             turn: 0,

@@ -73,6 +73,7 @@ impl Cluster {
             service_subnet: blueprint.map(|it| it.subnets.services.to_string()).unwrap_or_default(),
             labels: cluster.labels.clone(),
             adopted: cluster.is_adopted(),
+            auto_replace: cluster.auto_replace,
             agent_connected: seen.heard,
             operation_error: cluster.operation_error.clone().unwrap_or_default(),
             created_at: Some(proto::time::encode(record.progress.created_at)),

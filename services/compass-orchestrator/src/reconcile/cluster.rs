@@ -140,7 +140,7 @@ impl Round<'_> {
         self.open(cluster, step)
     }
 
-    /// A report, or the end of a lease, wakes this step.
+    /// A report, a fault or the end of a lease wakes this step.
     async fn watch(&self, cluster: &mut Cluster, step: &Step) -> Result<Outcome> {
         if let Make::Adopted { awaited_nodes, .. } = &mut cluster.make {
             if self.seen.nodes.values().filter(|node| node.ready).count() >= *awaited_nodes as usize
@@ -149,11 +149,18 @@ impl Round<'_> {
             }
             return Ok(Outcome::Done);
         }
-        Ok(self.move_members(cluster, step).await?.unwrap_or(Outcome::Done))
+        let moving = self.move_members(cluster, step).await?;
+        Ok(match self.heal(cluster).await? {
+            Some(Outcome::Advance) => Outcome::Advance,
+            waiting => moving.or(waiting).unwrap_or(Outcome::Done),
+        })
     }
 
     async fn change(&self, cluster: &mut Cluster, step: &Step) -> Result<Outcome> {
         let moving = self.move_members(cluster, step).await?;
+        if self.heal(cluster).await? == Some(Outcome::Advance) {
+            return Ok(Outcome::Advance);
+        }
         let mut installing = self.install_next(cluster, step).await;
         let is_late = |it: &&mut Addon| {
             !it.installed

@@ -66,7 +66,7 @@ impl Round<'_> {
         )))
     }
 
-    /// Learns the addresses of new nodes, and which leases have ended without us.
+    /// Learns the addresses of new nodes, their faults, and which leases have ended without us.
     pub(super) async fn note_leases(&self, cluster: &mut Cluster) -> Result<()> {
         let is_held = |member: &Member| !member.lease_over && member.stage != Stage::Releasing;
         let held = Vec::from_iter(
@@ -78,7 +78,8 @@ impl Round<'_> {
             let Some(lease) = leases.get(member.node_id.as_str()) else { continue };
             match lease.state() {
                 NodeState::Active => {
-                    member.address = lease.addresses.first().and_then(|it| it.parse().ok())
+                    member.address = lease.addresses.first().and_then(|it| it.parse().ok());
+                    member.fault = lease.incident.as_ref().map(|incident| incident.reason.clone());
                 }
                 NodeState::Releasing => member.lose(""),
                 NodeState::Released | NodeState::Failed => member.lose(&lease.reason),

@@ -30,13 +30,17 @@ impl Replica {
         Some(self.name.replace(self.service.name(), port))
     }
 
-    /// Where Prometheus asks for its targets.
-    pub fn discovery_port(&self) -> Option<String> {
-        (self.service == Service::BaremetalManager).then(|| format!("{}-discovery", self.name))
+    /// Where Prometheus asks for its targets, or sends its alerts.
+    pub fn prometheus_port(&self) -> Option<String> {
+        match self.service {
+            Service::BaremetalManager => Some(format!("{}-discovery", self.name)),
+            Service::AlertRelay => Some(format!("{}-intake", self.name)),
+            _ => None,
+        }
     }
 
     pub fn ports(&self) -> impl Iterator<Item = String> + use<> {
         let own = [self.name.clone(), self.admin_port()];
-        own.into_iter().chain(self.outside_port()).chain(self.discovery_port())
+        own.into_iter().chain(self.outside_port()).chain(self.prometheus_port())
     }
 }

@@ -15,6 +15,7 @@ use super::{
     plan::Plan,
     prometheus::{self, Scraping},
     replica::Replica,
+    stack::CA,
 };
 use crate::serve::SIMULATOR;
 
@@ -161,7 +162,7 @@ impl<'a> Settings<'a> {
                 },
                 "agents": { "listen": outside, "releases_dir": self.dir.join(RELEASES) },
                 "discovery": {
-                    "listen": replica.discovery_port().map(|port| self.plan.address(&port)),
+                    "listen": replica.prometheus_port().map(|port| self.plan.address(&port)),
                     "clients": [prometheus::CLIENT],
                     "subnet": "10.250.0.0/16",
                     "dcgm_url": http("sim") + "/exporters/{address}/dcgm",
@@ -229,11 +230,19 @@ impl<'a> Settings<'a> {
                 }
                 settings
             }
-            Service::AlertRelay => json!({ "portal": {
-                "base_url": format!("https://{}", at("portal")),
-                "token": credentials.portal_token,
-                "webhook_secret": self.plan.webhook_secret,
-            } }),
+            Service::AlertRelay => json!({
+                "portal": {
+                    "base_url": format!("https://{}", at("portal")),
+                    "token": credentials.portal_token,
+                    "webhook_secret": self.plan.webhook_secret,
+                    "operator_alerts": true,
+                },
+                "intake": {
+                    "listen": replica.prometheus_port().map(|port| self.plan.address(&port)),
+                    "clients": [prometheus::CLIENT],
+                },
+                "destinations": { "networks": ["127.0.0.0/8"], "ca_file": self.dir.join(CA) },
+            }),
             Service::SiteManager => json!({ "sites": { "listen": outside } }),
         })
     }

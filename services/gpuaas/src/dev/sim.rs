@@ -37,6 +37,12 @@ impl Sim {
         self.token("platform", json!({ "roles": ["Platform Super Admin"] })).await
     }
 
+    pub async fn raise_xid(&self, machine_id: &str, code: u32) -> anyhow::Result<()> {
+        let request = self.http.post(format!("{}/machines/{machine_id}/faults", self.base));
+        request.json(&json!({ "kind": "xid", "code": code })).send().await?.error_for_status()?;
+        Ok(())
+    }
+
     pub async fn list<T: DeserializeOwned>(&self, path: &str) -> anyhow::Result<Vec<T>> {
         #[derive(Deserialize)]
         struct List<T> {

@@ -33,7 +33,7 @@ const PATIENCE: Duration = Duration::from_secs(60);
 async fn each_planted_violation_is_named() {
     let stack = Stack::start(16, NO_PATROL).await;
     let site = &stack.inner;
-    let workload = Workload::open(site, 1).await.unwrap();
+    let workload = Workload::open(site, BINARY.as_ref(), 1).await.unwrap();
     let scene = Scene { site, stores: Stores::locate(site).await.unwrap(), workload };
     // Deletions are still under way, and this waits for them.
     scene.gather().await;

@@ -14,10 +14,18 @@ use crate::harness::{
 
 #[tokio::test]
 async fn the_demo_plays_the_whole_flow_and_prints_the_bill() {
-    let output = gpuaas(Path::new("/"), &["demo"], &[]).await;
+    let output = gpuaas(Path::new("/"), &["demo", "--self-healing"], &[]).await;
     let printed = String::from_utf8_lossy(&output.stdout);
     assert!(output.status.success(), "{printed}\n{}", String::from_utf8_lossy(&output.stderr));
-    for step in ["ACTIVE", "QUOTA_EXCEEDED", "io.gpuaas.node.released", "GPU_HOURS", "amount"] {
+    for step in [
+        "ACTIVE",
+        "QUOTA_EXCEEDED",
+        "io.gpuaas.node.released",
+        "GPU_HOURS",
+        "amount",
+        "raised XID 79",
+        "OUTAGE_CREDIT",
+    ] {
         assert!(printed.contains(step), "{step} is missing from:\n{printed}");
     }
 }

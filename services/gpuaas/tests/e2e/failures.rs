@@ -130,7 +130,8 @@ async fn a_failed_onboarding_is_torn_down_and_can_be_repeated() {
 
 #[tokio::test]
 async fn webhooks_that_the_portal_missed_are_dead_letters_and_replay_in_order() {
-    let quick = "alert-relay.portal = { first_backoff = '10ms', max_backoff = '20ms' }";
+    let quick = "alert-relay.portal = { first_backoff = '10ms', max_backoff = '20ms' }
+                 alert-relay.delivery.probe_every = '1h'";
     let stack = Stack::start(1, quick).await;
     let (operator, tenant) = (stack.operator().await, stack.onboard("deaf", json!({})).await);
     stack.break_device("portal", "down").await;
@@ -146,7 +147,11 @@ async fn webhooks_that_the_portal_missed_are_dead_letters_and_replay_in_order() 
     assert_eq!((&dead[0]["attempts"], &dead[0]["resource_id"]), (&json!(6), &node["node_id"]));
     tenant.release(&node).await;
     dead_letters(2).await;
-    tenant.admin.get("/api/alerts/dead-letters").await.expect(403);
+    assert_eq!(
+        tenant.admin.items("/api/alerts/dead-letters").await.len(),
+        0,
+        "they are the portal's"
+    );
 
     stack.break_device("portal", "none").await;
     let replay = operator.post("/api/alerts/dead-letters/replay", &json!({})).await;

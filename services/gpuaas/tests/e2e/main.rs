@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod access;
+mod alerts;
 mod audit;
 mod bad_input;
 mod billing;
@@ -16,6 +17,7 @@ mod fleet;
 mod flow;
 #[path = "../harness/mod.rs"]
 mod harness;
+mod healing;
 mod identity;
 mod isolation;
 mod joining;
@@ -28,4 +30,5 @@ mod replicas;
 mod secrets;
 mod serving;
 mod sites;
+mod syslog;
 mod walls;

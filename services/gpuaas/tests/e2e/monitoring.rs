@@ -5,7 +5,7 @@ use domain::Service;
 use reqwest::{ClientBuilder, Identity, StatusCode};
 use serde_json::{Value, json};
 
-use crate::harness::{Site, Stack, Tenant, command, eventually, text};
+use crate::harness::{BINARY, Site, Stack, Tenant, eventually, text};
 
 /// `None` if the handshake is refused.
 async fn discover(site: &Site, client: ClientBuilder) -> Option<(StatusCode, String)> {
@@ -32,12 +32,7 @@ fn pem(chain: &str, key: &str) -> Identity {
 }
 
 async fn issue_client(site: &Site, name: &str) -> Identity {
-    let (out, holder) = (tempfile::tempdir().unwrap(), format!("client/{name}"));
-    let issue = ["pki", "issue", "--config", "config/site-manager.toml", &holder, "--out"];
-    let issue = [&issue[..], &[out.path().to_str().unwrap()]].concat();
-    command::success(&command::gpuaas(&site.dir, &issue, &[]).await);
-    let read = |kind| std::fs::read_to_string(out.path().join(format!("{name}.{kind}"))).unwrap();
-    pem(&read("pem"), &read("key"))
+    pem(&site.inner.issue_client(BINARY.as_ref(), name).await.unwrap(), "")
 }
 
 /// Waits until a node has `count` present series that `matchers` select, and returns them.
@@ -53,18 +48,19 @@ async fn await_series(site: &Site, node: &Value, matchers: &str, count: usize) -
     .await
 }
 
-/// The shipped configuration keeps what measuring needs, and nothing else.
+/// The shipped configuration keeps what measuring and the rules need, and nothing else.
 async fn assert_only_the_kept_series(site: &Site, node: &Value) {
     let series = await_series(site, node, "__name__='DCGM_FI_DEV_GPU_UTIL'", 8).await;
     let labels = series[0]["metric"].as_object().unwrap();
     assert_eq!((&labels["machine_id"], text(&labels["exporter"])), (&node["machine_id"], "dcgm"));
     let mut names: Vec<_> = labels.keys().map(String::as_str).collect();
     names.sort_unstable();
-    let expected = "UUID __name__ exporter gpu instance job machine_id modelName node_id";
+    let expected = "UUID __name__ device exporter gpu instance job machine_id modelName node_id project_id role tenant_id";
     assert_eq!(names.join(" "), expected);
-    await_series(site, node, "__name__=~'DCGM_.*'", 7 * 8).await;
+    await_series(site, node, "__name__=~'DCGM_.*'", 12 * 8).await;
     await_series(site, node, "__name__='node_cpu_seconds_total'", 224).await;
     await_series(site, node, "__name__=~'node_(memory|boot|load).*'", 3).await;
+    await_series(site, node, "__name__=~'node_infiniband.*'", 3 * 8).await;
 }
 
 /// The points of every GPU, once one of them is as wanted. All must be this node's.
@@ -151,4 +147,99 @@ async fn discovery_answers_the_named_client_alone() {
     }
     assert_eq!(discover(&site, site.https()).await, None);
     tenant.release(&node).await;
+}
+
+/// Each panel's query, with Grafana's variables filled in as for "All".
+fn queries(dashboard: &str) -> Vec<String> {
+    let path = format!("{}/../../deploy/grafana/{dashboard}.json", env!("CARGO_MANIFEST_DIR"));
+    let dashboard: Value = std::fs::read_to_string(path).unwrap().parse().unwrap();
+    let targets = dashboard["panels"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .flat_map(|it| it["targets"].as_array().unwrap());
+    let fill = |query: &str| {
+        query.replace("$__rate_interval", "1m").replace("$project", ".*").replace("$node", ".*")
+    };
+    targets.map(|target| fill(text(&target["expr"]))).collect()
+}
+
+#[tokio::test]
+async fn every_panel_has_data_and_the_rules_see_what_the_services_export() {
+    let quick = "prometheus.interval = '1s'\nstorage-plugin.storage.measure_every = '1s'";
+    let stack = Stack::start(2, quick).await;
+    let (tenant, other) = tokio::join!(
+        stack.onboard("seen", json!({"storage_gb": 1})),
+        stack.onboard("other", json!({}))
+    );
+    let (node, others) = tokio::join!(tenant.active_node(json!({})), other.active_node(json!({})));
+
+    // As Grafana asks: a form, in a POST.
+    let https = stack.inner.portal_https().unwrap().build().unwrap();
+    let token = stack.token("seen", json!({"domain_id": "seen", "roles": ["Tenant Viewer"]})).await;
+    let own = format!("{}/api/metrics/prometheus/seen", text(&stack.manifest["api"]));
+    let whole = text(&stack.manifest["prometheus"]);
+    for (dashboard, base) in [("tenant-gpus", &*own), ("fleet", whole), ("control-plane", whole)] {
+        for query in queries(dashboard) {
+            eventually(&query, || async {
+                let now = chrono::Utc::now().timestamp();
+                let [start, end] = [now - 5, now].map(|time| time.to_string());
+                let form = [
+                    ("query", &*query),
+                    ("start", &start),
+                    ("end", &end),
+                    ("step", "1"),
+                    ("stats", "all"),
+                ];
+                let request = https
+                    .post(format!("{base}/api/v1/query_range"))
+                    .bearer_auth(&token)
+                    .form(&form);
+                let answer = request.send().await.unwrap().text().await.unwrap();
+                assert!(answer.contains(r#""status":"success""#), "{query}: {answer}");
+                assert!(
+                    base == whole || !answer.contains(text(&others["node_id"])),
+                    "{query}: {answer}"
+                );
+                answer.contains(r#""values""#).then_some(())
+            })
+            .await;
+        }
+    }
+    let nodes = tenant
+        .admin
+        .get("/api/metrics/prometheus/seen/api/v1/label/node_id/values?match[]=up")
+        .await;
+    assert_eq!(nodes.expect(200)["data"], json!([node["node_id"]]));
+
+    stack
+        .sim_post(
+            &format!("/machines/{}/load", text(&node["machine_id"])),
+            json!({"gpu_memory": 96}),
+        )
+        .await;
+    stack.lustre("dd if=/dev/zero of=/lustre/seen/checkpoint bs=1M count=850").await;
+    let has = |name: &'static str| move |list: &Value| list.to_string().contains(name);
+    tenant.admin.until("/api/alerts", has("GpuMemoryCritical")).await;
+    let heard =
+        stack.await_events("/webhooks/alerts", |it| it["data"]["name"] == "StorageQuotaHigh").await;
+    assert!(heard.iter().all(|it| it["data"]["name"] != "GpuMemoryCritical"), "it pages nobody");
+    assert_eq!(heard.last().unwrap()["tenantid"], "seen");
+    assert_eq!(other.admin.items("/api/alerts").await.len(), 0);
+
+    let opens = std::cell::Cell::new(0);
+    eventually("an alert on Lustre's latency", || async {
+        let count = opens.replace(opens.get() + 1);
+        stack
+            .sim_post(
+                "/lustre/conditions",
+                json!({"opens": count, "open_microseconds": count * 12_000}),
+            )
+            .await;
+        let alerts = stack.operator().await.items("/api/alerts?name=StorageLatencyHigh").await;
+        alerts
+            .first()
+            .map(|alert| assert_eq!(alert["summary"], "an operation on lustre-MDT0000 takes 12 ms"))
+    })
+    .await;
 }

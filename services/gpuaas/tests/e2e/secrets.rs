@@ -35,6 +35,7 @@ async fn no_secret_is_written_anywhere() {
     sites::join_and_renew(&stack, &mut flows).await;
     sites::misplace_secrets(&stack, &mut flows).await;
     clusters::build_and_adopt(&stack, &mut flows).await;
+    flows.subscriptions().await;
     let node = flows.order().await;
     // Now, because a release erases the enrolment token.
     let devices = Devices::read(&stack.inner.sim).await.unwrap();

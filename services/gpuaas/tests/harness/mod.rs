@@ -1,6 +1,7 @@
 //! Runs `gpuaas dev`, and talks to it as an outside client would: plain HTTP and JSON, with no
 //! type from the product.
 
+pub mod alerts;
 mod api;
 mod children;
 pub mod cluster;

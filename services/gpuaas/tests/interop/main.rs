@@ -3,6 +3,8 @@
 //! Run `.ci/install` once, then `cargo test --workspace --test interop`.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod alerts;
+mod asyncapi;
 mod bootstrap;
 mod clusters;
 mod credentials_manager;
@@ -22,6 +24,7 @@ mod openapi;
 mod openssl;
 mod panos;
 mod s3;
+mod smtp;
 mod sshd;
 #[path = "../sites/suite.rs"]
 mod suite;

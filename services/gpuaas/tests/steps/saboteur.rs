@@ -178,11 +178,9 @@ impl Saboteur {
             return None;
         }
         let of_site = || {
-            // A record that belongs to a run is a document, and the site's are names, and the survey.
-            let mut plots = state
-                .plots
-                .iter()
-                .filter(|_| !record.starts_with('{') || step.0.contains("/surveys/"));
+            // A run's records are documents. The site's are names, the survey and the portal's endpoints.
+            let is_sites = ["/surveys/", "/endpoints/"].iter().any(|kind| step.0.contains(kind));
+            let mut plots = state.plots.iter().filter(|_| !record.starts_with('{') || is_sites);
             plots.find(|plot| plot.scenario.is_none() && plot.is_due(step, false))
         };
         words.find_map(|word| state.owners.get(word)).or_else(of_site).cloned()

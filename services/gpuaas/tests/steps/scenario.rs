@@ -157,7 +157,9 @@ impl Run<'_> {
         for machine in faulty {
             self.expect(machine, "QUARANTINED", &at_rest).await?;
         }
-        let is_dead = |letters: &Value| letters.to_string().contains(&node_id);
+        // Under siege, nothing may be sent at all.
+        let is_besieged = self.ground.saboteur.is_besieging();
+        let is_dead = |letters: &Value| is_besieged || letters.to_string().contains(&node_id);
         self.ground.watch(self.plot, "/api/alerts/dead-letters?page_size=1000", is_dead).await;
         Ok(())
     }

@@ -19,7 +19,7 @@ use store::{Batcher, Database, Error, Mongo, Pace, Result, Transaction};
 use self::placements::Placements;
 pub use self::{
     machines::Finding,
-    pools::{Level, Stock},
+    pools::{Level, Stock, levels},
     spares::{Spare, SpareState},
 };
 use crate::model::{Device, Machine, Network};

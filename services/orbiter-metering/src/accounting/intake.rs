@@ -11,12 +11,13 @@ use crate::{
 };
 
 pub async fn take_in(db: &Postgres, events: &[Event]) -> Result<()> {
-    let (mut known, mut jobs) = (Vec::new(), Vec::new());
+    let (mut known, mut jobs, mut outages) = (Vec::new(), Vec::new(), Vec::new());
     for event in events {
         match Intake::read(event) {
             Ok(None) => {}
             Ok(Some(Intake::Record(record))) => known.push(record),
             Ok(Some(Intake::Job(job))) => jobs.push((job, event)),
+            Ok(Some(Intake::Outage(tenant_id, outage))) => outages.push((tenant_id, outage)),
             // Refusing it would hold up every event behind it for ever.
             Err(error) => {
                 let Event { event_id, resource_id, .. } = event;
@@ -30,6 +31,9 @@ pub async fn take_in(db: &Postgres, events: &[Event]) -> Result<()> {
         let mut tx = db.begin().await?;
         records::write(&mut tx, &known).await?;
         tx.commit().await?;
+    }
+    for (tenant_id, outage) in &outages {
+        store::retry(|| super::credits::credit(db, tenant_id, outage)).await?;
     }
     if !jobs.is_empty() {
         unattributed::keep_jobs(db.pool(), &jobs).await?;

@@ -3,6 +3,7 @@
 pub mod billing;
 pub mod budgets;
 pub mod closing;
+pub mod credits;
 pub mod intake;
 pub mod statements;
 pub mod sweep;

@@ -15,6 +15,7 @@ use strum::VariantArray;
 use tonic::{Request, Response};
 
 use super::{Api, views};
+use crate::model::outage::Outage;
 use crate::{
     accounting::{budgets::enforce, closing, statements},
     model::{
@@ -23,11 +24,7 @@ use crate::{
         money::{parse_amount, parse_positive, show},
         window::Window,
     },
-    store::{
-        books, charges, entries, events,
-        outages::{self, Outage},
-        records,
-    },
+    store::{books, charges, entries, events, outages, records},
 };
 
 const MAX_REFERENCE: usize = 128;

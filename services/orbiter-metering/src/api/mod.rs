@@ -5,6 +5,7 @@ mod budgets;
 mod estimate;
 mod events;
 mod ledger;
+mod promql;
 mod quota;
 mod rates;
 mod statements;
@@ -16,7 +17,7 @@ use std::{convert::Infallible, sync::Arc};
 use domain::Scope;
 use store::{Postgres, postgres::Tx};
 
-pub use self::activity::ActivityApi;
+pub use self::{activity::ActivityApi, promql::PromqlApi};
 use crate::{
     BillingConfig,
     accounting::sweep,

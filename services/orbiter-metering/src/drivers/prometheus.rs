@@ -6,6 +6,7 @@
 mod activity;
 mod config;
 mod gpus;
+mod relay;
 
 use std::collections::HashMap;
 
@@ -66,6 +67,10 @@ struct Row {
 
 impl Prometheus {
     pub fn new(config: &PrometheusConfig) -> anyhow::Result<Self> {
+        Self::under(Policy::METERING_EXPORT, config)
+    }
+
+    pub fn under(policy: Policy, config: &PrometheusConfig) -> anyhow::Result<Self> {
         let PrometheusConfig { url, token, ca_file, timeout, delay, .. } = config;
         let is_plain = |token: &SecretString| {
             let token = token.expose_secret();
@@ -75,8 +80,7 @@ impl Prometheus {
             token.as_ref().is_none_or(is_plain),
             "bad setting `prometheus.token`: expected printable ASCII without spaces"
         );
-        let http =
-            Http::new("Prometheus", url, ca_file.as_deref(), *timeout, Policy::METERING_EXPORT)?;
+        let http = Http::new("Prometheus", url, ca_file.as_deref(), *timeout, policy)?;
         Ok(Self {
             http: http.reading_at_most(MAX_REPLY),
             token: token.clone(),
@@ -132,15 +136,15 @@ impl Prometheus {
         Ok(matrix.result.into_iter().filter_map(series).collect())
     }
 
-    async fn ask<T: DeserializeOwned>(
-        &self,
-        mut request: RequestBuilder,
-        action: &str,
-    ) -> Result<T> {
+    async fn send(&self, mut request: RequestBuilder) -> Result<mesh::outside::Reply> {
         if let Some(token) = &self.token {
             request = request.bearer_auth(token.expose_secret());
         }
-        let answer: Envelope<T> = self.http.send(request).await?.accepted(action)?.json()?;
+        self.http.send(request).await
+    }
+
+    async fn ask<T: DeserializeOwned>(&self, request: RequestBuilder, action: &str) -> Result<T> {
+        let answer: Envelope<T> = self.send(request).await?.accepted(action)?.json()?;
         if answer.is_partial {
             return Err(Error::unavailable("Prometheus could read only part of its data"));
         }

@@ -11,17 +11,21 @@ use proto::{
     time::Timestamp,
 };
 
+use super::outage::Outage;
 use super::{
     meter::{Count, Kind},
     record::{Labels, Record, Resource},
     slurm::Job,
     window::Window,
 };
+use domain::TenantId;
+use proto::events::v1::ConfirmedOutage;
 
 pub enum Intake {
     Record(Record),
     /// Whose it is depends on its cluster's record.
     Job(Job),
+    Outage(TenantId, Outage),
 }
 
 impl Intake {
@@ -34,6 +38,15 @@ impl Intake {
                 return Ok(
                     Job::read(data(from(Service::CompassOrchestrator, event)?)?)?.map(Self::Job)
                 );
+            }
+            "usage.outage" => {
+                let told: ConfirmedOutage = data(from(Service::BaremetalManager, event)?)?;
+                let outage = Outage {
+                    node_id: parse("node_id", &told.node_id)?,
+                    span: span(("from", told.from), ("to", told.to))?,
+                    reason: storable(&told.reason),
+                };
+                return Ok(Some(Self::Outage(parse("tenant_id", &event.tenant_id)?, outage)));
             }
             other if other.starts_with("node.") => {
                 lease(event, data(from(Service::BaremetalManager, event)?)?)?

@@ -12,6 +12,8 @@ pub mod intake;
 pub mod ledger;
 pub mod meter;
 pub mod money;
+pub mod outage;
+pub mod promql;
 pub mod quota;
 pub mod rates;
 pub mod record;

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use domain::{EventId, Service, TenantId, time};
+use domain::{AlertId, EventId, Service, TenantId, time};
 use mesh::context::Origin;
 use prost::Message;
 use prost_types::Any;
-use proto::events::v1::{Alert, AlertStatus, Event};
+use proto::events::v1::{Alert, AlertStatus, Audience, Event};
 use store::{Error, Postgres, Result, outbox, postgres::Tx};
 
 use crate::model::alert::{Condition, Topic};
@@ -56,7 +56,7 @@ pub async fn announce(
     let (mut over, mut news) = (firing(tx, tenant_id, topic).await?, Vec::new());
     for Condition { key, alert } in conditions {
         if over.remove(&key).is_none() {
-            let alert = begun(tenant_id, alert);
+            let alert = Alert { alert_id: AlertId::generate().into(), ..begun(tenant_id, alert) };
             let insert = bound("INSERT INTO alerts VALUES ($1, $2, $3, $4)");
             insert.bind(key).bind(alert.encode_to_vec()).execute(&mut **tx).await?;
             news.push(("alert.firing", alert));
@@ -88,7 +88,13 @@ pub async fn firing(
 
 fn begun(tenant_id: &TenantId, alert: Alert) -> Alert {
     let (status, starts_at) = (AlertStatus::Firing.into(), Some(proto::time::encode(time::now())));
-    Alert { tenant_id: tenant_id.to_string(), status, starts_at, ..alert }
+    Alert {
+        tenant_id: tenant_id.to_string(),
+        status,
+        starts_at,
+        audience: Audience::Both.into(),
+        ..alert
+    }
 }
 
 async fn send(

@@ -11,6 +11,7 @@ pub mod cluster_shares;
 pub mod entries;
 pub mod events;
 pub mod outages;
+pub mod overruns;
 pub mod rate_cards;
 pub mod records;
 pub mod reservations;

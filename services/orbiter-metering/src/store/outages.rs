@@ -1,24 +1,12 @@
-//! Node time that is credited back.
+//! The outages that were credited.
 
-use domain::{NodeId, page::Page};
+use domain::page::Page;
 use sqlx::{PgConnection, Row, postgres::PgRow};
 use store::{Result, postgres::Tx};
 
 use super::typed;
+use crate::model::outage::Outage;
 use crate::model::{ledger::Books, window::Window};
-
-pub struct Outage {
-    pub node_id: NodeId,
-    pub span: Window,
-    pub reason: String,
-}
-
-impl Outage {
-    /// Sorts as [`list`] does.
-    pub fn page_key(&self) -> String {
-        format!("{} {:020}", self.node_id, self.span.from.timestamp_millis())
-    }
-}
 
 pub async fn insert(tx: &mut Tx, books: &Books, outage: &Outage) -> Result<()> {
     sqlx::query(

@@ -15,11 +15,14 @@ pub struct Load {
     pub memory: u8,
     /// The index of a GPU whose readings are all DCGM's blank values.
     pub blank_gpu: Option<u32>,
+    /// Degrees that the GPUs are hotter than their load makes them.
+    #[serde(default)]
+    pub overheat: u8,
 }
 
 impl Load {
     pub fn check(self, flavor: &Flavor) -> Result<(), String> {
-        let Self { gpu, gpu_memory, cpu, memory, blank_gpu } = self;
+        let Self { gpu, gpu_memory, cpu, memory, blank_gpu, .. } = self;
         let shares = [("gpu", gpu), ("gpu_memory", gpu_memory), ("cpu", cpu), ("memory", memory)];
         if let Some((name, _)) = shares.iter().find(|(_, percent)| *percent > 100) {
             return Err(format!("{name} must be from 0 to 100"));

@@ -83,7 +83,7 @@ fn labels(id: MachineId, index: u32, uuid: &str) -> String {
 fn readings(
     activity: &Activity,
     now: DateTime<Utc>,
-) -> [(&'static str, &'static str, Reading); 14] {
+) -> [(&'static str, &'static str, Reading); 18] {
     use Reading::{Counter, Float, Integer};
     let (percent, totals) = (u64::from(activity.load.gpu), activity.totals(now));
     let busy = f64::from(activity.load.gpu) / 100.;
@@ -91,12 +91,13 @@ fn readings(
     let watts = IDLE_WATTS + BUSY_EXTRA_WATTS * busy;
     let joules = IDLE_WATTS * totals.seconds() + BUSY_EXTRA_WATTS * totals.gpu_busy_seconds();
     let energy = Counter((joules * 1000.) as u64);
+    let overheat = u64::from(activity.load.overheat);
     let clock = if percent == 0 { 345 } else { 1980 };
     [
         ("DEV_SM_CLOCK", "SM clock frequency (in MHz).", Integer(clock)),
         ("DEV_MEM_CLOCK", "Memory clock frequency (in MHz).", Integer(2619)),
         (MEMORY_TEMP, "Memory temperature (in C).", Integer(35 + percent / 2)),
-        ("DEV_GPU_TEMP", "GPU temperature (in C).", Integer(30 + percent / 2)),
+        ("DEV_GPU_TEMP", "GPU temperature (in C).", Integer(30 + percent / 2 + overheat)),
         ("DEV_POWER_USAGE", "Power draw (in W).", Float(watts)),
         ("DEV_TOTAL_ENERGY_CONSUMPTION", "Total energy consumption since boot (in mJ).", energy),
         ("DEV_PCIE_REPLAY_COUNTER", "Total number of PCIe retries.", Counter(0)),
@@ -106,6 +107,18 @@ fn readings(
         ("DEV_FB_FREE", "Framebuffer memory free (in MiB).", Integer(USABLE_MIB - used)),
         ("DEV_FB_USED", "Framebuffer memory used (in MiB).", Integer(used)),
         ("DEV_FB_RESERVED", "Framebuffer memory reserved (in MiB).", Integer(RESERVED_MIB)),
+        ("DEV_ECC_SBE_VOL_TOTAL", "Total number of single-bit volatile ECC errors.", Counter(0)),
+        ("DEV_ECC_DBE_VOL_TOTAL", "Total number of double-bit volatile ECC errors.", Counter(0)),
+        (
+            "DEV_NVLINK_CRC_FLIT_ERROR_COUNT_TOTAL",
+            "Total number of NVLink flow-control CRC errors.",
+            Counter(0),
+        ),
+        (
+            "DEV_NVLINK_RECOVERY_ERROR_COUNT_TOTAL",
+            "Total number of NVLink recovery errors.",
+            Counter(0),
+        ),
         ("DEV_ROW_REMAP_FAILURE", "Whether remapping of rows has failed", Integer(0)),
         ("PROF_GR_ENGINE_ACTIVE", "Ratio of time the graphics engine is active.", Float(busy)),
     ]

@@ -1,4 +1,4 @@
-//! node-exporter's CPU, memory and boot time series.
+//! node-exporter's CPU, memory, boot time and InfiniBand series.
 
 use chrono::{DateTime, Utc};
 
@@ -53,6 +53,13 @@ pub fn render(id: MachineId, activity: &Activity, now: DateTime<Utc>) -> String 
     ] {
         family(&mut text, name, "gauge", help);
         text.push_str(&format!("{name} {value}\n"));
+    }
+    for counter in ["link_downed", "symbol_error", "port_errors_received"] {
+        let name = format!("node_infiniband_{counter}_total");
+        family(&mut text, &name, "counter", "A counter of the InfiniBand port.");
+        for (index, _) in id.guids().enumerate() {
+            text.push_str(&format!("{name}{{device=\"mlx5_{index}\",port=\"1\"}} 0\n"));
+        }
     }
     text
 }

@@ -37,6 +37,9 @@ pub struct Conditions {
     pub nfs_stopped: bool,
     /// What the hosts claim to run, in place of the simulated release.
     pub release: Option<String>,
+    /// How many files the metadata server has opened, and how long that took in all.
+    pub opens: u64,
+    pub open_microseconds: u64,
 }
 
 impl Conditions {

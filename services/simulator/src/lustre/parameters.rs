@@ -60,6 +60,16 @@ impl Shell<'_> {
         let view = self.fs.seen_from(self.server);
         match pattern.split('.').collect::<Vec<_>>()[..] {
             ["nodemap", "active"] => vec![(pattern.into(), u8::from(view.active).to_string())],
+            ["mdt", "*", "md_stats"] => {
+                let (count, sum) = (self.fs.conditions.opens, self.fs.conditions.open_microseconds);
+                let lines = [
+                    "snapshot_time             1767225600.000000000 secs.nsecs".to_owned(),
+                    format!("open                      {count} samples [usecs] 0 {sum} {sum} 0"),
+                    "read_bytes                7 samples [bytes] 4096 4096 28672 117440512"
+                        .to_owned(),
+                ];
+                vec![(format!("mdt.{NAME}-MDT0000.md_stats"), lines.join("\n"))]
+            }
             ["nodemap", names, fields] => {
                 let nodemaps: Vec<_> = match names.contains('*') {
                     true => view.nodemaps.iter().filter(|it| matches(names, it.0)).collect(),

@@ -3,6 +3,9 @@
 use domain::{Error, Result, time};
 
 use super::{Details, Machine, MachinePhase, Window};
+use crate::model::Outage;
+
+const MAX_OUTAGES: usize = 16;
 
 impl Machine {
     pub fn quarantine(&mut self, fault: &str) {
@@ -11,6 +14,14 @@ impl Machine {
             Some(earlier) => *earlier += &format!("; then {fault}"),
             None => self.fault = Some(fault.to_owned()),
         }
+        self.settle();
+    }
+
+    /// For a fault seen under a tenant. Only our own burn-in says whether it is real.
+    pub fn suspect(&mut self, outage: Outage) {
+        self.proven = false;
+        self.outages.push(outage);
+        self.outages.drain(..self.outages.len().saturating_sub(MAX_OUTAGES));
         self.settle();
     }
 

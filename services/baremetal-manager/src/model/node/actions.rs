@@ -3,6 +3,7 @@
 use domain::{Error, NodeId, Result};
 
 use super::{Aftermath, AgentId, Ending, Hold, Node, NodePhase, Operation, Setup};
+use crate::model::Response;
 
 const NO_SYSTEM: &str = "without a system; reinstall, report or release it";
 const MAX_WITHDRAWN_KEYS: usize = 128;
@@ -31,6 +32,41 @@ impl Node {
         self.check_held()?;
         self.protected = protected;
         Ok(())
+    }
+
+    pub fn set_auto_replace(&mut self, auto_replace: bool) -> Result<()> {
+        self.check_standalone()?;
+        self.check_held()?;
+        self.auto_replace = auto_replace;
+        Ok(())
+    }
+
+    pub fn response(&self) -> Option<Response> {
+        self.incident.as_ref().map(|incident| incident.response)
+    }
+
+    pub fn respond(&mut self, response: Response) {
+        if let Some(incident) = &mut self.incident {
+            incident.response = response;
+        }
+    }
+
+    pub fn wants_replacing(&self) -> bool {
+        self.incident.is_some() && self.auto_replace && !self.protected
+    }
+
+    /// Whether it is draining for a fault, and is to hand its quota to another node.
+    pub fn awaits_successor(&self) -> bool {
+        self.response() == Some(Response::Replacing)
+            && self.cluster_id.is_none()
+            && self.replaced_by.is_none()
+    }
+
+    /// For any end of the lease that someone has asked for.
+    pub fn forgo_successor(&mut self) {
+        if self.awaits_successor() {
+            self.respond(Response::Notified);
+        }
     }
 
     /// Asking for the power action that is under way changes nothing.
@@ -107,7 +143,16 @@ impl Node {
         let new =
             Self::new(NodeId::generate(), (order_id, owner), (flavor, image), network_id, hold);
         let (shunned, replaces) = (self.used_machines(), Some(self.id.clone()));
-        Self { cluster_id: self.cluster_id.clone(), labels, setup, share, shunned, replaces, ..new }
+        Self {
+            cluster_id: self.cluster_id.clone(),
+            labels,
+            setup,
+            share,
+            shunned,
+            replaces,
+            auto_replace: self.auto_replace,
+            ..new
+        }
     }
 
     pub fn report(&mut self, reason: &str, successor: Option<&NodeId>) {
@@ -120,6 +165,7 @@ impl Node {
     /// Its workloads get their drain, as if the tenant had asked.
     pub fn release_unpaid(&mut self) {
         self.unpaid = true;
+        self.forgo_successor();
         self.release(true);
     }
 
@@ -131,6 +177,7 @@ impl Node {
         self.aftermath =
             Some(Aftermath::Quarantine(format!("its lease was forced to end: {reason}")));
         self.forced = true;
+        self.forgo_successor();
         self.evict();
         Ok(())
     }

@@ -2,11 +2,12 @@
 
 use proto::{
     baremetal::v1::{self as api, NodeOperation, NodeState},
-    events::v1::{Alert, AlertStatus, Severity},
+    events::v1::{Alert, AlertStatus, Audience, Severity},
 };
 use reconcile::{Announcement, Record, Resource};
 
 use super::{Ending, Node, NodePhase, Operation, Window};
+use crate::model::Incident;
 
 impl Node {
     pub fn view(record: &Record<Self>) -> api::Node {
@@ -53,6 +54,8 @@ impl Node {
             os_image_version: node.image.version,
             topology: Some(node.hold.topology.view()),
             protected: node.protected,
+            auto_replace: node.auto_replace,
+            incident: node.incident.as_ref().map(Incident::view),
             operation: operation.into(),
             operation_error: node.operation_error.clone().unwrap_or_default(),
             powered_off: node.powered_off,
@@ -79,6 +82,13 @@ pub(super) fn state_change(before: &Node, after: &Record<Node>) -> Option<Announ
     Some(Announcement::new(kind, &Node::view(after)))
 }
 
+pub(super) fn incident_change(before: &Node, after: &Record<Node>) -> Option<Announcement> {
+    let shown = |node: &Node| node.incident.as_ref().map(Incident::view);
+    let is_news =
+        shown(before) != shown(&after.resource) && after.resource.state() == NodeState::Active;
+    is_news.then(|| Announcement::new("node.incident", &Node::view(after)))
+}
+
 /// A change has one event, so a window never changes together with the state.
 pub(super) fn maintenance_alert(before: Option<&Node>, node: &Node) -> Option<Announcement> {
     let earlier = before.and_then(|before| before.hold.maintenance.as_ref());
@@ -90,6 +100,9 @@ pub(super) fn maintenance_alert(before: Option<&Node>, node: &Node) -> Option<An
         _ => return None,
     };
     let alert = Alert {
+        // A node has one window at a time.
+        alert_id: node.id.to_string(),
+        audience: Audience::Both.into(),
         name: "MaintenanceScheduled".into(),
         severity: Severity::Warning.into(),
         status: status.into(),

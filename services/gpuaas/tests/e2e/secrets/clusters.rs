@@ -37,10 +37,15 @@ pub async fn build_and_adopt(stack: &Stack, flows: &mut Flows<'_>) {
             }
         }
     }
-    let joined =
-        stack.hardware(&cluster.node("control-plane-3").await).await["kubeadm_configurations"][0]
-            .take();
-    let joined: Value = text(&joined).trim_start_matches("---").parse().unwrap();
+    // Whichever control-plane node was ACTIVE first has founded the cluster, and the others have joined.
+    let mut files = Vec::new();
+    for name in ["control-plane-1", "control-plane-2"] {
+        files.push(
+            stack.hardware(&cluster.node(name).await).await["kubeadm_configurations"][0].take(),
+        );
+    }
+    let joined = files.iter().map(text).find(|file| file.contains("JoinConfiguration")).unwrap();
+    let joined: Value = joined.trim_start_matches("---").parse().unwrap();
     secrets
         .push(("a certificate key".into(), text(&joined["controlPlane"]["certificateKey"]).into()));
     assert_eq!(secrets.len(), 8, "{secrets:?}");

@@ -169,6 +169,35 @@ impl<'a> Flows<'a> {
         portal.with("authorization", &basic).get(NODES).await.expect(401);
     }
 
+    /// A webhook that refuses every call, so that failures are logged too.
+    pub async fn subscriptions(&mut self) {
+        let path = self.note("a webhook's path", &"planted-path-5d8c1f7a92e04b63a7c1".into());
+        let token = self.note("a webhook's token", &"planted-bearer-0e6a3c9d47b1f852c4d9".into());
+        let (keyed, fields) = (
+            self.tenant.admin.with("idempotency-key", "a-hook"),
+            json!({"bearer_token": token, "event_types": ["*"]}),
+        );
+        let subscribed = self.stack.subscribe(&keyed, (503, &path), fields).await;
+        self.note("a signing secret", &subscribed["secret"]);
+        let own = format!("/api/alerts/subscriptions/{}", text(&subscribed["subscription_id"]));
+        self.note(
+            "a rotated signing secret",
+            &keyed.post(&format!("{own}/rotate-secret"), &json!({})).await.expect(200)["secret"],
+        );
+        self.errors
+            .push(keyed.post(&format!("{own}/test"), &json!({})).await.expect(200).to_string());
+        for url in [format!("http://127.0.0.1/{path}"), format!("https://me:{token}@127.0.0.1/")] {
+            self.errors.push(
+                self.tenant
+                    .admin
+                    .post("/api/alerts/subscribe", &json!({"url": url}))
+                    .await
+                    .expect(400)
+                    .to_string(),
+            );
+        }
+    }
+
     /// An order with secrets in its cloud-init data: refused, accepted and replayed.
     pub async fn order(&mut self) -> Value {
         let secret = self.note("user_data", &"planted-password-93be5a0c7d1f48e6b2a9".into());

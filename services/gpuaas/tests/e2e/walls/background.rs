@@ -99,6 +99,7 @@ pub fn cases(Papers { token, requests, api_chain }: &Papers) -> Vec<Case> {
         plain("ReleaseClusterNodes", ORCHESTRATOR, &[Cluster]),
         // The node is not the cluster's.
         ending_in(404, plain("ExchangeClusterNode", ORCHESTRATOR, &[Cluster, Node])),
+        ending_in(404, plain("ClaimRepair", ORCHESTRATOR, &[Cluster, Node])),
         ending_in(404, plain("RunClusterTask", ORCHESTRATOR, &[Cluster, Node])),
         case("IssueNodeCertificate", BAREMETAL, &[Node], signing_request),
         // A wrong token would be refused like a wrong peer; a missing signing request is not.

@@ -49,6 +49,7 @@ pub fn all() -> Vec<Case> {
         prices,
         ledger,
         budgets,
+        alerts,
         platform,
         sites,
         pki,
@@ -230,6 +231,7 @@ fn clusters() -> Vec<Case> {
         change("TakeSnapshot").uses_up(Cluster).ends_in(409),
         change("RenewAgentManifest").uses_up(Cluster),
         change("UpgradeCluster").with(json!({"kubernetes_version": "1.34"})),
+        change("SetClusterAutoReplace").with(json!({"auto_replace": false})),
         change("ScaleCluster").with(json!({"worker_count": 1})),
         // The cluster cannot do without either.
         case("ReplaceMember", CLUSTER_ADMINS, &[Cluster, Member]).ends_in(409),
@@ -252,6 +254,7 @@ fn actions() -> Vec<Case> {
         act("RebootNode").awaits_rest(),
         halfway("ReinstallNode", json!({"os_image": "no-such-image"})),
         act("ProtectNode").with(json!({"protected": false})),
+        act("SetAutoReplace").with(json!({"auto_replace": false})),
         act("GetBootLog").drifts(),
         halfway("ReportNode", json!({"reason": " "})),
         case("ListErasures", ALL_BUT_BILLING, &[Node]),
@@ -379,6 +382,50 @@ fn budgets() -> Vec<Case> {
     ]
 }
 
+fn alerts() -> Vec<Case> {
+    let (read, managed) =
+        (|rpc, names| case(rpc, ALL_BUT_BILLING, names), |rpc, names| case(rpc, ADMINS, names));
+    // No volume fails, so it is never called.
+    let hook = || json!({"url": "https://127.0.0.1/never", "event_types": ["volume.failed"]});
+    let mut cases = vec![
+        read("ListAlerts", &[Tenant, Project, Node])
+            .with(json!({"name": "Walls"}))
+            .filters()
+            .shows(Alert),
+        case("AcknowledgeAlert", CLUSTER_ADMINS, &[Alert]),
+        managed("TestSubscription", &[Subscription]),
+        managed("RotateSubscriptionSecret", &[Subscription]),
+        managed("DeleteSubscription", &[Subscription]).uses_up(Subscription),
+        managed("ListDeadLetters", &[]).shows(OwnLetter),
+        managed("ListDeadLetters", &[Tenant, Subscription]).filters().shows(OwnLetter),
+        managed("ReplayDeadLetter", &[DeadLetter]).uses_up(DeadLetter),
+        managed("ReplayDeadLetter", &[OwnLetter]).uses_up(OwnLetter),
+        managed("ReplayDeadLetters", &[Tenant]),
+        managed("ReplayDeadLetters", &[Tenant, Subscription]).filters(),
+        case("QueryMetrics", MONEY, &[Tenant])
+            .with(json!({"endpoint": "query", "query": "up"}))
+            .shows(Node)
+            .drifts(),
+        case("ListLabelValues", MONEY, &[Tenant])
+            .with(json!({"label": "node_id"}))
+            .shows(Node)
+            .drifts(),
+    ];
+    for names in [&[][..], &[Tenant], &[Tenant, Project]] {
+        cases.extend([
+            read("ListAlerts", names).shows(Alert).drifts(),
+            read("ListEvents", names).with(json!({"page_size": 1000})).shows(Node).drifts(),
+            read("StreamEvents", names)
+                .with(json!({"after": "start", "seconds": 0}))
+                .shows(Node)
+                .drifts(),
+            managed("ListSubscriptions", names).shows(Subscription),
+            managed("Subscribe", names).with(hook()),
+        ]);
+    }
+    cases
+}
+
 fn platform() -> Vec<Case> {
     let own = |rpc, names| case(rpc, PLATFORM_ALONE, names);
     let ports = [json!({"switch": "spare-leaf", "port": "Ethernet1/1"})];
@@ -391,9 +438,6 @@ fn platform() -> Vec<Case> {
         own("GetMachine", &[Machine]).shows(Node),
         // The machine is in use, not in quarantine.
         own("RestoreMachine", &[Machine]).ends_in(409),
-        own("ListDeadLetters", &[Tenant]).shows(DeadLetter),
-        own("ReplayDeadLetter", &[DeadLetter]).uses_up(DeadLetter),
-        own("ReplayDeadLetters", &[Tenant]),
         own("RotateSigningKeys", &[]),
     ]
 }

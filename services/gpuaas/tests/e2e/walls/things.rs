@@ -26,7 +26,12 @@ pub enum Kind {
     Member,
     Snapshot,
     Rollout,
+    /// Of a call to the portal, which no tenant may see.
     DeadLetter,
+    /// Of a call to the project's own subscription.
+    OwnLetter,
+    Subscription,
+    Alert,
     /// Of the ledger.
     Entry,
     /// The same, as a correction names it.
@@ -62,7 +67,9 @@ impl Kind {
             Self::Snapshot => "snapshot_id",
             Self::Machine => "machine_id",
             Self::Rollout => "rollout_id",
-            Self::DeadLetter => "delivery_id",
+            Self::DeadLetter | Self::OwnLetter => "delivery_id",
+            Self::Subscription => "subscription_id",
+            Self::Alert => "alert_id",
             Self::Entry => "entry_id",
             Self::AmendedEntry => "amends_entry_id",
             Self::Person | Self::Operator => "principal_id",

@@ -8,11 +8,11 @@ use super::{
     callers::{self, Role},
     cases,
     peers::Outsiders,
-    things::{Kind, Things},
+    things::{Fields, Kind, Things},
     wire::Wire,
 };
 use crate::{
-    harness::{Api, Stack, Tenant, cluster::CLUSTERS, eventually, text},
+    harness::{Api, Stack, Tenant, alerts::alert, cluster::CLUSTERS, eventually, text},
     sites::suite::client::{Listener, new_uuid},
 };
 
@@ -21,6 +21,7 @@ const MACHINES: u32 = 72;
 /// Dead letters come soon, and no reading of usage passes for a change.
 const SETTINGS: &str = "
 alert-relay.portal = { first_backoff = '10ms', max_backoff = '20ms' }
+alert-relay.delivery = { first_backoff = '10ms', max_backoff = '20ms', probe_every = '1h' }
 storage-plugin.storage.measure_every = '1h'
 prometheus = true
 ";
@@ -72,9 +73,6 @@ impl World {
             world.furnish(&target, "teaching", "next-project"),
             world.furnish(&other, "marketing", "main-project"),
         );
-        // The neighbour's letter is awaited too, or it could arrive between two snapshots.
-        world.victim = world.spare(Kind::DeadLetter).await;
-        world.dead_letter(&world.neighbour).await;
         world.roll_out().await;
         world.link().await;
         world.outsiders = Outsiders::of(&world).await;
@@ -173,9 +171,13 @@ impl World {
         self.add(&mut things, Kind::Volume).await;
         self.build_cluster(&mut things).await;
 
+        self.add(&mut things, Kind::Subscription).await;
         let node = self.operator.await_node(&self.order(&things).await, "ACTIVE").await;
         for kind in [Kind::Order, Kind::Node, Kind::Machine] {
             things.learn(kind, &node);
+        }
+        for kind in [Kind::DeadLetter, Kind::OwnLetter, Kind::Alert] {
+            self.add(&mut things, kind).await;
         }
         let tenant_id = &things[Kind::Tenant];
         for path in [
@@ -251,7 +253,24 @@ impl World {
             }
             Kind::Node => self.order(things).await,
             Kind::Cluster => self.adopt_cluster(things).await,
-            Kind::DeadLetter => self.dead_letter(things).await,
+            Kind::DeadLetter => self.dead_letter(things, "").await,
+            Kind::OwnLetter => self.dead_letter(things, &things[Kind::Subscription]).await,
+            Kind::Subscription => {
+                let mut body = Fields::from_iter(things.fields(&[Kind::Tenant, Kind::Project]));
+                body.insert("event_types".into(), json!(["node.active"]));
+                self.stack.subscribe(&self.operator, (503, "walls"), body.into()).await
+            }
+            Kind::Alert => {
+                let node = Fields::from_iter(things.fields(&[Kind::Machine, Kind::Node]));
+                self.stack
+                    .intake()
+                    .await
+                    .send(&[alert("Walls", &node.into(), Value::Null)])
+                    .await
+                    .unwrap();
+                let own = format!("/api/alerts?name=Walls&node_id={}", &things[Kind::Node]);
+                self.operator.until(&own, |it| it["items"][0].is_object()).await["items"][0].take()
+            }
             Kind::Site => {
                 let body = json!({"site_id": new_uuid(), "provider": things[Kind::Provider]});
                 self.operator.post("/api/sites", &body).await.expect(201)
@@ -310,10 +329,13 @@ impl World {
     }
 
     /// Waits for the news of the node to die, which it does again after each replay.
-    async fn dead_letter(&self, at: &Things) -> Value {
+    async fn dead_letter(&self, at: &Things, subscription_id: &str) -> Value {
         eventually("a dead letter", || async {
-            let letters = self.operator.items("/api/alerts/dead-letters").await;
-            letters.into_iter().find(|letter| letter["resource_id"] == at[Kind::Node])
+            let letters = self.operator.items("/api/alerts/dead-letters?page_size=1000").await;
+            letters.into_iter().find(|letter| {
+                letter["resource_id"] == at[Kind::Node]
+                    && letter["subscription_id"] == subscription_id
+            })
         })
         .await
     }

@@ -9,6 +9,7 @@ mod nodemap;
 pub mod output;
 mod overview;
 mod site;
+mod stats;
 
 use std::sync::Arc;
 

@@ -5,6 +5,7 @@
 mod gpu_metrics;
 mod late;
 mod measured;
+mod promql;
 mod routes;
 pub mod series;
 pub mod site;
