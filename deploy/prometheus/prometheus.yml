@@ -50,6 +50,10 @@ scrape_configs:
           |node;node_cpu_seconds_total;idle\
           |node;node_infiniband_(link_downed|symbol_error|port_errors_received)_total;\
           |node;node_(memory_Mem(Available|Total)_bytes|boot_time_seconds);"
+      # Alerts are told apart by it, so a node may not invent any number of GPUs.
+      - action: keep
+        source_labels: [gpu]
+        regex: "|1?[0-9]"
       # Other labels, such as a pod's or the driver's version, would start a new series at each change.
       - action: labelkeep
         regex: "__name__|job|instance|machine_id|node_id|tenant_id|project_id|role|exporter\

@@ -197,6 +197,91 @@ tests:
         exp_samples:
           - { labels: '{severity="critical", audience="both", node_id="silent"}', value: 1 }
 
+  - name: GpuMissing
+    interval: 15s
+    input_series:
+      - { series: 'gpuaas_node_gpus{job="nodes", node_id="whole"}', values: 2+0x80 }
+      - { series: 'up{job="nodes", node_id="whole", exporter="dcgm"}', values: 1+0x80 }
+      - { series: 'DCGM_FI_DEV_GPU_TEMP{job="nodes", node_id="whole", gpu="0"}', values: 40+0x80 }
+      - { series: 'DCGM_FI_DEV_GPU_TEMP{job="nodes", node_id="whole", gpu="1"}', values: 40+0x80 }
+      - { series: 'gpuaas_node_gpus{job="nodes", node_id="short"}', values: 2+0x80 }
+      - { series: 'up{job="nodes", node_id="short", exporter="dcgm"}', values: 1+0x80 }
+      - { series: 'DCGM_FI_DEV_GPU_TEMP{job="nodes", node_id="short", gpu="0"}', values: 40+0x80 }
+      - { series: 'gpuaas_node_gpus{job="nodes", node_id="back"}', values: 2+0x80 }
+      - { series: 'up{job="nodes", node_id="back", exporter="dcgm"}', values: 1+0x80 }
+      - { series: 'DCGM_FI_DEV_GPU_TEMP{job="nodes", node_id="back", gpu="0"}', values: 40+0x80 }
+      - { series: 'DCGM_FI_DEV_GPU_TEMP{job="nodes", node_id="back", gpu="1"}', values: _x20 40+0x60 }
+      - { series: 'gpuaas_node_gpus{job="nodes", node_id="silent"}', values: 2+0x80 }
+      - { series: 'up{job="nodes", node_id="silent", exporter="dcgm"}', values: 1+0x80 }
+      - { series: 'DCGM_FI_DEV_GPU_TEMP{job="nodes", node_id="silent", gpu="0"}', values: 40+0x12 stale }
+      - { series: 'gpuaas_node_gpus{job="nodes", node_id="unknown"}', values: 2+0x80 }
+      - { series: 'up{job="nodes", node_id="unknown", exporter="dcgm"}', values: 1+0x80 }
+    promql_expr_test:
+      - expr: count by (severity, audience, fault, node_id) (ALERTS{alertname="GpuMissing", alertstate="firing"})
+        eval_time: 1m45s
+        exp_samples: []
+      - expr: count by (severity, audience, fault, node_id) (ALERTS{alertname="GpuMissing", alertstate="firing"})
+        eval_time: 2m
+        exp_samples:
+          - { labels: '{severity="critical", audience="both", fault="fatal", node_id="short"}', value: 1 }
+          - { labels: '{severity="critical", audience="both", fault="fatal", node_id="back"}', value: 1 }
+          - { labels: '{severity="critical", audience="both", fault="fatal", node_id="silent"}', value: 1 }
+      - expr: count by (severity, audience, fault, node_id) (ALERTS{alertname="GpuMissing", alertstate="firing"})
+        eval_time: 10m
+        exp_samples:
+          - { labels: '{severity="critical", audience="both", fault="fatal", node_id="short"}', value: 1 }
+          - { labels: '{severity="critical", audience="both", fault="fatal", node_id="silent"}', value: 1 }
+
+  - name: a GPU that vanishes or goes blank resolves no alert, even soon after a boot
+    interval: 15s
+    input_series:
+      - { series: 'up{job="nodes", node_id="lost", exporter="dcgm"}', values: 1+0x80 }
+      - { series: 'node_boot_time_seconds{job="nodes", node_id="lost"}', values: -10+0x80 }
+      - { series: 'DCGM_FI_DEV_XID_ERRORS{job="nodes", node_id="lost"}', values: 79 stale }
+      - { series: 'DCGM_FI_DEV_ECC_DBE_VOL_TOTAL{job="nodes", node_id="lost"}', values: 1 stale }
+      - { series: 'DCGM_FI_DEV_ROW_REMAP_FAILURE{job="nodes", node_id="lost"}', values: 1 stale }
+      - { series: 'DCGM_FI_DEV_GPU_TEMP{job="nodes", node_id="lost"}', values: 95 9223372036854775794+0x80 }
+    promql_expr_test:
+      - expr: count by (severity, audience, fault, node_id) (ALERTS{alertname="GpuFatalXid", alertstate="firing"})
+        eval_time: 10m
+        exp_samples:
+          - { labels: '{severity="critical", audience="both", fault="fatal", node_id="lost"}', value: 1 }
+      - expr: count by (severity, audience, fault, node_id) (ALERTS{alertname="GpuUncorrectableEcc", alertstate="firing"})
+        eval_time: 10m
+        exp_samples:
+          - { labels: '{severity="critical", audience="both", fault="fatal", node_id="lost"}', value: 1 }
+      - expr: count by (severity, audience, fault, node_id) (ALERTS{alertname="GpuRowRemapFailed", alertstate="firing"})
+        eval_time: 10m
+        exp_samples:
+          - { labels: '{severity="critical", audience="both", fault="fatal", node_id="lost"}', value: 1 }
+      - expr: count by (severity, audience, fault, node_id) (ALERTS{alertname="GpuTemperatureCritical", alertstate="firing"})
+        eval_time: 10m
+        exp_samples:
+          - { labels: '{severity="critical", audience="both", node_id="lost"}', value: 1 }
+
+  - name: a new, idle node is not busy
+    interval: 15s
+    input_series:
+      - { series: 'node_cpu_seconds_total{job="nodes", node_id="new", mode="idle", role="cluster"}', values: _x10 1+15x40 }
+    promql_expr_test:
+      - expr: count by (severity, audience, fault, node_id) (ALERTS{alertname="NodeCpuHigh", alertstate="firing"})
+        eval_time: 2m45s
+        exp_samples: []
+      - expr: count by (severity, audience, fault, node_id) (ALERTS{alertname="NodeCpuHigh", alertstate="firing"})
+        eval_time: 3m
+        exp_samples: []
+
+  - name: a failed scrape of the control plane restarts no hold time
+    interval: 15s
+    input_series:
+      - { series: 'up{job="nodes", node_id="silent", exporter="dcgm"}', values: 0+0x80 }
+      - { series: 'gpuaas_node_agent_up{job="nodes", node_id="silent"}', values: 1+0x10 stale 1+0x40 }
+    promql_expr_test:
+      - expr: count by (severity, audience, fault, node_id) (ALERTS{alertname="ExporterSilent", alertstate="firing"})
+        eval_time: 5m
+        exp_samples:
+          - { labels: '{severity="warning", audience="operators", node_id="silent"}', value: 1 }
+
   - name: GpuCorrectedEccHigh
     interval: 15s
     input_series:

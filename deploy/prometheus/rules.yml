@@ -1,24 +1,24 @@
 # For Prometheus and vmalert. See docs/alerts.md, which also explains the labels.
 #
 # Limits such as `< 1000` drop DCGM's blank values. Each recorded series keeps its last value while its
-# source is down, so that silence resolves no alert.
+# source is down, so that silence resolves no alert. No label that a node can invent freely is kept.
 
 groups:
   - name: gpus
     rules:
       - record: gpu:temperature_celsius
         expr: |
-          max by (job, machine_id, node_id, UUID, gpu) (DCGM_FI_DEV_GPU_TEMP < 1000)
-          or (gpu:temperature_celsius and on (node_id) (up{exporter="dcgm"} == 0))
+          max by (job, machine_id, node_id, gpu) (DCGM_FI_DEV_GPU_TEMP < 1000)
+          or (gpu:temperature_celsius and on (node_id) up{exporter="dcgm"})
 
       - record: gpu:memory_used_ratio
         expr: |
-          max by (job, machine_id, node_id, UUID, gpu) (
+          max by (job, machine_id, node_id, gpu) (
             (DCGM_FI_DEV_FB_USED < 1e9) / (DCGM_FI_DEV_FB_USED + (DCGM_FI_DEV_FB_FREE < 1e9)))
-          or (gpu:memory_used_ratio and on (node_id) (up{exporter="dcgm"} == 0))
+          or (gpu:memory_used_ratio and on (node_id) up{exporter="dcgm"})
 
       - record: gpu:last_xid
-        expr: count_values by (job, machine_id, node_id, UUID, gpu) ("xid", DCGM_FI_DEV_XID_ERRORS > 0 < 1000)
+        expr: count_values by (job, machine_id, node_id, gpu) ("xid", DCGM_FI_DEV_XID_ERRORS > 0 < 1000)
 
       - alert: GpuTemperatureHigh
         expr: gpu:temperature_celsius > 80
@@ -51,13 +51,27 @@ groups:
       - alert: GpuFatalXid
         expr: |
           gpu:last_xid{xid=~"46|48|62|64|74|79|95|109|110|119|120|136|140|14[3-9]|150"}
-          or (max by (job, machine_id, node_id, UUID, gpu, xid) (ALERTS{alertname="GpuFatalXid", alertstate="firing"})
+          or (max by (job, machine_id, node_id, gpu, xid) (ALERTS{alertname="GpuFatalXid", alertstate="firing"})
             and on (node_id) up{exporter="dcgm"}
-            unless on (node_id, UUID) DCGM_FI_DEV_XID_ERRORS == 0
-            unless on (node_id) time() - node_boot_time_seconds < 300)
+            unless on (node_id, gpu) DCGM_FI_DEV_XID_ERRORS == 0
+            unless on (node_id) (max by (node_id) (node_boot_time_seconds)
+              > min by (node_id) (ALERTS_FOR_STATE{alertname="GpuFatalXid"})))
         labels: { severity: critical, audience: both, fault: fatal }
         annotations:
           summary: GPU {{ $labels.gpu }} raised XID {{ $labels.xid }}
+
+      # Showing no GPU at all is more likely the exporter's fault: see GpuReadingsMissing.
+      - alert: GpuMissing
+        expr: |
+          count by (job, machine_id, node_id) (count by (job, machine_id, node_id, gpu) (DCGM_FI_DEV_GPU_TEMP))
+            < on (node_id) group_left max by (node_id) (last_over_time(gpuaas_node_gpus[1h]))
+          or (max by (job, machine_id, node_id) (ALERTS{alertname="GpuMissing", alertstate="firing"})
+            and on (node_id) up{exporter="dcgm"}
+            unless on (node_id) DCGM_FI_DEV_GPU_TEMP)
+        for: 2m
+        labels: { severity: critical, audience: both, fault: fatal }
+        annotations:
+          summary: the node shows fewer GPUs than it should have
 
       - alert: GpuApplicationXid
         expr: gpu:last_xid{xid=~"13|31|32|68|69|94"}
@@ -67,25 +81,27 @@ groups:
 
       - alert: GpuUncorrectableEcc
         expr: |
-          max by (job, machine_id, node_id, UUID, gpu) (DCGM_FI_DEV_ECC_DBE_VOL_TOTAL > 0 < 2e9)
-          or (max by (job, machine_id, node_id, UUID, gpu) (ALERTS{alertname="GpuUncorrectableEcc", alertstate="firing"})
-            and on (node_id) (up{exporter="dcgm"} == 0))
+          max by (job, machine_id, node_id, gpu) (DCGM_FI_DEV_ECC_DBE_VOL_TOTAL > 0 < 2e9)
+          or (max by (job, machine_id, node_id, gpu) (ALERTS{alertname="GpuUncorrectableEcc", alertstate="firing"})
+            and on (node_id) up{exporter="dcgm"}
+            unless on (node_id, gpu) DCGM_FI_DEV_ECC_DBE_VOL_TOTAL == 0)
         labels: { severity: critical, audience: both, fault: fatal }
         annotations:
           summary: GPU {{ $labels.gpu }} had an uncorrectable memory error
 
       - alert: GpuRowRemapFailed
         expr: |
-          max by (job, machine_id, node_id, UUID, gpu) (DCGM_FI_DEV_ROW_REMAP_FAILURE == 1)
-          or (max by (job, machine_id, node_id, UUID, gpu) (ALERTS{alertname="GpuRowRemapFailed", alertstate="firing"})
-            and on (node_id) (up{exporter="dcgm"} == 0))
+          max by (job, machine_id, node_id, gpu) (DCGM_FI_DEV_ROW_REMAP_FAILURE == 1)
+          or (max by (job, machine_id, node_id, gpu) (ALERTS{alertname="GpuRowRemapFailed", alertstate="firing"})
+            and on (node_id) up{exporter="dcgm"}
+            unless on (node_id, gpu) DCGM_FI_DEV_ROW_REMAP_FAILURE == 0)
         labels: { severity: critical, audience: both, fault: fatal }
         annotations:
           summary: GPU {{ $labels.gpu }} could not remap a faulty row of memory
 
       - alert: GpuCorrectedEccHigh
         expr: |
-          max by (job, machine_id, node_id, UUID, gpu) (
+          max by (job, machine_id, node_id, gpu) (
             increase(DCGM_FI_DEV_ECC_SBE_VOL_TOTAL[1h]) < 2e9) > 1000
         labels: { severity: warning, audience: operators }
         annotations:
@@ -93,7 +109,7 @@ groups:
 
       - alert: NvlinkErrors
         expr: |
-          max by (job, machine_id, node_id, UUID, gpu) (
+          max by (job, machine_id, node_id, gpu) (
             increase(DCGM_FI_DEV_NVLINK_CRC_FLIT_ERROR_COUNT_TOTAL[10m]) > 100 < 2e9
             or increase(DCGM_FI_DEV_NVLINK_RECOVERY_ERROR_COUNT_TOTAL[10m]) > 0 < 2e9)
         labels: { severity: warning, audience: both }
@@ -102,9 +118,13 @@ groups:
 
   - name: nodes
     rules:
+      # `rate` would take the time before a new node's first sample for time at work.
+      - record: node:cpu_idle_ratio
+        expr: avg by (job, machine_id, node_id) (irate(node_cpu_seconds_total{mode="idle", role="cluster"}[1m]))
+
       - record: node:cpu_used_ratio
         expr: |
-          1 - avg by (job, machine_id, node_id) (rate(node_cpu_seconds_total{mode="idle", role="cluster"}[2m]))
+          1 - avg_over_time(node:cpu_idle_ratio[2m])
           or (node:cpu_used_ratio and on (node_id) (up{exporter="node"} == 0))
 
       - record: node:memory_used_ratio
@@ -112,6 +132,10 @@ groups:
           max by (job, machine_id, node_id) (
             (node_memory_MemTotal_bytes - node_memory_MemAvailable_bytes) / node_memory_MemTotal_bytes)
           or (node:memory_used_ratio and on (node_id) (up{exporter="node"} == 0))
+
+      # For each node that is ACTIVE and switched on. One failed scrape must not restart a hold time.
+      - record: node:agent_up
+        expr: max by (job, machine_id, node_id) (last_over_time(gpuaas_node_agent_up[1m]))
 
       - alert: NodeCpuHigh
         expr: node:cpu_used_ratio > 0.75
@@ -138,23 +162,22 @@ groups:
           summary: the node has {{ $value | humanizePercentage }} of its memory in use
 
       - alert: InfinibandLinkDown
-        expr: max by (job, machine_id, node_id, device) (increase(node_infiniband_link_downed_total[10m])) > 0
+        expr: max by (job, machine_id, node_id) (increase(node_infiniband_link_downed_total[10m])) > 0
         labels: { severity: warning, audience: both }
         annotations:
-          summary: the InfiniBand link of {{ $labels.device }} went down
+          summary: an InfiniBand link of the node went down
 
       - alert: InfinibandErrors
         expr: |
-          max by (job, machine_id, node_id, device) (
+          max by (job, machine_id, node_id) (
             increase(node_infiniband_symbol_error_total[10m]) > 100
             or increase(node_infiniband_port_errors_received_total[10m]) > 100)
         labels: { severity: warning, audience: operators }
         annotations:
-          summary: the InfiniBand link of {{ $labels.device }} has errors
+          summary: an InfiniBand link of the node has errors
 
-      # gpuaas_node_agent_up exists for each node that is ACTIVE and switched on.
       - alert: ExporterSilent
-        expr: max by (job, machine_id, node_id, exporter) (up{job="nodes"}) == 0 and on (node_id) gpuaas_node_agent_up
+        expr: max by (job, machine_id, node_id, exporter) (up{job="nodes"}) == 0 and on (node_id) node:agent_up
         for: 5m
         labels: { severity: warning, audience: operators }
         annotations:
@@ -163,21 +186,22 @@ groups:
       - alert: GpuReadingsMissing
         expr: |
           max by (job, machine_id, node_id) (up{exporter="dcgm"}) == 1
-          unless on (node_id) DCGM_FI_DEV_GPU_TEMP < 1000
+          unless on (node_id) DCGM_FI_DEV_GPU_TEMP
+          or max by (job, machine_id, node_id) (DCGM_FI_DEV_GPU_TEMP >= 1000)
         for: 5m
         labels: { severity: warning, audience: operators }
         annotations:
-          summary: the dcgm exporter shows no GPU, so their health is unknown
+          summary: the dcgm exporter shows no GPU or a blank one, so health is unknown
 
       - alert: NodeNotScraped
-        expr: max by (job, machine_id, node_id) (gpuaas_node_agent_up) unless on (node_id) up{job="nodes"}
+        expr: node:agent_up unless on (node_id) up{job="nodes"}
         for: 5m
         labels: { severity: warning, audience: operators }
         annotations:
           summary: service discovery has not shown the node, so its health is unknown
 
       - alert: NodeAgentSilent
-        expr: max by (job, machine_id, node_id) (gpuaas_node_agent_up) == 0
+        expr: node:agent_up == 0
         for: 5m
         labels: { severity: warning, audience: operators }
         annotations:

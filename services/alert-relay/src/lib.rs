@@ -133,6 +133,8 @@ impl Relay {
         config: ::reconcile::Config,
         shutdown: CancellationToken,
     ) -> anyhow::Result<()> {
+        // With any bound, enough endpoints that hang would keep all others waiting.
+        let config = ::reconcile::Config { workers: std::num::NonZeroUsize::MAX, ..config };
         let sending =
             ::reconcile::run(config, self.endpoints.clone(), self.clone(), shutdown.clone());
         let tending = async {

@@ -3,7 +3,7 @@
 use std::{collections::HashSet, convert::Infallible, sync::Arc, time::Duration};
 
 use domain::{EndpointId, Error, Result, time};
-use reconcile::{Claim, Outcome, Step, Workflow};
+use reconcile::{Claim, Outcome, Resource, Step, Workflow};
 use store::{Database, Postgres, Transaction};
 use tokio::task::JoinSet;
 
@@ -15,10 +15,12 @@ use crate::{
 };
 
 const MAX_CALLS: usize = 64;
+/// A tenant can have many endpoints, and leave every call to them open.
+const MAX_TENANTS_CALLS: usize = 8;
 /// All mailboxes share one server.
 const MAX_MAILS: usize = 4;
 /// How often a worker with slow calls open looks for retries, and for another replica's events.
-const LOOK_AGAIN: Duration = Duration::from_millis(250);
+const LOOK_AGAIN: Duration = Duration::from_secs(1);
 
 impl Workflow for Relay {
     type Resource = Endpoint;
@@ -32,7 +34,11 @@ impl Workflow for Relay {
             claim: &step.claim,
             settings: portal
                 .map_or(self.delivery, |portal| self.delivery.for_portal(&portal.config)),
-            width: if endpoint.is_mailbox() { MAX_MAILS } else { MAX_CALLS },
+            width: match endpoint.share() {
+                _ if endpoint.is_mailbox() => MAX_MAILS,
+                Some(_) => MAX_TENANTS_CALLS,
+                None => MAX_CALLS,
+            },
             endpoint: endpoint.clone(),
             courier: None,
             calls: JoinSet::new(),
@@ -79,9 +85,12 @@ impl Pump<'_> {
                     if self.calls.is_empty() {
                         return self.rest().await;
                     }
+                    // Were every event to wake the tenants' slow endpoints, they would swamp the database.
+                    let is_eager = self.endpoint.share().is_none();
                     let first = tokio::select! {
                         first = self.calls.join_next() => first,
-                        _ = tokio::time::timeout(LOOK_AGAIN, news.changed()) => continue,
+                        _ = news.changed(), if is_eager => continue,
+                        () = tokio::time::sleep(LOOK_AGAIN) => continue,
                     };
                     let ended =
                         first.into_iter().chain(std::iter::from_fn(|| self.calls.try_join_next()));

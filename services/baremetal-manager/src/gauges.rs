@@ -28,11 +28,12 @@ pub async fn read(store: Store) -> domain::Result<Vec<Gauge>> {
             .map_or(0, |&(_, count)| count);
         Gauge::new("gpuaas_incidents", count.into()).with("response", word)
     });
-    let agents = nodes.into_iter().map(|node| {
+    let nodes = nodes.into_iter().flat_map(|node| {
         let is_up = u8::from(connected.contains(node.id.as_str()));
-        Gauge::new("gpuaas_node_agent_up", is_up.into())
+        let agent = Gauge::new("gpuaas_node_agent_up", is_up.into())
             .with("node_id", node.id)
-            .with("machine_id", node.machine_id)
+            .with("machine_id", node.machine_id);
+        [Gauge::new("gpuaas_node_gpus", node.gpus.into()).like(&agent), agent]
     });
-    Ok(machines.chain(incidents).chain(agents).collect())
+    Ok(machines.chain(incidents).chain(nodes).collect())
 }

@@ -43,6 +43,11 @@ impl Fault {
             has_passed: event.r#type == "machine.recovered",
         })
     }
+
+    /// As alert-relay attributes it, so that nobody loses a node over an alert that is not theirs.
+    fn concerns(&self, node: &Node) -> bool {
+        self.node_id.is_some() || node.active_at.is_some_and(|at| at <= self.since)
+    }
 }
 
 impl Site {
@@ -82,7 +87,13 @@ impl Site {
                 else {
                     return Ok(());
                 };
-                self.note_under_lease(tx, &node, &mut machine, fault).await?
+                if fault.concerns(&node.resource) {
+                    self.note_under_lease(tx, &node, &mut machine, fault).await?
+                } else {
+                    // The machine is tested once this lease is over.
+                    (!fault.has_passed && std::mem::take(&mut machine.proven))
+                        .then_some(Happening::Suspected)
+                }
             }
             None if fault.has_passed || machine.fault.is_some() => None,
             None if store.admit_repair(tx, None, self.healing).await? => {
@@ -125,7 +136,7 @@ impl Site {
                 }
             }
             Some(incident) if incident.alerts.len() < MAX_ALERTS => {
-                drop(incident.alerts.insert(fault.alert_id.clone()))
+                incident.alerts.insert(fault.alert_id.clone());
             }
             None if !fault.has_passed => {
                 let incident = node.incident.insert(Incident {
@@ -134,12 +145,8 @@ impl Site {
                     since: fault.since,
                     response: Response::Notified,
                 });
-                machine.suspect(Outage::new(
-                    &node.id,
-                    &node.owner,
-                    incident,
-                    self.healing.longest_credit,
-                ));
+                let longest = self.healing.longest_credit;
+                machine.suspect(Outage::new(&node.id, &node.owner, incident, longest), longest);
                 happening = Some(Happening::Suspected);
             }
             _ => {}

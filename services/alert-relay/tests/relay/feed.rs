@@ -1,6 +1,6 @@
 use alert_relay::Relay;
 use domain::Result;
-use futures::future::join_all;
+use futures::{FutureExt, future::join_all};
 use mesh::UserCall;
 use proto::relay::v1::{feed_service_server::FeedService, *};
 
@@ -41,11 +41,13 @@ async fn a_reader_misses_nothing_while_replicas_write() {
         followed.extend(page.items.iter().map(|event| event.id.clone()));
         !page.items.is_empty()
     };
-    let mut writing = std::pin::pin!(writing);
-    while futures::poll!(&mut writing).is_pending() {
-        follow().await;
-    }
-    while follow().await {}
+    let is_written = std::cell::Cell::new(false);
+    tokio::join!(writing.map(|_| is_written.set(true)), async {
+        while !is_written.get() {
+            follow().await;
+        }
+        while follow().await {}
+    });
 
     let whole = read(&relays[1], operator(), "start", 1000).await.unwrap().items;
     assert_eq!(

@@ -139,7 +139,8 @@ async fn a_webhook_sees_the_subscribers_own_credentials_and_both_secrets_during_
 
 #[tokio::test]
 async fn a_hanging_endpoint_delays_no_other_and_is_shown_no_certificate_of_ours() {
-    let site = Site::new().await;
+    let mut site = Site::new().await;
+    site.config.reconcile.workers = 1.try_into().unwrap();
     let ((relay, _running), hanging) = (site.start().await, site.subscriber().await);
     hanging.answer_with(|_| None);
     subscribe(&relay, admin("acme"), hook(&hanging.url)).await.unwrap();
@@ -147,7 +148,10 @@ async fn a_hanging_endpoint_delays_no_other_and_is_shown_no_certificate_of_ours(
     deliver(&relay, &Vec::from_iter(&events)).await;
 
     assert_eq!(site.portal.take(300).await.len(), 300);
-    assert!(hanging.take(64).await.iter().all(|call| call.peer.is_none()));
+    assert!(hanging.take(8).await.iter().all(|call| call.peer.is_none()));
+    let later = life("globex").0;
+    deliver(&relay, &[&later]).await;
+    site.portal.expect(&[&later]).await;
 }
 
 #[tokio::test]

@@ -154,12 +154,15 @@ impl Api {
         let flavor = flavor.ok_or_else(|| Error::internal("a machine's flavor has no record"))?;
         let inventory = report.inventory.clone().unwrap_or_default();
         let is_other = machine.boot_mac.as_ref().is_none_or(|mac| !has_port(&inventory, mac));
+        let mismatch = flavor.mismatch(&inventory.gpus);
+        let gpus_failed = mismatch.is_some() || !report.failures.is_empty();
         let findings =
             (is_other.then(|| "it lacks the boot port that MAAS knows".to_owned()).into_iter())
-                .chain(flavor.mismatch(&inventory.gpus))
+                .chain(mismatch)
                 .chain(machine.cabling.dead_links(&inventory.ib_ports))
                 .chain(report.failures.iter().map(|failure| agent::one_line(failure, 240)));
-        Ok(Some(Trial { findings: Some(findings.take(MAX_FINDINGS).collect()), ..trial.clone() }))
+        let findings = Some(findings.take(MAX_FINDINGS).collect());
+        Ok(Some(Trial { findings, gpus_failed, ..trial.clone() }))
     }
 
     fn check_token(&self, lease: &NodeId, token: &Sealed, shown: &str) -> Result<()> {

@@ -32,7 +32,7 @@ pub enum Response {
     Replacing,
 }
 
-/// Time that a tenant is credited if the machine's next burn-in finds a fault.
+/// Time that a tenant is credited if the machine's next burn-in finds a fault in its GPUs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Outage {
     pub node_id: NodeId,

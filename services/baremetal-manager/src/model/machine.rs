@@ -65,6 +65,8 @@ pub struct Trial {
     pub token: Sealed,
     /// What the agent's report showed to be wrong, once it has come.
     pub findings: Option<Vec<String>>,
+    /// Whether one of those is about the GPUs.
+    pub gpus_failed: bool,
 }
 
 /// What a lease's end means for its machine, beside the erase.

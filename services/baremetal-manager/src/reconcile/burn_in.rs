@@ -44,7 +44,8 @@ impl MachineFlow {
         }
         let id = parse("lease", &format!("burn-in-{}", NodeId::generate()))?;
         machine.macs = host.macs();
-        machine.trial = Some(Trial { token: self.0.new_token(&id)?, findings: None });
+        machine.trial =
+            Some(Trial { token: self.0.new_token(&id)?, findings: None, gpus_failed: false });
         (machine.boot_mac, machine.hostname, machine.lease) =
             (host.boot_mac(), host.hostname, Some(id));
         Ok(advance(machine, MachinePhase::StartingBurnIn))
@@ -78,11 +79,13 @@ impl MachineFlow {
         machine: &mut Machine,
         step: &mut Step,
     ) -> Result<Outcome> {
-        if let Some(findings) = &trial(machine)?.findings {
+        if let &Trial { findings: Some(ref findings), gpus_failed, .. } = trial(machine)? {
             let fault = (!findings.is_empty()).then(|| findings.join("; "));
             if fault.is_none() {
-                (machine.tested_at, machine.outages) = (Some(time::now()), Vec::new());
+                machine.tested_at = Some(time::now());
             }
+            // Sound GPUs refute what was suspected, whatever else is wrong.
+            machine.outages.retain(|_| gpus_failed);
             machine.outages.iter_mut().for_each(|outage| outage.confirmed = true);
             conclude(machine, fault, step);
             return Ok(Outcome::Advance);

@@ -10,7 +10,7 @@ use crate::{
 };
 
 impl Site {
-    /// The longest untested come first. It takes no machine that a reservation needs.
+    /// The longest untested come first. It takes no machine that a reservation or a repair needs.
     pub(super) async fn retest(&self, fleet: &[Glance]) -> Result<()> {
         let stale = Some(time::now() - self.fleet.retest_after);
         let is_due = |machine: &&Glance| {
@@ -22,6 +22,12 @@ impl Site {
         }
         due.sort_by_key(|machine| machine.tested_at);
         let mut spare = self.store.availability(None).await?;
+        let mut tx = self.store.db.begin().await?;
+        for (flavor, left) in &mut spare {
+            *left =
+                left.saturating_sub(self.store.count_being_replaced(&mut tx, flavor).await? as u32);
+        }
+        drop(tx);
         due.retain(|machine| {
             let left = spare.get_mut(&machine.flavor).filter(|left| **left > 0);
             left.map(|left| *left -= 1).is_some()

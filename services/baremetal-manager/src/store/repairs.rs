@@ -24,6 +24,7 @@ pub struct Running {
     #[serde(rename = "_id")]
     pub id: NodeId,
     pub machine_id: MachineId,
+    pub gpus: u32,
 }
 
 pub(super) async fn prepare(db: &Mongo) -> Result<()> {
@@ -92,7 +93,7 @@ impl Store {
             doc! { "resource.phase": name(NodePhase::Active), "resource.powered_off": false };
         let pipeline = [
             doc! { "$match": filter },
-            doc! { "$project": { "machine_id": "$resource.hold.machine_id" } },
+            doc! { "$project": { "machine_id": "$resource.hold.machine_id", "gpus": "$resource.flavor.gpu_count" } },
         ];
         aggregate(self.nodes.collection(), None, pipeline).await
     }

@@ -155,3 +155,29 @@ async fn a_cluster_that_has_opted_out_is_degraded_until_it_opts_in() {
     cluster.delete().await;
     tenant.assert_holds_nothing().await;
 }
+
+#[tokio::test]
+async fn an_older_alert_costs_no_node_and_another_fault_earns_no_credit() {
+    let stack = Stack::start(2, "").await;
+    let (operator, intake) = (stack.operator().await, stack.intake().await);
+    let tenant = stack.onboard("acme", json!({})).await;
+    let node = tenant.active_node(json!({"auto_replace": true})).await;
+
+    let mut older = fatal(&json!({"machine_id": node["machine_id"]}));
+    older["startsAt"] = json!(chrono::Utc::now() - chrono::TimeDelta::hours(1));
+    intake.send(&[older]).await.unwrap();
+    await_history(&operator, &node, "SUSPECTED", 1).await;
+    assert_eq!(await_response(&tenant, &node, Value::Null).await["state"], "ACTIVE");
+
+    stack.break_machine(text(&node["machine_id"]), "ib_down").await;
+    intake.send(&[fatal(&node)]).await.unwrap();
+    assert!(
+        text(&operator.await_machine(&node, "QUARANTINED").await["reason"]).contains("InfiniBand")
+    );
+    // Metering hears of this release after anything that the burn-in told it.
+    let ended = tenant.admin.await_node(&node, "RELEASED").await;
+    let successor = json!({"node_id": ended["replaced_by"]});
+    tenant.release(&tenant.admin.await_node(&successor, "ACTIVE").await).await;
+    tenant.assert_holds_nothing().await;
+    assert_eq!(tenant.admin.items(&outages(&tenant)).await.len(), 0);
+}

@@ -218,7 +218,7 @@ async fn every_panel_has_data_and_the_rules_see_what_the_services_export() {
             json!({"gpu_memory": 96}),
         )
         .await;
-    stack.lustre("dd if=/dev/zero of=/lustre/seen/checkpoint bs=1M count=850").await;
+    stack.lustre("fallocate -l 850M /lustre/seen/checkpoint").await;
     let has = |name: &'static str| move |list: &Value| list.to_string().contains(name);
     tenant.admin.until("/api/alerts", has("GpuMemoryCritical")).await;
     let heard =

@@ -1,5 +1,7 @@
 //! What operators and faults do to a machine. None of it takes a machine from its tenant.
 
+use std::time::Duration;
+
 use domain::{Error, Result, time};
 
 use super::{Details, Machine, MachinePhase, Window};
@@ -18,8 +20,11 @@ impl Machine {
     }
 
     /// For a fault seen under a tenant. Only our own burn-in says whether it is real.
-    pub fn suspect(&mut self, outage: Outage) {
+    ///
+    /// Its finding will say nothing of faults that began more than `longest` before this one.
+    pub fn suspect(&mut self, outage: Outage, longest: Duration) {
         self.proven = false;
+        self.outages.retain(|earlier| outage.from < earlier.from + longest);
         self.outages.push(outage);
         self.outages.drain(..self.outages.len().saturating_sub(MAX_OUTAGES));
         self.settle();

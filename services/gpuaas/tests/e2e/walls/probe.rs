@@ -90,13 +90,19 @@ impl Probe {
         if self.foreign.is_empty() {
             return None;
         }
-        let (mut fields, mut expected) = (self.fields.clone(), real.clone());
+        let mut fields = self.fields.clone();
         for &field in &self.foreign {
-            let id = text(&self.fields[field]);
-            fields[field] = made_up(id).into();
-            expected.body = expected.body.replace(id, &made_up(id));
+            fields[field] = made_up(text(&self.fields[field])).into();
         }
         let twin = world.send(&self.route, self.rpc, &fields).await;
-        (twin != expected).then(|| format!("made-up ids get another reply: {twin:?}"))
+        let is_like = |real: &Reply| {
+            let ids = self.foreign.iter().map(|&field| text(&self.fields[field]));
+            let body = ids.fold(real.body.clone(), |body, id| body.replace(id, &made_up(id)));
+            twin == Reply { end: real.end, body }
+        };
+        // A reply can tell how far some background work has got, which may have moved in between.
+        let is_same =
+            is_like(real) || is_like(&world.send(&self.route, self.rpc, &self.fields).await);
+        (!is_same).then(|| format!("made-up ids get another reply: {twin:?}"))
     }
 }
