@@ -31,7 +31,9 @@ const GRANTS: &str = "
     nodes.release       x   x x . .   x x . .
     nodes.operate       x   x x . .   x x . .
     nodes.login         x   x x . .   x x . .
-    deliveries.manage   x   . . . .   . . . .
+    alerts.read         x   x x . x   x x x x
+    alerts.acknowledge  x   x x . .   x x x .
+    deliveries.manage   x   x x . .   x . . .
     fleet.manage        x   . . . .   . . . .
     fleet.read          x   . . . .   . . . .
     quota.set           x   . . . .   . . . .

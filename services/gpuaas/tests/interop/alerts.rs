@@ -69,14 +69,13 @@ async fn xid_79_on_a_worker_reaches_the_portal_and_ends_in_a_whole_cluster_and_a
     );
     let alertmanager = Daemon::start("prometheus-alertmanager", &scratch, &arguments).await;
     let is_ready = async || {
-        Ok(drop(
-            scratch
-                .https()
-                .get(format!("http://{address}/-/ready"))
-                .send()
-                .await?
-                .error_for_status()?,
-        ))
+        Ok(scratch
+            .https()
+            .get(format!("http://{address}/-/ready"))
+            .send()
+            .await?
+            .error_for_status()
+            .map(drop)?)
     };
     alertmanager.ready(is_ready).await;
 

@@ -19,7 +19,7 @@ async fn an_alert_arrives_as_mail_and_its_labels_add_no_header() {
     );
     let server = Daemon::start("python", &scratch, &arguments).await;
     server
-        .ready(async || Ok(drop(tokio::net::TcpStream::connect(("127.0.0.1", port)).await?)))
+        .ready(async || Ok(tokio::net::TcpStream::connect(("127.0.0.1", port)).await.map(drop)?))
         .await;
     let settings = format!(
         "[alert-relay.smtp]\nhost = '127.0.0.1'\nport = {port}\nca_file = {:?}\n\
