@@ -1,5 +1,7 @@
 //! Trades callers' tokens for passports, and keeps each for as long as orbiter-auth allows.
 
+mod flights;
+
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use aws_lc_rs::digest::{SHA256, digest};
@@ -15,6 +17,8 @@ use tokio::{
     time::{Instant, sleep},
 };
 
+use self::flights::Flights;
+
 const CAPACITY: usize = 20_000;
 /// Between two new tokens on one WebSocket, which no rate limit counts.
 const RENEWAL_PAUSE: Duration = Duration::from_secs(1);
@@ -26,6 +30,7 @@ pub(crate) struct Passports {
     revocations: Revocations,
     /// By the token's digest, so that no token stays in memory.
     cache: Mutex<HashMap<Key, Cached>>,
+    exchanges: Flights<Key>,
 }
 
 /// All that a passport is asked for with.
@@ -102,20 +107,31 @@ impl Holder {
 
 impl Passports {
     pub(crate) fn new(auth: Channel, revocations: Revocations) -> Self {
-        Self { auth: PassportServiceClient::new(auth), revocations, cache: Mutex::default() }
+        let auth = PassportServiceClient::new(auth);
+        Self { auth, revocations, cache: Mutex::default(), exchanges: Flights::new() }
     }
 
     pub(crate) async fn get(
         &self,
         application: &Application,
     ) -> Result<Arc<ExchangeTokenResponse>> {
-        let cached = (self.cache.lock().get(&application.key()))
-            .filter(|cached| Instant::now() < cached.until)
-            .map(|cached| Arc::clone(&cached.exchanged));
-        match cached.filter(|cached| !self.revocations.is_stale(&cached.epochs)) {
+        let key = application.key();
+        if let Some(cached) = self.cached(&key) {
+            return Ok(cached);
+        }
+        // Otherwise one caller's burst would take all of orbiter-auth's connections.
+        let _lead = self.exchanges.lead_or_wait(&key).await;
+        match self.cached(&key) {
             Some(cached) => Ok(cached),
             None => self.renew(application).await,
         }
+    }
+
+    fn cached(&self, key: &Key) -> Option<Arc<ExchangeTokenResponse>> {
+        let cached = (self.cache.lock().get(key))
+            .filter(|cached| Instant::now() < cached.until)
+            .map(|cached| Arc::clone(&cached.exchanged));
+        cached.filter(|cached| !self.revocations.is_stale(&cached.epochs))
     }
 
     /// Gets a new passport, whatever is cached.

@@ -73,6 +73,9 @@ impl PassportService for Backend {
     ) -> Reply<ExchangeTokenResponse> {
         static SERIAL: AtomicU64 = AtomicU64::new(0);
         let ExchangeTokenRequest { token, tenant_id, project_id, .. } = request.into_inner();
+        if token.ends_with("slow") {
+            sleep(Duration::from_millis(200)).await;
+        }
         let epoch = EPOCHS.borrow().get(&token).copied().unwrap_or(0);
         if token == "expired" || (token.starts_with("dismissed") && epoch > 0) {
             return Err(Error::new(Code::Unauthenticated, "the token has expired").into());

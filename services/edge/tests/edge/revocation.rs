@@ -1,6 +1,7 @@
-//! What the edge does when a passport goes stale.
+//! How long the edge keeps a passport, and what it does when one goes stale.
 
 use devstack::testing::eventually;
+use futures::future::join_all;
 use proto::baremetal::v1::{GetNodeRequest, Node};
 use reqwest::Response;
 
@@ -17,6 +18,20 @@ async fn download(token: &str) -> Response {
     let request =
         stack().await.request("GET /api/metering/export/csv?tenant_id=acme&period=endless");
     request.bearer_auth(token).send().await.unwrap().error_for_status().unwrap()
+}
+
+#[tokio::test]
+async fn a_burst_with_a_new_token_shares_one_passport() {
+    let serials = join_all((0..32).map(|_| async { call("slow", "n").await.unwrap() })).await;
+    assert_eq!(serials, [serials[0]; 32]);
+}
+
+#[tokio::test]
+async fn a_burst_with_a_refused_token_is_refused_whole() {
+    begin_epoch("dismissed-slow");
+    for answer in join_all((0..32).map(|_| call("dismissed-slow", "n"))).await {
+        assert_eq!(answer.unwrap_err().code(), Some(domain::Code::Unauthenticated));
+    }
 }
 
 #[tokio::test]
