@@ -15,14 +15,13 @@ use anyhow::Result;
 use tokio::runtime::{self, Runtime};
 use tokio::sync::OnceCell;
 use tokio::task::spawn_blocking;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::ports::{self, Port};
 use crate::stores::prometheus;
 use crate::{Capacity, DirLock, MongoDb, Postgres, Redis, Store, Supervisor, install, stores};
 
 const DEADLINE: Duration = Duration::from_secs(60);
-const POLL_INTERVAL: Duration = Duration::from_millis(25);
 
 /// The URL of a new, empty PostgreSQL database.
 pub async fn postgres() -> String {
@@ -76,16 +75,22 @@ pub async fn eventually<T, F>(what: &str, mut condition: impl FnMut() -> F) -> T
 where
     F: Future<Output = Option<T>>,
 {
+    let began = Instant::now();
     let polling = async {
         loop {
             match condition().await {
                 Some(value) => return value,
-                None => sleep(POLL_INTERVAL).await,
+                None => sleep(poll_interval(began.elapsed())).await,
             }
         }
     };
     let outcome = timeout(DEADLINE, polling).await;
     outcome.unwrap_or_else(|_| panic!("waited {DEADLINE:?} in vain for: {what}"))
+}
+
+/// Grows with the wait, since quick polling takes the cores from the very work that is awaited.
+fn poll_interval(waited: Duration) -> Duration {
+    (waited / 8).clamp(Duration::from_millis(25), Duration::from_millis(250))
 }
 
 struct Server {

@@ -10,9 +10,8 @@ mod scaling;
 mod slurm;
 
 use serde_json::{Value, json};
-use tokio::sync::OnceCell;
 
-use crate::harness::{Site, Stack, Tenant, cluster::Cluster, eventually, text};
+use crate::harness::{Shared, Site, Stack, Tenant, cluster::Cluster, eventually, text};
 
 const SETTINGS: &str = "
     [compass-orchestrator]
@@ -23,9 +22,8 @@ const SETTINGS: &str = "
 
 /// The tests break only their own tenants' machines.
 async fn onboard(tenant: &str, quota: Value) -> (Site, Tenant) {
-    static SHARED: OnceCell<Stack> = OnceCell::const_new();
-    let site =
-        Site::await_ready(&SHARED.get_or_init(|| Stack::start(128, SETTINGS)).await.dir).await;
+    static SHARED: Shared = Shared::new();
+    let site = SHARED.site(Stack::start(128, SETTINGS)).await;
     let tenant = site.onboard(tenant, quota).await;
     (site, tenant)
 }

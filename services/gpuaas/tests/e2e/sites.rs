@@ -6,17 +6,14 @@ mod holders;
 #[path = "../sites/suite.rs"]
 pub mod suite;
 
-use tokio::sync::OnceCell;
-
 use self::suite::client::Listener;
-use crate::harness::{Site, Stack};
+use crate::harness::{Shared, Site, Stack};
 
 suite::site_suite!(shared);
 
 async fn shared() -> Site {
-    static STACK: OnceCell<Stack> = OnceCell::const_new();
-    let stack = STACK.get_or_init(|| Stack::start_replicated(2, 1, suite::OVERRIDES));
-    Site::await_ready(&stack.await.dir).await
+    static STACK: Shared = Shared::new();
+    STACK.site(Stack::start_replicated(2, 1, suite::OVERRIDES)).await
 }
 
 /// In the compatibility mode, where `client/workflows` may ask for certificates.
@@ -26,9 +23,8 @@ async fn compatible() -> (Site, Listener) {
         enabled = true
         callers = ['spiffe://gpuaas/client/workflows', 'trusted.client.temporal.local']
         server_names = ['sites.example.com']";
-    static STACK: OnceCell<Stack> = OnceCell::const_new();
-    listening(Site::await_ready(&STACK.get_or_init(|| Stack::start(1, OVERRIDES)).await.dir).await)
-        .await
+    static STACK: Shared = Shared::new();
+    listening(STACK.site(Stack::start(1, OVERRIDES)).await).await
 }
 
 async fn listening(stack: Site) -> (Site, Listener) {

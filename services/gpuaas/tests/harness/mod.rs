@@ -6,9 +6,11 @@ mod api;
 mod children;
 pub mod cluster;
 pub mod command;
+mod shared;
 mod stack;
 pub mod terminal;
 
 pub use api::{Answer, Api, Tenant, text};
 pub use devstack::testing::eventually;
+pub use shared::Shared;
 pub use stack::{BINARY, Site, Stack};

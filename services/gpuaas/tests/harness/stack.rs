@@ -6,9 +6,8 @@ use std::{
 use loadtest::site::Spec;
 use reqwest::{ClientBuilder, Identity};
 use serde_json::{Value, json};
-use tokio::sync::OnceCell;
 
-use super::{Api, eventually, text};
+use super::{Api, Shared, eventually, text};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_gpuaas");
 
@@ -61,8 +60,8 @@ pub struct Site {
 impl Site {
     /// One stack for all the tests that only need tenants of their own.
     pub async fn shared() -> Self {
-        static SHARED: OnceCell<Stack> = OnceCell::const_new();
-        Self::await_ready(&SHARED.get_or_init(|| Stack::start(96, "")).await.dir).await
+        static SHARED: Shared = Shared::new();
+        SHARED.site(Stack::start(96, "")).await
     }
 
     pub async fn await_ready(dir: &Path) -> Self {

@@ -8,19 +8,19 @@ use tokio::sync::OnceCell;
 
 use self::cluster::Cluster;
 use crate::{
-    harness::{Site, Stack},
+    harness::{Shared, Site, Stack},
     suite,
 };
 
 suite::site_suite!(shared);
 
 async fn shared() -> Site {
-    static STACK: OnceCell<Stack> = OnceCell::const_new();
-    let stack = STACK.get_or_init(|| async {
+    static STACK: Shared = Shared::new();
+    let start = async {
         let settings = shared_cluster().await.settings("csm").await;
         Stack::start_replicated(2, 1, &format!("{}{settings}", suite::OVERRIDES)).await
-    });
-    Site::await_ready(&stack.await.dir).await
+    };
+    STACK.site(start).await
 }
 
 async fn shared_cluster() -> &'static Cluster {
