@@ -8,6 +8,7 @@
 //! assert_eq!(evidence.violations(), []);
 //! ```
 
+pub mod apps;
 mod checks;
 pub mod clusters;
 pub mod devices;

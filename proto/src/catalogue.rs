@@ -3,6 +3,7 @@
 use prost::Name;
 
 use crate::{
+    apps::v1::{Artifact, Instance, MemberOperation},
     auth::v1::Tenant,
     baremetal::v1::{Machine, Node},
     events::v1::Alert,
@@ -27,6 +28,9 @@ const fn of<Data: Name>(name: &'static str, meaning: &'static str) -> EventType 
 pub const EVENT_TYPES: &[EventType] = &[
     of::<Alert>("alert.firing", "An alert has begun."),
     of::<Alert>("alert.resolved", "An alert has ended."),
+    of::<Artifact>("artifact.published", "An image was pinned. For its app's owner only."),
+    of::<Artifact>("artifact.promoted", "Everyone entitled may run it. For its app's owner only."),
+    of::<Artifact>("artifact.withdrawn", "Nobody may start it any more. For its app's owner only."),
     of::<Alert>("balance.credited", "Money was paid in, or an outage was credited."),
     of::<Alert>("quota.exceeded", "An order was refused for quota."),
     of::<Alert>("statement.closed", "A month was closed."),
@@ -40,6 +44,16 @@ pub const EVENT_TYPES: &[EventType] = &[
     of::<ClusterSummary>("cluster.updated", "Its summary has changed."),
     of::<ClusterSummary>("cluster.deregistered", "It has ceased to run."),
     of::<Volume>("grant.changed", "A grant of the volume has begun or ended."),
+    of::<Instance>(
+        "instance.starting",
+        "An instance was launched, started, restarted or upgraded.",
+    ),
+    of::<Instance>("instance.running", "All its containers run."),
+    of::<Instance>("instance.failed", "It should run, and does not."),
+    of::<Instance>("instance.stopping", "It was asked to stop."),
+    of::<Instance>("instance.stopped", "None of its containers runs."),
+    of::<Instance>("instance.decommissioning", "Its removal has begun."),
+    of::<Instance>("instance.decommissioned", "It was removed, or its lease has ended."),
     of::<Machine>(
         "machine.maintenance",
         "Its maintenance was set, moved or ended. For operators only.",
@@ -54,6 +68,12 @@ pub const EVENT_TYPES: &[EventType] = &[
     of::<Node>("node.drained", "Its drain is over, and with that its bill."),
     of::<Node>("node.released", "Its quota is back."),
     of::<Node>("node.failed", "It could not be provided."),
+    of::<MemberOperation>("operation.pending", "A member's operation awaits the controller."),
+    of::<MemberOperation>("operation.succeeded", "The controller has done it."),
+    of::<MemberOperation>(
+        "operation.failed",
+        "The controller could not, or kept losing its claim.",
+    ),
     of::<Alert>("subscription.test", "Someone tested this subscription. It is not in the feed."),
     of::<Tenant>("tenant.active", "The tenant may order."),
     of::<Tenant>("tenant.suspended", "It can change nothing."),

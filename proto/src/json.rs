@@ -24,6 +24,9 @@ pub const TIMESTAMP: &str = "google.protobuf.Timestamp";
 /// The full name of the message that is written as the message it holds.
 pub const ANY: &str = "google.protobuf.Any";
 
+/// The full name of the message that is written as the object in its text.
+pub const JSON: &str = "gpuaas.common.v1.Json";
+
 /// Reads a reply. Fields and enum words from a newer server are passed over.
 pub fn read_reply(descriptor: &MessageDescriptor, body: &[u8]) -> Result<DynamicMessage> {
     Reader::Reply.message(descriptor, document::parse(body)?, &Path::Body)

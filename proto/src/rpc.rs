@@ -122,7 +122,7 @@ impl Rpc {
             "auth" => Some(Service::OrbiterAuth),
             "metering" => Some(Service::OrbiterMetering),
             "network" => Some(Service::NetworkManager),
-            "orchestrator" => Some(Service::CompassOrchestrator),
+            "apps" | "orchestrator" => Some(Service::CompassOrchestrator),
             "relay" => Some(Service::AlertRelay),
             "site" => Some(Service::SiteManager),
             "storage" => Some(Service::StoragePlugin),

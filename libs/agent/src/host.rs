@@ -2,6 +2,8 @@
 
 use std::io;
 
+use tokio::io::{AsyncRead, AsyncWrite};
+
 use crate::cluster::System;
 use crate::mounts::Mount;
 
@@ -10,6 +12,7 @@ pub trait Host: System {
     type Screen: Screen;
     type Keyboard: Keyboard;
     type Download: Download;
+    type Socket: AsyncRead + AsyncWrite + Send;
 
     /// The addresses of the Ethernet ports, as `aa:bb:cc:dd:ee:ff`.
     fn mac_addresses(&self) -> impl Future<Output = io::Result<Vec<String>>> + Send;
@@ -39,6 +42,17 @@ pub trait Host: System {
         ssh_keys: &[String],
         withdrawn: &[String],
     ) -> impl Future<Output = io::Result<()>> + Send;
+
+    /// Makes `key` the user's only one whose comment is `mark`. All other lines stay.
+    fn set_marked_key(
+        &self,
+        user: &str,
+        mark: &str,
+        key: Option<&str>,
+    ) -> impl Future<Output = io::Result<()>> + Send;
+
+    /// Dials a port of the machine's own loopback.
+    fn connect(&self, port: u16) -> impl Future<Output = io::Result<Self::Socket>> + Send;
 
     /// Every Lustre and NFS mount.
     fn mounts(&self) -> impl Future<Output = io::Result<Vec<Mount>>> + Send;
@@ -90,6 +104,8 @@ pub enum Record {
     Identity,
     /// The tasks that it has finished.
     Results,
+    /// What is wished of each app instance, its secrets included.
+    Apps,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -3,6 +3,7 @@
 //! The agent only ever dials out. It trades its bootstrap token for a certificate, then holds one
 //! stream on which reports go up and signed tasks come down. It renews the certificate as it goes.
 
+pub mod apps;
 mod attach;
 mod backoff;
 mod bootstrap;
@@ -17,6 +18,7 @@ mod runner;
 mod status;
 pub mod task;
 mod terminal;
+mod tunnel;
 mod upgrade;
 
 use std::io;
@@ -85,14 +87,16 @@ async fn serve<H: Host>(
         let _ = outbox.try_send(result);
     }
     let link = attach::Link { roots, verifier, status: &status, tasks, results };
-    let mounts = mounts::Keeper::default();
-    let runner = Runner { node_id: &bootstrap.node_id, client: &client, host, mounts: &mounts };
+    let (mounts, apps) = (mounts::Keeper::default(), apps::Keeper::default());
+    let runner =
+        Runner { node_id: &bootstrap.node_id, client: &client, host, mounts: &mounts, apps: &apps };
     Ok(tokio::select! {
         () = link.hold(client.clone(), host) => None,
         () = renew::keep(&enrolled, client.clone(), bootstrap, host) => None,
         staged = runner.run(inbox, outbox) => staged,
         never = status::keep_current(&status, host) => match never {},
         never = mounts.run(host) => match never {},
+        never = apps.run(host) => match never {},
     })
 }
 

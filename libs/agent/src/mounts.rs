@@ -47,7 +47,7 @@ impl Mount {
             && self.source.rsplit(':').next() == other.source.rsplit(':').next()
     }
 
-    fn is_ours(&self) -> bool {
+    pub(crate) fn is_ours(&self) -> bool {
         self.target.starts_with(ROOT) && self.target.split('/').all(|name| name != "..")
     }
 }

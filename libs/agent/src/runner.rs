@@ -10,12 +10,15 @@ use proto::agent::v1::TaskResult;
 use tokio::sync::mpsc;
 
 use crate::task::{Assignment, Task};
+use crate::tunnel::Half;
 use crate::upgrade::{self, Staged};
-use crate::{Client, Host, Release, Size, ledger, mounts, status, terminal};
+use crate::{Client, Host, Release, Size, apps, ledger, mounts, status, terminal};
 
 pub const MOST_AT_ONCE: usize = 64;
 /// Leaves room for a drain, however many terminals are asked for.
 const MOST_TERMINALS: usize = 32;
+/// They are counted apart from all other tasks.
+const MOST_TUNNELS: usize = 192;
 const LONGEST_OUTPUT: usize = 256 << 10;
 const LONGEST_ERROR: usize = 1000;
 
@@ -24,10 +27,13 @@ pub struct Runner<'a, H> {
     pub client: &'a Client,
     pub host: &'a H,
     pub mounts: &'a mounts::Keeper,
+    pub apps: &'a apps::Keeper,
 }
 
 enum Done<H: Host> {
     Output(String),
+    /// Nobody waits to hear of it.
+    Quietly,
     Staged(Staged<H>),
 }
 
@@ -52,7 +58,9 @@ impl<H: Host> Runner<'_, H> {
                     if under_way.contains_key(&id) || self.is_moot(&task) {
                         continue;
                     }
-                    if let Some(result) = Box::pin(ledger::find(self.node_id, self.host, &id)).await {
+                    if !task.is_fleeting()
+                        && let Some(result) = Box::pin(ledger::find(self.node_id, self.host, &id)).await
+                    {
                         result
                     } else if let Some(reason) = crowded(&task, &under_way) {
                         result_of(id, task.kind(), Err(io::Error::other(reason)))
@@ -71,6 +79,7 @@ impl<H: Host> Runner<'_, H> {
                     let is_fleeting = under_way.remove(&id).is_some_and(|task| task.is_fleeting());
                     let result = match outcome {
                         Ok(Done::Staged(staged)) => return Some(staged),
+                        Ok(Done::Quietly) => continue,
                         Ok(Done::Output(output)) => result_of(id, kind, Ok(output)),
                         Err(error) => result_of(id, kind, Err(error)),
                     };
@@ -95,7 +104,7 @@ impl<H: Host> Runner<'_, H> {
     async fn perform(&self, id: &str, task: Task) -> io::Result<Done<H>> {
         let (host, client) = (self.host, self.client.clone());
         match task {
-            Task::Drain => host.drain().await?,
+            Task::Drain => tokio::join!(host.drain(), self.apps.drain(host)).0?,
             Task::SetUser { name, ssh_keys, withdrawn } => {
                 host.set_user(&name, &ssh_keys, &withdrawn).await?
             }
@@ -107,10 +116,18 @@ impl<H: Host> Runner<'_, H> {
                 let (screen, keyboard) = host.open_terminal(&user, Size { columns, rows }).await?;
                 terminal::serve(client, id, screen, keyboard).await?;
             }
-            Task::BootLog => {
-                let mut log = host.boot_log().await?;
-                let start = log.ceil_char_boundary(log.len().saturating_sub(LONGEST_OUTPUT));
-                return Ok(Done::Output(log.split_off(start)));
+            Task::OpenTunnel { instance_id, port } => {
+                if !self.apps.publishes(&instance_id, port) {
+                    return Err(io::Error::other("the instance does not listen there any more"));
+                }
+                let (reader, writer) = tokio::io::split(host.connect(port).await?);
+                // Whoever uses the tunnel sees it break.
+                let _ = terminal::serve(client, id, Half(reader), Half(writer)).await;
+                return Ok(Done::Quietly);
+            }
+            Task::BootLog => return host.boot_log().await.map(end_of),
+            Task::App { task } => {
+                return Box::pin(self.apps.perform(*task, host)).await.map(end_of);
             }
             Task::Cluster { task } => return Box::pin(task.perform(host)).await.map(Done::Output),
             Task::Upgrade { version, sha256 } => {
@@ -122,13 +139,21 @@ impl<H: Host> Runner<'_, H> {
     }
 }
 
+fn end_of<H: Host>(mut log: String) -> Done<H> {
+    Done::Output(log.split_off(log.ceil_char_boundary(log.len().saturating_sub(LONGEST_OUTPUT))))
+}
+
 /// Why the task cannot start now, if it cannot.
 fn crowded(task: &Task, under_way: &HashMap<String, Task>) -> Option<String> {
     let same_kind = |other: &&Task| std::mem::discriminant(*other) == std::mem::discriminant(task);
     let (limit, count) = match task {
         Task::OpenTerminal { .. } => (MOST_TERMINALS, under_way.values().filter(same_kind).count()),
         Task::Upgrade { .. } => (1, under_way.values().filter(same_kind).count()),
-        _ => (MOST_AT_ONCE, under_way.len()),
+        Task::OpenTunnel { .. } => (MOST_TUNNELS, under_way.values().filter(same_kind).count()),
+        _ => (
+            MOST_AT_ONCE,
+            under_way.values().filter(|it| !matches!(it, Task::OpenTunnel { .. })).count(),
+        ),
     };
     (count >= limit).then(|| format!("the limit of {limit} at a time is reached"))
 }

@@ -5,10 +5,11 @@
 
 use aws_lc_rs::signature::{Ed25519KeyPair, KeyPair};
 use chrono::{DateTime, Utc};
-use domain::NodeId;
+use domain::{InstanceId, NodeId};
 use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, Header, Validation};
 use serde::{Deserialize, Serialize};
 
+use crate::apps::AppTask;
 use crate::cluster::ClusterTask;
 use crate::mounts::Mount;
 
@@ -33,24 +34,32 @@ pub enum Task {
     ListMounts,
     /// Serve the user's login shell over `ServeTerminal`, under this task's id.
     OpenTerminal { user: String, columns: u16, rows: u16 },
+    /// Carry a connection to one of the instance's ports, like a terminal.
+    OpenTunnel { instance_id: InstanceId, port: u16 },
     /// Fetch this release and restart into it. Only a failure has a result: success shows as a
     /// status with this digest.
     Upgrade { version: String, sha256: String },
     /// Boxed, since it is many times the size of the others.
     Cluster { task: Box<ClusterTask> },
+    /// Boxed likewise.
+    App { task: Box<AppTask> },
 }
 
 impl Task {
     pub(crate) fn kind(&self) -> &'static str {
         match self {
             Self::Cluster { task } => (&**task).into(),
+            Self::App { task } => (&**task).into(),
             other => other.into(),
         }
     }
 
     /// Its id never comes again and its output may be secret, so its result is not stored.
     pub(crate) fn is_fleeting(&self) -> bool {
-        matches!(self, Self::Cluster { task } if !task.is_slow())
+        match self {
+            Self::Cluster { task } => !task.is_slow(),
+            other => matches!(other, Self::App { .. } | Self::OpenTunnel { .. }),
+        }
     }
 }
 

@@ -17,6 +17,10 @@ pub struct Grant {
     pub owner: bool,
     /// The one provider whose sites the caller may see. `None` means all.
     pub site_provider: Option<SiteProvider>,
+    /// Whether the caller is a service account.
+    pub is_machine: bool,
+    /// Whether the caller's tenant is suspended or being deleted.
+    pub is_frozen: bool,
     pub(crate) named: Option<TenantFacts>,
     pub(crate) authority: Authority,
     pub(crate) needs_mfa: BTreeSet<Permission>,

@@ -152,6 +152,16 @@ ids! {
     ClusterId: name + generate;
     /// A copy of a cluster's etcd.
     SnapshotId: name + generate;
+    AppId: name + generate;
+    /// Whatever an app's team calls a version, such as `1.4.0`.
+    AppVersion: name;
+    /// One image of an app.
+    ArtifactId: name + generate;
+    /// An app at work.
+    InstanceId: name + generate;
+    /// A change to a member of a clustered app.
+    OperationId: name + generate;
+    SecretId: name + generate;
     /// One lease of a machine. Never used again.
     NodeId: name + generate;
     OrderId: name + generate;

@@ -131,6 +131,8 @@ impl Passport {
             scope,
             owner,
             site_provider,
+            is_machine: restrictions.routes.is_some(),
+            is_frozen: restrictions.frozen,
             named: named.clone(),
             authority: authority.clone(),
             needs_mfa: restrictions.needs_mfa.clone(),

@@ -49,6 +49,7 @@ role_map! {
     StorageRead      "storage.read"       [x     x     -     x     x     x     x     x];
     ClustersRead     "clusters.read"      [x     x     -     x     x     x     x     x];
 
+    AppsRead         "apps.read"          [x     x     -     x     x     x     x     x];
     AlertsRead       "alerts.read"        [x     x     -     x     x     x     x     x];
     AlertsAcknowledge "alerts.acknowledge" [x    x     -     -     x     x     x     -];
     NodesOrder       "nodes.order"        [x     x     -     -     x     x     -     -];
@@ -58,6 +59,11 @@ role_map! {
     SlurmManage      "slurm.manage"       [x     x     -     -     x     x     -     -];
     KubernetesManage "kubernetes.manage"  [x     x     -     -     x     x     x     -];
     WorkloadsDeploy  "workloads.deploy"   [x     x     -     -     x     -     x     -];
+    AppsUse          "apps.use"           [x     x     -     -     x     x     x     -];
+    AppsControl      "apps.control"       [x     x     -     -     x     x     x     -];
+    AppsPublish      "apps.publish"       [x     x     -     -     x     -     x     -];
+    AppsShare        "apps.share"         [x     x     -     -     -     -     -     -];
+    SecretsManage    "secrets.manage"     [x     x     -     -     x     -     x     -];
     NetworksManage   "networks.manage"    [x     x     -     -     x     -     -     -];
     StorageManage    "storage.manage"     [x     x     -     -     x     -     -     -];
 

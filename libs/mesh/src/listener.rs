@@ -33,6 +33,8 @@ const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_HEADER_BYTES: u32 = 256 << 10;
 /// Several times a stream's, so that an agent's stalled terminals do not hold up its heartbeats.
 const CONNECTION_WINDOW: u32 = 16 << 20;
+/// So small that all of an agent's terminals and tunnels together cannot fill the connection's.
+const AGENT_STREAM_WINDOW: u32 = 64 << 10;
 
 /// The other end of a connection. Every request has one in its extensions.
 #[derive(Clone, Debug)]
@@ -111,6 +113,7 @@ async fn connection(
         timeout(HANDSHAKE_TIMEOUT, Box::pin(acceptor.accept(tcp))).await??;
     let peer = Peer::new(address, certificate);
     let time_left = peer.time_left();
+    let is_agent = matches!(peer.identity, Some(Identity::Node(_)));
     let has_asked = Arc::new(AtomicBool::new(false));
     let asking = Arc::clone(&has_asked);
     let welcome = async {
@@ -131,6 +134,7 @@ async fn connection(
         .timer(TokioTimer::new())
         .max_concurrent_streams(1024)
         .initial_connection_window_size(CONNECTION_WINDOW)
+        .initial_stream_window_size(is_agent.then_some(AGENT_STREAM_WINDOW))
         .max_header_list_size(MAX_HEADER_BYTES)
         .keep_alive_interval(Duration::from_secs(60));
     let service = TowerToHyperService::new(service);

@@ -153,7 +153,10 @@ impl<R: Resource> Record<R> {
 
     /// When it is due, if a handler has just written it.
     pub(crate) fn due_at(&self) -> Option<Time> {
-        sabotage::due_in(self.resource.due_in()).map(|delay| time::now() + delay)
+        let own = self.resource.due_in();
+        // A saboteur asks for steps that would be spared, which a kind without a loop never takes.
+        let due_in = if R::PHASES.is_empty() { own } else { sabotage::due_in(own) };
+        due_in.map(|delay| time::now() + delay)
     }
 
     /// The next version, holding `resource`.

@@ -1,6 +1,7 @@
 //! A module for each guarantee.
 
 mod alerts;
+mod apps;
 mod bounded;
 mod clean;
 mod clusters;
@@ -35,6 +36,7 @@ pub fn run(guarantee: Guarantee, evidence: &Evidence) -> impl Iterator<Item = St
     let mut found = Findings::default();
     check(evidence, &mut found);
     clusters::check(guarantee, evidence, &mut found);
+    apps::check(guarantee, evidence, &mut found);
     alerts::check(guarantee, evidence, &mut found);
     found.0.into_iter()
 }

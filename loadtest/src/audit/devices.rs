@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, de::DeserializeOwned};
 
 use super::{
+    apps::Container,
     clusters::Registration,
     ids::{EventId, MachineId, NodeId, TenantId},
     views::Node,
@@ -14,6 +15,7 @@ use crate::site::Sim;
 
 #[derive(Clone)]
 pub struct Devices {
+    pub containers: BTreeMap<MachineId, Vec<Container>>,
     pub machines: BTreeMap<MachineId, Hardware>,
     pub deployments: Vec<Deployment>,
     pub maas: Vec<Host>,
@@ -198,6 +200,7 @@ impl Devices {
         let calls: Vec<Call> = sim.list("/inbox").await?;
         let to = |end| calls.iter().filter(move |call| call.path.ends_with(end));
         Ok(Self {
+            containers: BTreeMap::new(),
             machines: hardware(sim).await?,
             deployments: sim.list("/deployments").await?,
             maas: sim.get::<Maas>("/devices/maas").await?.machines,

@@ -72,7 +72,8 @@ async fn snapshot(
     }
     let operator = site.operator().await?;
     let views = Views::read(&operator).await?;
-    let devices = Devices::read(&site.sim).await?;
+    let mut devices = Devices::read(&site.sim).await?;
+    devices.containers = super::apps::containers(&site.sim, &views).await?;
     let after = Records::parse(stores.dump().await?)?;
     let still = at_rest(&after) && after.versions() == before.versions();
     if !still && !insist {

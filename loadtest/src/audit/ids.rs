@@ -27,7 +27,7 @@ ids! {
     MachineId,
     OrderId,
     NodeId, VolumeId,
-    ClusterId, EventId,
+    ClusterId, InstanceId, EventId,
     /// One entry of the audit log, which may become two records.
     EntryId,
     CorrelationId,

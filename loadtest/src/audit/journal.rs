@@ -6,11 +6,12 @@ use rust_decimal::Decimal;
 use serde::Deserialize;
 
 use super::{
+    apps::InstanceState,
     clusters::Wish,
     devices::Hardware,
     ids::{
-        ClusterId, CorrelationId, EventId, IntentId, NodeId, OrderId, ProjectId, TenantId, Time,
-        VolumeId,
+        ClusterId, CorrelationId, EventId, InstanceId, IntentId, NodeId, OrderId, ProjectId,
+        TenantId, Time, VolumeId,
     },
     ledger::Statement,
     records::{MachineRecord, Walls},
@@ -27,6 +28,8 @@ pub struct Journal {
     pub orders: Vec<Order>,
     pub releases: Vec<Release>,
     pub clusters: BTreeMap<ClusterId, Wish>,
+    /// Where its client's last word should leave each.
+    pub instances: BTreeMap<InstanceId, InstanceState>,
     /// Volumes that were accepted, of tenants that stay.
     pub volumes: BTreeSet<VolumeId>,
     /// Volumes whose deletion was asked for.

@@ -254,6 +254,10 @@ impl Records {
             _ if RESTLESS.contains(&table) => false,
             "alert-relay.lanes" => row["dead"] == false,
             PENDING_ENTRIES => true,
+            // One that runs is looked at for ever.
+            "compass-orchestrator.instances" if row["resource"]["phase"] == "WATCHING" => {
+                ["fault", "silent_since"].iter().any(|it| !row["resource"][it].is_null())
+            }
             GATEWAY => row["drawn"] != row["served"]["ticket"],
             PLACEMENTS => awaits(&row["resource"], ["ndfc", "ufm"]),
             NETWORKS if awaits(&row["resource"]["link"], ["ndfc", "panos"]) => true,

@@ -8,6 +8,7 @@ use rust_decimal::Decimal;
 use serde::Deserialize;
 
 use super::{
+    apps::{INSTANCES, Instance},
     clusters::{self, CLUSTERS, Cluster},
     devices::Realm,
     ids::{
@@ -25,6 +26,7 @@ pub struct Views {
     pub nodes: BTreeMap<NodeId, Node>,
     pub machines: Vec<Machine>,
     pub clusters: Vec<Cluster>,
+    pub instances: Vec<Instance>,
     pub tenants: BTreeMap<TenantId, Tenant>,
     /// Of the tenants that are in service, and of the deleted ones, whose bills stay.
     pub accounts: BTreeMap<TenantId, Account>,
@@ -246,6 +248,7 @@ impl Views {
             at,
             nodes: nodes.into_iter().map(|node| (node.node_id.clone(), node)).collect(),
             clusters: operator.list(CLUSTERS).await?,
+            instances: operator.list(INSTANCES).await?,
             machines: operator.list("/api/baremetal-manager/machines").await?,
             tenants: tenants.into_iter().map(|it| (it.tenant_id.clone(), it)).collect(),
             accounts,

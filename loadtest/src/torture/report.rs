@@ -28,7 +28,7 @@ pub struct Report {
     progress: [(&'static str, usize); 3],
     /// What the live checks had to go on. Each must be above zero too.
     looks: [(&'static str, usize); 5],
-    seen: [(&'static str, usize); 9],
+    seen: [(&'static str, usize); 10],
     settled_at: [Time; 2],
     violations: BTreeSet<Violation>,
 }
@@ -69,6 +69,7 @@ impl Report {
                     views.nodes.values().filter(|it| !it.replaces.0.is_empty()).count(),
                 ),
                 ("clusters", views.clusters.len()),
+                ("instances", views.instances.len()),
                 (
                     "clusters that ran",
                     views.clusters.iter().filter(|it| it.active_at.is_some()).count(),

@@ -3,6 +3,7 @@
 mod accountant;
 mod actions;
 mod alerts;
+mod apps;
 mod clusters;
 mod guests;
 mod nodes;
@@ -56,6 +57,8 @@ pub struct Workload {
     tenants: Mutex<Vec<Arc<Tenant>>>,
     /// It is not among them, since its nodes are not its own to release.
     cluster_tenant: OnceLock<Tenant>,
+    /// Nor is this one, whose nodes nobody else may switch off.
+    team: OnceLock<apps::Team>,
     guests: AtomicUsize,
     outcasts: Mutex<Vec<Outcast>>,
     races: AtomicUsize,
@@ -81,6 +84,7 @@ impl Workload {
             operator,
             tenants: Mutex::default(),
             cluster_tenant: OnceLock::new(),
+            team: OnceLock::new(),
             guests: AtomicUsize::new(0),
             outcasts: Mutex::default(),
             races: AtomicUsize::new(0),
@@ -92,6 +96,7 @@ impl Workload {
         workload.tenants.lock().sort_by(|one, other| one.id.cmp(&other.id));
         workload.keep_books(&*workload.any_tenant(rng)?, rng).await?;
         workload.host_first_guests(rng).await?;
+        workload.publish_app().await?;
         workload.found_first_cluster().await?;
         workload.follow_feed().await?;
         while workload.portal.journal.lock().probes.is_empty() {
@@ -137,6 +142,7 @@ impl Workload {
             every(2_000).run(async |rng| self.use_vpc(rng).await),
             every(2_000).run(async |rng| self.use_vpc(rng).await),
             every(1_000).run(async |rng| self.use_cluster(rng).await),
+            every(500).run(async |rng| self.use_app(rng).await),
             every(1_000).run(async |rng| self.probe(rng).await),
             every(3_000).run(async |rng| self.fake_a_fault(rng).await),
             every(3_000).run(async |rng| self.subscribe_for_a_while(rng).await),

@@ -10,7 +10,7 @@ use prost_reflect::{
 };
 use serde_json::Value as Json;
 
-use super::{Path, TIMESTAMP, enum_word, enum_words};
+use super::{JSON, Path, TIMESTAMP, enum_word, enum_words};
 use crate::time;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -33,6 +33,11 @@ impl Reader {
         }
         let Json::Object(object) = json else { return Err(path.invalid("must be a JSON object")) };
         let mut message = DynamicMessage::new(descriptor.clone());
+        if descriptor.full_name() == JSON {
+            let text = Value::String(Json::Object(object).to_string());
+            message.try_set_field_by_name("text", text).map_err(Error::internal)?;
+            return Ok(message);
+        }
         for (name, json) in object {
             let path = Path::Key(path, &name);
             match descriptor.get_field_by_name(&name) {

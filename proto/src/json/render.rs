@@ -6,7 +6,7 @@ use prost_reflect::{DynamicMessage, FieldDescriptor, Kind, MapKey, ReflectMessag
 use serde::{Serialize, Serializer};
 use serde_json::Value as Json;
 
-use super::{ANY, TIMESTAMP, enum_word};
+use super::{ANY, JSON, TIMESTAMP, enum_word};
 use crate::time;
 
 /// Serializes with every field written out, so that a reader never has to know a default.
@@ -23,6 +23,7 @@ impl Serialize for Rendered<'_> {
         let (message, descriptor) = (self.0, self.0.descriptor());
         match descriptor.full_name() {
             TIMESTAMP => timestamp(message).serialize(out),
+            JSON => object(message).serialize(out),
             ANY => unpack(message).as_ref().map(Rendered).serialize(out),
             _ => {
                 let fields: Vec<_> = descriptor.fields().collect();
@@ -98,4 +99,8 @@ fn unpack(message: &DynamicMessage) -> Option<DynamicMessage> {
     let any: prost_types::Any = message.transcode_to().ok()?;
     let descriptor = crate::pool().get_message_by_name(any.type_url.rsplit('/').next()?)?;
     DynamicMessage::decode(descriptor, &*any.value).ok()
+}
+
+fn object(message: &DynamicMessage) -> Option<Json> {
+    serde_json::from_str(message.get_field_by_name("text")?.as_str()?).ok()
 }

@@ -70,8 +70,10 @@ fn calls_only_go_down() {
 fn the_edge_needs_a_passport_for_all_that_it_does_for_a_caller() {
     let edge = Caller::Service(Edge);
     for rpc in Rpc::all().unwrap().iter().filter(|rpc| rpc.callers.contains(&edge)) {
+        // A tunnel rests on a ticket, which only a passport can get.
         let for_itself =
-            ["ExchangeToken", "RenewServerCertificate"].contains(&rpc.descriptor.name());
+            ["ExchangeToken", "OpenBrowserSession", "OpenTunnel", "RenewServerCertificate"]
+                .contains(&rpc.descriptor.name());
         assert_eq!(rpc.access == Access::Background, for_itself, "{}", rpc.path);
         let oauth = rpc.route().is_some_and(|route| route.contains(" /realms/"));
         assert_eq!(rpc.access == Access::Public, oauth, "{}", rpc.path);

@@ -15,7 +15,6 @@ use std::{
 };
 
 use agent::{
-    Size,
     mounts::Mount,
     task::{Signer, Task},
 };
@@ -26,7 +25,7 @@ use pki::Roots;
 use proto::agent::v1::{
     AttachResponse, ServeTerminalRequest, ServeTerminalResponse, TaskResult, attach_response::News,
 };
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tonic::Status;
 
@@ -43,6 +42,8 @@ const TASK_LIFETIME: Duration = Duration::from_mins(5);
 const PATIENCE: Duration = Duration::from_secs(20);
 const MOMENT: Duration = Duration::from_secs(2);
 const MAX_AWAITED: usize = 16;
+/// A web page opens dozens of tunnels at once. They take turns, and leave room for other tasks.
+const MAX_OPENING: usize = MAX_AWAITED / 2;
 const SWEEP: Duration = Duration::from_secs(1);
 
 type Sent = Result<AttachResponse, Status>;
@@ -76,6 +77,7 @@ struct Link {
     /// Each id, until its result has come.
     offered: HashSet<String>,
     awaited: HashMap<String, Awaited>,
+    opening: Arc<Semaphore>,
     /// Whose mounts it was told, unless they have changed since.
     briefed_for: Option<TenantId>,
     _open: DropGuard,
@@ -112,6 +114,7 @@ impl Agents {
             news,
             offered: HashSet::new(),
             awaited: HashMap::new(),
+            opening: Semaphore::new(MAX_OPENING).into(),
             briefed_for: None,
             _open: closed.clone().drop_guard(),
         };
@@ -142,9 +145,10 @@ impl Agents {
         }
     }
 
-    pub async fn open_terminal(&self, agent: &AgentId, size: Size, input: Input) -> Result<Output> {
-        let Size { columns, rows } = size;
-        let task = Task::OpenTerminal { user: self.login_user.clone(), columns, rows };
+    /// `task` opens a terminal, or a tunnel.
+    pub async fn open_terminal(&self, agent: &AgentId, task: Task, input: Input) -> Result<Output> {
+        let opening = self.with_link(agent, |link| Ok(Arc::clone(&link.opening)))?;
+        let _turn = opening.acquire().await.map_err(Error::internal)?;
         self.ask(agent, task, |opened| Awaited::Terminal(input, opened)).await
     }
 

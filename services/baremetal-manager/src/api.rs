@@ -2,6 +2,7 @@
 
 mod actions;
 mod agent;
+mod app_nodes;
 mod catalog;
 mod cluster_nodes;
 mod estimates;
@@ -27,7 +28,8 @@ use mesh::{Grpc, Mesh, Places, Reply, UserCall, audit::Trail};
 use proto::{
     agent::v1::agent_service_server::AgentServiceServer,
     baremetal::v1::{
-        self as api, catalog_service_server::CatalogServiceServer,
+        self as api, app_node_service_server::AppNodeServiceServer,
+        catalog_service_server::CatalogServiceServer,
         cluster_node_service_server::ClusterNodeServiceServer,
         estimate_service_server::EstimateServiceServer, fleet_service_server::FleetServiceServer,
         forwarding_service_server::ForwardingServiceServer,
@@ -86,6 +88,7 @@ impl Api {
 
     pub fn for_services(&self) -> Grpc {
         Grpc::default()
+            .with(AppNodeServiceServer::new(self.clone()))
             .with(CatalogServiceServer::new(self.clone()))
             .with(ClusterNodeServiceServer::new(self.clone()))
             .with(EstimateServiceServer::new(self.clone()))

@@ -37,7 +37,7 @@ use crate::{
 const CONSUMERS: &[Service] =
     &[Service::OrbiterMetering, Service::AlertRelay, Service::SiteManager];
 
-/// Only the nodes of clusters concern the orchestrator.
+/// Only the nodes of clusters concern the orchestrator, and the end of a lease that may have apps.
 const ALL_CONSUMERS: &[Service] = &[
     Service::OrbiterMetering,
     Service::AlertRelay,

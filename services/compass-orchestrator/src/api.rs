@@ -3,6 +3,7 @@
 mod access;
 mod admission;
 mod agent;
+mod apps;
 mod clusters;
 mod events;
 mod snapshots;
@@ -15,6 +16,14 @@ use domain::{ClusterId, Error, Grant, Result, Scope, parse};
 use futures::future::try_join_all;
 use mesh::{Grpc, Mesh, Places};
 use proto::{
+    apps::v1::{
+        app_catalog_service_server::AppCatalogServiceServer,
+        app_member_service_server::AppMemberServiceServer,
+        app_secret_service_server::AppSecretServiceServer,
+        artifact_service_server::ArtifactServiceServer,
+        ingress_service_server::IngressServiceServer,
+        instance_service_server::InstanceServiceServer,
+    },
     events::v1::event_service_server::EventServiceServer,
     orchestrator::v1::{
         cluster_access_service_server::ClusterAccessServiceServer,
@@ -68,9 +77,15 @@ impl Api {
 
     pub fn for_services(&self) -> Grpc {
         Grpc::default()
+            .with(AppCatalogServiceServer::new(self.clone()))
+            .with(AppMemberServiceServer::new(self.clone()))
+            .with(AppSecretServiceServer::new(self.clone()))
+            .with(ArtifactServiceServer::new(self.clone()))
             .with(ClusterAccessServiceServer::new(self.clone()))
             .with(ClusterServiceServer::new(self.clone()))
             .with(EventServiceServer::new(self.clone()))
+            .with(IngressServiceServer::new(self.clone()))
+            .with(InstanceServiceServer::new(self.clone()))
             .with(SnapshotServiceServer::new(self.clone()))
     }
 

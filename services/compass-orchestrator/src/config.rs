@@ -31,6 +31,8 @@ pub struct Config {
     pub subnets: SubnetsConfig,
     #[serde(default)]
     pub slurm: SlurmConfig,
+    #[serde(default)]
+    pub apps: AppsConfig,
     /// Without it, no snapshot is taken.
     pub snapshots: Option<SnapshotsConfig>,
     #[serde(default)]
@@ -58,9 +60,11 @@ impl Config {
         Subnets { pods: *pods, services: *services }
             .check(&reserved)
             .map_err(|error| anyhow!("bad setting `subnets`: {error}"))?;
+        self.apps.validate()?;
         for (key, period) in [
             ("agents.silence", Some(self.agents.silence)),
             ("slurm.collect_every", Some(self.slurm.collect_every)),
+            ("apps.inspect_every", Some(self.apps.inspect_every)),
             ("snapshots.every", self.snapshots.as_ref().map(|it| it.every)),
         ] {
             let least = if key == "agents.silence" { 15 } else { 1 };
@@ -208,6 +212,44 @@ pub struct SlurmConfig {
 impl Default for SlurmConfig {
     fn default() -> Self {
         Self { collect_every: Duration::from_mins(1) }
+    }
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct AppsConfig {
+    /// Where people reach the edge's ingress. `{instance_id}` in its host gives each instance an origin.
+    pub ingress_url: Option<String>,
+    /// The first and the last port of a node's loopback that endpoints may take.
+    pub ports: (u16, u16),
+    #[serde(with = "humantime_serde")]
+    pub inspect_every: Duration,
+}
+
+impl Default for AppsConfig {
+    /// Below Kubernetes' node ports, and below those that Linux picks by itself.
+    fn default() -> Self {
+        Self { ingress_url: None, ports: (20_000, 29_999), inspect_every: Duration::from_secs(30) }
+    }
+}
+
+impl AppsConfig {
+    fn validate(&self) -> anyhow::Result<()> {
+        let is_origin = |text: &String| {
+            let url = Url::parse(&text.replace("{instance_id}", "x"));
+            url.is_ok_and(|url| {
+                url.scheme() == "https" && url.as_str() == url.origin().ascii_serialization() + "/"
+            })
+        };
+        ensure!(
+            self.ingress_url.iter().all(is_origin),
+            "bad setting `apps.ingress_url`: expected https://HOST, without a path"
+        );
+        ensure!(
+            (1024..=self.ports.1).contains(&self.ports.0),
+            "bad setting `apps.ports`: expected [FIRST, LAST], from 1024 up"
+        );
+        Ok(())
     }
 }
 

@@ -1,4 +1,4 @@
-//! Kubernetes and Slurm clusters on leased nodes.
+//! Kubernetes and Slurm clusters, and apps, on leased nodes.
 //!
 //! Nothing here dials into a cluster. It acts through the agents of its nodes, by way of
 //! baremetal-manager, and sees through the cluster agent, which dials in to report.
@@ -20,8 +20,8 @@ use pki::tls::ClientCertificate;
 
 pub use crate::config::Config;
 use crate::{
-    drivers::{Archive, Peers},
-    reconcile::{ChoreFlow, ClusterFlow, Site},
+    drivers::{AppNodes, Archive, Peers},
+    reconcile::{ChoreFlow, ClusterFlow, InstanceFlow, Site},
     store::Store,
 };
 
@@ -41,11 +41,13 @@ async fn run(mut config: Config) -> anyhow::Result<()> {
     ::store::outbox::start(&mut mesh, &store.db, CONSUMERS)?;
 
     let (loops, agents) = (config.reconcile, config.agents.listen);
-    let (peers, roots) = (Peers::new(&mesh)?, mesh.roots().clone());
-    let site = Arc::new(Site { store: store.clone(), peers, archive, roots, config });
+    let (peers, app_nodes, roots) =
+        (Peers::new(&mesh)?, AppNodes::new(&mesh)?, mesh.roots().clone());
+    let site = Arc::new(Site { store: store.clone(), peers, app_nodes, archive, roots, config });
     ::reconcile::start(&mut mesh, loops, &store.clusters, ClusterFlow(Arc::clone(&site)));
     ::reconcile::start(&mut mesh, loops, &store.chores, ChoreFlow(Arc::clone(&site)));
 
+    ::reconcile::start(&mut mesh, loops, &store.apps.instances, InstanceFlow(Arc::clone(&site)));
     mesh.export("clusters", store, gauges::read);
     let api = api::Api::start(&mut mesh, site);
     // An agent has no certificate until it has enrolled.

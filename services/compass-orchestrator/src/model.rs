@@ -1,6 +1,7 @@
-//! Clusters, and what may be asked of them. No I/O.
+//! Clusters and apps, and what may be asked of them. No I/O.
 
 mod addon;
+pub mod apps;
 mod census;
 mod changes;
 mod chore;

@@ -1,10 +1,11 @@
-//! The workflows: a function for each phase of a cluster, and for each stage of its members.
+//! The workflows: a function for each phase of a cluster or an app, and for each stage of a member.
 
 mod build;
 mod chores;
 mod cluster;
 mod draining;
 mod healing;
+mod instance;
 mod jobs;
 mod joining;
 mod leaving;
@@ -19,10 +20,10 @@ use domain::time::{self, Time};
 use pki::Roots;
 use reconcile::Outcome;
 
-pub use self::{chores::ChoreFlow, cluster::ClusterFlow};
+pub use self::{chores::ChoreFlow, cluster::ClusterFlow, instance::InstanceFlow};
 use crate::{
     Config,
-    drivers::{Archive, Peers},
+    drivers::{AppNodes, Archive, Peers},
     store::Store,
 };
 
@@ -30,6 +31,7 @@ use crate::{
 pub struct Site {
     pub store: Store,
     pub peers: Peers,
+    pub app_nodes: AppNodes,
     pub archive: Option<Archive>,
     pub roots: Roots,
     pub config: Config,

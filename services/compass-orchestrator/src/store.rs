@@ -1,5 +1,6 @@
 //! The service's queries.
 
+mod apps;
 mod clusters;
 mod jobs;
 mod observations;
@@ -11,7 +12,7 @@ use mongodb::bson::DateTime;
 use reconcile::Records;
 use store::Mongo;
 
-pub use self::token_orders::TokenOrder;
+pub use self::{apps::Apps, token_orders::TokenOrder};
 use crate::model::{Chore, Cluster};
 
 #[derive(Clone)]
@@ -19,6 +20,7 @@ pub struct Store {
     pub db: Mongo,
     pub clusters: Records<Cluster, Mongo>,
     pub chores: Records<Chore, Mongo>,
+    pub apps: Apps,
 }
 
 impl Store {
@@ -29,7 +31,12 @@ impl Store {
         snapshots::prepare(&db).await?;
         db.expiring(jobs::JOBS).await?;
         db.expiring(token_orders::TOKEN_ORDERS).await?;
-        Ok(Self { clusters: Records::open(&db).await?, chores: Records::open(&db).await?, db })
+        Ok(Self {
+            clusters: Records::open(&db).await?,
+            chores: Records::open(&db).await?,
+            apps: Apps::open(&db).await?,
+            db,
+        })
     }
 }
 

@@ -5,12 +5,15 @@ use std::{net::SocketAddr, num::NonZeroU64, path::PathBuf, time::Duration};
 use anyhow::anyhow;
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
+use url::Url;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
     pub mesh: mesh::Config,
     pub api: Api,
+    /// Without it, no app can be reached through the edge.
+    pub ingress: Option<Ingress>,
     pub redis: Redis,
     pub rate_limit: RateLimit,
 }
@@ -41,6 +44,18 @@ impl Default for Api {
             portal_ca_file: None,
         }
     }
+}
+
+/// The `[ingress]` section.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Ingress {
+    pub listen: SocketAddr,
+    /// The page that logs a browser in. Without it, the ingress asks for a token itself.
+    pub login_url: Option<Url>,
+    /// With `key`. Defaults to the API's.
+    pub certificate: Option<PathBuf>,
+    pub key: Option<PathBuf>,
 }
 
 /// The `[redis]` section.

@@ -4,7 +4,7 @@ use std::{borrow::Cow, sync::Arc, time::Duration};
 
 use axum::{body::Body, response::Response};
 use bytes::Bytes;
-use domain::{CorrelationId, Error, Service};
+use domain::{CorrelationId, Error};
 use futures::{FutureExt, future::pending};
 use http::{Method, request::Parts};
 use mesh::{
@@ -31,7 +31,7 @@ use crate::{
 };
 
 /// The pauses before each new passport, when a service has heard of a revocation before us.
-const RENEWALS: [Duration; 4] = [
+pub(crate) const RENEWALS: [Duration; 4] = [
     Duration::ZERO,
     Duration::from_millis(20),
     Duration::from_millis(120),
@@ -70,12 +70,11 @@ impl Exchange<'_> {
 impl Gateway {
     pub(crate) fn new(
         mesh: &Mesh,
+        passports: Arc<Passports>,
         limiter: Arc<Limiter>,
         sockets: Sockets,
     ) -> anyhow::Result<Self> {
-        let passports =
-            Passports::new(mesh.channel(Service::OrbiterAuth)?, mesh.revocations().clone());
-        Ok(Self { passports: passports.into(), limiter, upstream: Upstream::new(mesh)?, sockets })
+        Ok(Self { passports, limiter, upstream: Upstream::new(mesh)?, sockets })
     }
 
     pub(crate) async fn forward(

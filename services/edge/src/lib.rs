@@ -7,6 +7,7 @@ mod codec;
 mod config;
 mod front;
 mod gateway;
+mod ingress;
 mod limiter;
 mod listener;
 mod oauth;
@@ -26,12 +27,14 @@ use mesh::{Grpc, Mesh};
 use proto::events::v1::{DeliverRequest, event_service_client::EventServiceClient};
 
 pub use codec::Encoded;
-pub use config::{Api, Config, RateLimit, Redis};
+pub use config::{Api, Config, Ingress, RateLimit, Redis};
 pub use limiter::{Limited, Limiter, purge};
 pub use openapi::{asyncapi, openapi};
 pub use routes::{Call, Lookup, Route, Routes, Target};
 
-use crate::{front::Front, gateway::Gateway, socket::Sockets};
+use crate::{
+    front::Front, gateway::Gateway, ingress::Proxy, passports::Passports, socket::Sockets,
+};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -48,12 +51,20 @@ async fn run(config: Config) -> anyhow::Result<()> {
     let mut mesh = Mesh::start(Service::Edge, config.mesh)?;
     send_audit_entries(&mesh)?;
     let sockets = Sockets::new(&mut mesh, &routes)?;
-    let gateway = Gateway::new(&mesh, Arc::clone(&limiter), sockets)?;
+    let passports =
+        Arc::new(Passports::new(mesh.channel(Service::OrbiterAuth)?, mesh.revocations().clone()));
+    let credentials = listener::keep_certificate(&config.api, &mut mesh)?;
+    if let Some(ingress) = &config.ingress {
+        let tls = listener::for_ingress(ingress, &credentials, &mut mesh)?;
+        let proxy = Proxy::new(&mesh, ingress, Arc::clone(&passports), Arc::clone(&limiter))?;
+        mesh.listen_https("ingress.listen", ingress.listen, tls, proxy.router()).await?;
+    }
+    let gateway = Gateway::new(&mesh, passports, Arc::clone(&limiter), sockets)?;
     let front = Arc::new(Front::new(routes, gateway, mesh.trail().clone()));
     if let Some(redis) = redis {
         mesh.spawn_endless("sharing rate limits", async move { limiter.share(redis).await });
     }
-    for listener in listener::configure(&config.api, &mut mesh)? {
+    for listener in listener::configure(&config.api, &credentials, &mut mesh)? {
         let router = Arc::clone(&front).router(listener.admission);
         mesh.listen_https(listener.key, listener.address, listener.tls, router).await?;
     }

@@ -17,7 +17,7 @@ use proto::site::v1::{
     RenewServerCertificateRequest, certificate_service_client::CertificateServiceClient,
 };
 
-use crate::Api;
+use crate::{Api, Ingress};
 
 pub(crate) struct Listener {
     /// The setting that gave the address.
@@ -51,8 +51,11 @@ impl Admission {
     }
 }
 
-pub(crate) fn configure(api: &Api, mesh: &mut Mesh) -> anyhow::Result<Vec<Listener>> {
-    let credentials = keep_certificate(api, mesh)?;
+pub(crate) fn configure(
+    api: &Api,
+    credentials: &Credentials,
+    mesh: &mut Mesh,
+) -> anyhow::Result<Vec<Listener>> {
     let (roots, admission) = match &api.portal_ca_file {
         Some(path) => {
             let roots = pki::files::read(path).and_then(|pem| mesh.roots().beside(&pem));
@@ -66,17 +69,37 @@ pub(crate) fn configure(api: &Api, mesh: &mut Mesh) -> anyhow::Result<Vec<Listen
 
     let mut listeners = Vec::new();
     if let Some(address) = api.token_only_listen {
-        let tls = Acceptor::new(&credentials, &roots, ClientCertificate::NotAsked)?;
+        let tls = Acceptor::new(credentials, &roots, ClientCertificate::NotAsked)?;
         let key = "api.token_only_listen";
         listeners.push(Listener { key, address, tls, admission: Admission::Anyone });
     }
     // Optional, so that a caller without a certificate is told so and does not see a TLS alert.
-    let tls = Acceptor::new(&credentials, &roots, ClientCertificate::Optional)?;
+    let tls = Acceptor::new(credentials, &roots, ClientCertificate::Optional)?;
     listeners.push(Listener { key: "api.listen", address: api.listen, tls, admission });
     Ok(listeners)
 }
 
-fn keep_certificate(api: &Api, mesh: &mut Mesh) -> anyhow::Result<Credentials> {
+pub(crate) fn for_ingress(
+    ingress: &Ingress,
+    of_the_api: &Credentials,
+    mesh: &mut Mesh,
+) -> anyhow::Result<Acceptor> {
+    let credentials = match (ingress.certificate.clone(), ingress.key.clone()) {
+        (None, None) => of_the_api.clone(),
+        (Some(certificate), Some(key)) => {
+            let settings = ["ingress.certificate", "ingress.key"];
+            let keeper =
+                Keeper::load("ingress", Pair { certificate, key }, settings, mesh.roots())?;
+            let credentials = keeper.credentials().clone();
+            mesh.spawn_endless("reloading the ingress's certificate", keeper.reload());
+            credentials
+        }
+        _ => anyhow::bail!("bad setting `ingress`: `certificate` and `key` go together"),
+    };
+    Ok(Acceptor::new(&credentials, mesh.roots(), ClientCertificate::NotAsked)?)
+}
+
+pub(crate) fn keep_certificate(api: &Api, mesh: &mut Mesh) -> anyhow::Result<Credentials> {
     let file = |set: &Option<PathBuf>, default| set.clone().unwrap_or(mesh.pki_file(default));
     let pair =
         Pair { certificate: file(&api.certificate, "api.pem"), key: file(&api.key, "api.key") };

@@ -10,7 +10,8 @@ use mesh::{Channel, revocations::Revocations};
 use parking_lot::Mutex;
 use prost_reflect::DynamicMessage;
 use proto::auth::v1::{
-    ExchangeTokenRequest, ExchangeTokenResponse, passport_service_client::PassportServiceClient,
+    ExchangeTokenRequest, ExchangeTokenResponse, OpenBrowserSessionRequest,
+    passport_service_client::PassportServiceClient,
 };
 use tokio::{
     sync::mpsc,
@@ -156,6 +157,16 @@ impl Passports {
             self.keep(key, Cached { exchanged: Arc::clone(&exchanged), until });
         }
         Ok(exchanged)
+    }
+
+    /// Trades a person's token for one that a browser may keep.
+    pub(crate) async fn for_browser(
+        &self,
+        token: String,
+        source_address: String,
+    ) -> Result<String> {
+        let request = OpenBrowserSessionRequest { token, source_address };
+        Ok(self.auth.clone().open_browser_session(request).await?.into_inner().token)
     }
 
     /// Waits until the holder may no longer do all that `held` allowed. Whatever stays open for a

@@ -1,12 +1,14 @@
 //! A real machine.
 
 use std::io::{self, ErrorKind};
+use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use agent::mounts::Mount;
 use agent::{Gpu, Host, IbPort, Record, Release, Size};
 use tokio::fs;
+use tokio::net::TcpStream;
 
 use crate::program::{QUICK, run};
 use crate::terminal::{Keyboard, Screen};
@@ -30,6 +32,7 @@ impl Linux {
         match record {
             Record::Identity => self.state.clone(),
             Record::Results => self.state.with_extension("results.json"),
+            Record::Apps => self.state.with_extension("apps.json"),
         }
     }
 }
@@ -38,6 +41,7 @@ impl Host for Linux {
     type Screen = Screen;
     type Keyboard = Keyboard;
     type Download = Download;
+    type Socket = TcpStream;
 
     async fn mac_addresses(&self) -> io::Result<Vec<String>> {
         hardware::mac_addresses(&self.sysfs).await
@@ -84,6 +88,15 @@ impl Host for Linux {
         withdrawn: &[String],
     ) -> io::Result<()> {
         users::set(name, ssh_keys, withdrawn).await
+    }
+
+    async fn set_marked_key(&self, user: &str, mark: &str, key: Option<&str>) -> io::Result<()> {
+        users::set_marked(user, mark, key).await
+    }
+
+    async fn connect(&self, port: u16) -> io::Result<TcpStream> {
+        let socket = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await?;
+        socket.set_nodelay(true).map(|()| socket)
     }
 
     async fn mounts(&self) -> io::Result<Vec<Mount>> {

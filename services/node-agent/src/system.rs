@@ -1,4 +1,4 @@
-//! The programs and files that a cluster's tasks use.
+//! The programs and files that the tasks of clusters and apps use.
 
 use std::io::{self, SeekFrom};
 use std::path::Path;
@@ -23,6 +23,10 @@ impl System for Linux {
             stdout: text(&output.stdout),
             stderr: text(&output.stderr),
         })
+    }
+
+    fn apps_home(&self) -> String {
+        self.state.with_file_name("apps").display().to_string()
     }
 
     async fn write_file(&self, path: &str, text: &str) -> io::Result<()> {

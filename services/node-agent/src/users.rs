@@ -40,7 +40,8 @@ impl User {
         Some(Self { uid: uid.parse().ok()?, gid: gid.parse().ok()?, home: home.into(), shell })
     }
 
-    fn authorize(&self, keys: &[String], withdrawn: &[String]) -> io::Result<()> {
+    /// Adds `keys`, and removes each line with a word among `ours`.
+    fn authorize(&self, keys: &[String], ours: &[&str]) -> io::Result<()> {
         let (dir, file) = (self.home.join(".ssh"), self.home.join(".ssh/authorized_keys"));
         DirBuilder::new().recursive(true).mode(0o700).create(&dir)?;
         // Root must not be led to read or give away another user's files.
@@ -51,9 +52,6 @@ impl User {
             Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
             present => present?,
         };
-        // A key is known by its base64 part, whatever options or comment it has been given.
-        let ours: Vec<_> =
-            keys.iter().chain(withdrawn).filter_map(|key| key.split(' ').nth(1)).collect();
         let present = String::from_utf8_lossy(&present);
         let others = present
             .lines()
@@ -73,6 +71,14 @@ pub async fn set(name: &str, keys: &[String], withdrawn: &[String]) -> io::Resul
         }
         user => user?,
     };
+    // A key is known by its base64 part, whatever options or comment it has been given.
+    let ours: Vec<_> =
+        keys.iter().chain(withdrawn).filter_map(|key| key.split(' ').nth(1)).collect();
     // Without a pause between reading and writing, so that two tasks cannot undo each other.
-    user.authorize(keys, withdrawn)
+    user.authorize(keys, &ours)
+}
+
+pub async fn set_marked(name: &str, mark: &str, key: Option<&str>) -> io::Result<()> {
+    let line = key.map(|key| format!("{key} {mark}"));
+    User::find(name).await?.authorize(line.as_slice(), &[mark])
 }

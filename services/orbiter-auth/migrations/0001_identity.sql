@@ -121,6 +121,15 @@ CREATE TABLE refresh_tokens (
 );
 CREATE INDEX ON refresh_tokens (login_id);
 
+-- The cookies of the app ingress.
+CREATE TABLE browser_tokens (
+    digest    bytea PRIMARY KEY,
+    tenant_id text COLLATE "C",
+    login_id  text COLLATE "C" NOT NULL REFERENCES logins ON DELETE CASCADE,
+    FOREIGN KEY (tenant_id, login_id) REFERENCES logins (tenant_id, login_id) ON DELETE CASCADE
+);
+CREATE INDEX ON browser_tokens (login_id);
+
 -- Single sessions at an identity provider that it has told us are over.
 CREATE TABLE ended_sessions (
     tenant_id    text COLLATE "C" REFERENCES tenants,
@@ -161,7 +170,8 @@ DECLARE
     name text;
 BEGIN
     FOREACH name IN ARRAY ARRAY['organizations', 'projects', 'principals', 'memberships',
-        'service_accounts', 'account_keys', 'logins', 'refresh_tokens', 'ended_sessions']
+        'service_accounts', 'account_keys', 'logins', 'refresh_tokens', 'browser_tokens',
+        'ended_sessions']
     LOOP
         EXECUTE format('ALTER TABLE %I ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY', name);
         EXECUTE format('CREATE POLICY wall ON %I USING (within_wall(tenant_id))', name);

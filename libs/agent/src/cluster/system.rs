@@ -5,12 +5,13 @@ use std::{io, time::Duration};
 /// Of a program's complaint, the end says most.
 const LONGEST_COMPLAINT: usize = 700;
 
-/// Every program that a cluster's task may run.
+/// Every program that the task of a cluster or an app may run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::IntoStaticStr)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Program {
     AptGet,
     AptMark,
+    Docker,
     Etcdctl,
     Findmnt,
     Helm,
@@ -18,6 +19,7 @@ pub enum Program {
     Kubectl,
     Mkdir,
     Netplan,
+    Podman,
     Rm,
     Setpriv,
     Sysctl,
@@ -53,6 +55,11 @@ pub trait System: Send + Sync {
         length: usize,
     ) -> impl Future<Output = io::Result<Vec<u8>>> + Send;
 
+    /// Where the files of apps go.
+    fn apps_home(&self) -> String {
+        "/var/lib/gpuaas/apps".into()
+    }
+
     fn read_text(&self, path: &str) -> impl Future<Output = io::Result<String>> + Send {
         async {
             String::from_utf8(self.read_file(path, 0, 1 << 20).await?).map_err(io::Error::other)
@@ -61,7 +68,7 @@ pub trait System: Send + Sync {
 }
 
 impl Program {
-    pub(super) fn with(self, arguments: impl IntoIterator<Item = impl Into<String>>) -> Command {
+    pub(crate) fn with(self, arguments: impl IntoIterator<Item = impl Into<String>>) -> Command {
         // Within the patience of whoever waits for a quick task.
         let limit = Duration::from_secs(15);
         Command { program: self, arguments: Vec::new(), input: String::new(), limit }.and(arguments)
@@ -69,32 +76,32 @@ impl Program {
 }
 
 impl Command {
-    pub(super) fn and(mut self, arguments: impl IntoIterator<Item = impl Into<String>>) -> Self {
+    pub(crate) fn and(mut self, arguments: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.arguments.extend(arguments.into_iter().map(Into::into));
         self
     }
 
-    pub(super) fn fed(self, input: &serde_json::Value) -> Self {
+    pub(crate) fn fed(self, input: &serde_json::Value) -> Self {
         Self { input: input.to_string(), ..self }
     }
 
-    pub(super) fn slowly(self) -> Self {
+    pub(crate) fn slowly(self) -> Self {
         Self { limit: Duration::from_mins(15), ..self }
     }
 
     /// What it printed, if it succeeded.
-    pub(super) async fn output(self, system: &impl System) -> io::Result<String> {
+    pub(crate) async fn output(self, system: &impl System) -> io::Result<String> {
         let output = system.execute(&self).await?;
         if output.success { Ok(output.stdout) } else { Err(output.failure(self.program)) }
     }
 
-    pub(super) async fn run(self, system: &impl System) -> io::Result<()> {
+    pub(crate) async fn run(self, system: &impl System) -> io::Result<()> {
         self.output(system).await.map(drop)
     }
 }
 
 impl Output {
-    pub(super) fn failure(&self, program: Program) -> io::Error {
+    pub(crate) fn failure(&self, program: Program) -> io::Error {
         let said = self.stderr.trim();
         let end = &said[said.ceil_char_boundary(said.len().saturating_sub(LONGEST_COMPLAINT))..];
         io::Error::other(format!("{program}: {end}"))

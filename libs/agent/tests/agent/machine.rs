@@ -55,6 +55,7 @@ impl Host for Machine {
     type Screen = NoTerminal;
     type Keyboard = NoTerminal;
     type Download = Program;
+    type Socket = tokio::io::Empty;
 
     async fn mac_addresses(&self) -> io::Result<Vec<String>> {
         Ok(vec!["02:00:00:00:00:01".into()])
@@ -90,6 +91,14 @@ impl Host for Machine {
     }
 
     async fn set_user(&self, _: &str, _: &[String], _: &[String]) -> io::Result<()> {
+        Err(Unsupported.into())
+    }
+
+    async fn set_marked_key(&self, _: &str, _: &str, _: Option<&str>) -> io::Result<()> {
+        Err(Unsupported.into())
+    }
+
+    async fn connect(&self, _: u16) -> io::Result<Self::Socket> {
         Err(Unsupported.into())
     }
 

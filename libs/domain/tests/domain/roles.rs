@@ -51,6 +51,12 @@ const GRANTS: &str = "
     slurm.manage        x   x x . .   x x . .
     clusters.unseal     x   x x . .   x . . .
     workloads.deploy    x   x x . .   x . x .
+    apps.read           x   x x . x   x x x x
+    apps.use            x   x x . .   x x x .
+    apps.control        x   x x . .   x x x .
+    apps.publish        x   x x . .   x . x .
+    apps.share          x   x x . .   . . . .
+    secrets.manage      x   x x . .   x . x .
     networks.manage     x   x x . .   x . . .
     storage.manage      x   x x . .   x . . .
     members.read        x   x x . x   x . . x

@@ -8,8 +8,9 @@ use strum::IntoEnumIterator;
 use super::{Workload, nodes::ALLOCATE, storage::VOLUMES};
 use crate::{
     audit::{
+        apps::INSTANCES,
         clusters::CLUSTERS,
-        ids::ClusterId,
+        ids::{ClusterId, InstanceId},
         journal::{Probe, Reply},
         views::NodeState,
     },
@@ -160,13 +161,26 @@ impl Workload {
     }
 
     pub(super) async fn probe_cluster(&self, id: &ClusterId, rng: &mut Rng) -> Result<()> {
-        let (outsider, route) = (self.any_tenant(rng)?, rng.u8(..4));
-        let (token, ids) = (&outsider.admin.token, [&*id.0, UNUSED_ID]);
+        self.probe_item(CLUSTERS, &id.0, ["kubeconfig", "admin-kubeconfig"], rng).await
+    }
+
+    pub(super) async fn probe_instance(&self, id: &InstanceId, rng: &mut Rng) -> Result<()> {
+        self.probe_item(INSTANCES, &id.0, ["stop", "upgrade"], rng).await
+    }
+
+    async fn probe_item(
+        &self,
+        collection: &str,
+        id: &str,
+        actions: [&str; 2],
+        rng: &mut Rng,
+    ) -> Result<()> {
+        let (outsider, route) = (self.any_tenant(rng)?, rng.usize(..4));
+        let (token, ids) = (&outsider.admin.token, [id, UNUSED_ID]);
         let [at_real, at_decoy] = ids.map(|id| match route {
-            0 => token.get(format!("{CLUSTERS}/{id}")),
-            1 => token.delete(format!("{CLUSTERS}/{id}")),
-            2 => token.post(format!("{CLUSTERS}/{id}/kubeconfig"), &json!({})),
-            _ => token.post(format!("{CLUSTERS}/{id}/admin-kubeconfig"), &json!({})),
+            0 | 1 => token.post(format!("{collection}/{id}/{}", actions[route]), &json!({})),
+            2 => token.get(format!("{collection}/{id}")),
+            _ => token.delete(format!("{collection}/{id}")),
         });
         let (real, decoy) = tokio::join!(self.ask(&at_real, &ids), self.ask(&at_decoy, &ids));
         self.portal.journal.lock().probes.push(Probe {

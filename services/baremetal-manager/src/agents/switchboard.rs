@@ -2,17 +2,13 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use agent::Size;
+use agent::task::Task;
 use domain::{Error, Result};
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use mesh::{Channel, replicas::Dialer};
 use parking_lot::Mutex;
-use proto::{
-    agent::v1::TerminalSize,
-    baremetal::v1::{
-        ForwardTaskRequest, ForwardTerminalRequest,
-        forwarding_service_client::ForwardingServiceClient,
-    },
+use proto::baremetal::v1::{
+    ForwardTaskRequest, ForwardTerminalRequest, forwarding_service_client::ForwardingServiceClient,
 };
 
 use super::{Agents, Errand, Input, Output};
@@ -57,14 +53,14 @@ impl Switchboard {
         Ok(self.shared(holder)?.forward_task(request).await?.into_inner().output)
     }
 
-    pub async fn open_terminal(&self, agent: &AgentId, size: Size, input: Input) -> Result<Output> {
+    pub async fn open_terminal(&self, agent: &AgentId, task: Task, input: Input) -> Result<Output> {
         let Some(holder) = self.other_holder(agent).await? else {
-            return self.agents.open_terminal(agent, size, input).await;
+            return self.agents.open_terminal(agent, task, input).await;
         };
         let first = ForwardTerminalRequest {
             node_id: agent.node_id.to_string(),
             agent_key: agent.key.to_string(),
-            size: Some(TerminalSize { columns: size.columns.into(), rows: size.rows.into() }),
+            task: serde_json::to_string(&task).map_err(Error::internal)?,
             input: None,
         };
         let later =

@@ -190,7 +190,7 @@ impl Api {
     }
 }
 
-fn owner(tenant_id: &str, project_id: &str) -> Result<Owner> {
+pub(super) fn owner(tenant_id: &str, project_id: &str) -> Result<Owner> {
     Ok(Owner {
         tenant_id: parse("tenant_id", tenant_id)?,
         project_id: parse("project_id", project_id)?,

@@ -2,7 +2,7 @@
 
 use std::{future::ready, time::Duration};
 
-use agent::Size;
+use agent::task::Task;
 use domain::{Code, Error, Grant, Result};
 use futures::{StreamExt, TryStreamExt};
 use proto::{
@@ -37,7 +37,8 @@ impl Api {
         later: Streaming<OpenTerminalRequest>,
     ) -> Result<Replies<OpenTerminalResponse>> {
         let node = self.node(&grant.scope, &first.node_id).await?.resource;
-        let size = Size {
+        let task = Task::OpenTerminal {
+            user: self.site.switchboard.agents.login_user.clone(),
             columns: cells("columns", first.columns, 80)?,
             rows: cells("rows", first.rows, 24)?,
         };
@@ -56,7 +57,7 @@ impl Api {
         let input =
             tokio_stream::StreamExt::map_while(input, Result::ok).filter_map(|it| ready(typed(it)));
         let open = hang_up.drop_guard();
-        let output = self.site.switchboard.open_terminal(&agent, size, input.boxed()).await?;
+        let output = self.site.switchboard.open_terminal(&agent, task, input.boxed()).await?;
 
         let mut entry = self.trail.entry(AuditKind::Change, "CloseTerminal");
         entry.tenant_id = node.owner.tenant_id.into();
@@ -150,7 +151,7 @@ fn typed(
     Some(ServeTerminalResponse { event: Some(event) })
 }
 
-pub(super) fn cells(field: &str, count: u32, usual: u16) -> Result<u16> {
+fn cells(field: &str, count: u32, usual: u16) -> Result<u16> {
     let count = u16::try_from(count).map_err(|_| Error::invalid(field, "must be at most 65535"))?;
     Ok(if count == 0 { usual } else { count })
 }

@@ -278,6 +278,8 @@ impl Resource for Node {
         let news = change.or_else(|| view::maintenance_alert(before, &after.resource));
         let news = news.or_else(|| view::incident_change(before?, after))?;
         let news = news.about(tenant_id, Some(project_id));
-        Some(if after.resource.cluster_id.is_some() { news.to(crate::ALL_CONSUMERS) } else { news })
+        let is_orchestrated =
+            after.resource.cluster_id.is_some() || after.resource.ending.is_some();
+        Some(if is_orchestrated { news.to(crate::ALL_CONSUMERS) } else { news })
     }
 }

@@ -213,7 +213,7 @@ impl ClusterService for Api {
     }
 }
 
-fn check_active(grant: &Grant, Owner { tenant_id, .. }: &Owner) -> Result<()> {
+pub(super) fn check_active(grant: &Grant, Owner { tenant_id, .. }: &Owner) -> Result<()> {
     if grant.tenant(tenant_id.as_str())?.active {
         Ok(())
     } else {

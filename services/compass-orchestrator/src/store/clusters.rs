@@ -7,7 +7,7 @@ use store::{
     mongo::{Tx, owned_within},
 };
 
-use super::Store;
+use super::{Store, apps::page_of};
 use crate::model::{Chore, Cluster, Phase};
 
 const OWNER: &str = "resource.owner";
@@ -29,16 +29,8 @@ impl Store {
     }
 
     pub async fn list_clusters(&self, scope: &Scope, page: &Page) -> Result<Vec<Record<Cluster>>> {
-        let filter =
-            within(scope, doc! { "resource.hidden": false, "_id": { "$gt": &page.after } });
-        let clusters = self.clusters.collection();
-        Ok(clusters
-            .find(filter)
-            .sort(doc! { "_id": 1 })
-            .limit(page.fetch_limit())
-            .await?
-            .try_collect()
-            .await?)
+        page_of(self.clusters.collection(), within(scope, doc! { "resource.hidden": false }), page)
+            .await
     }
 
     /// It may be hidden.

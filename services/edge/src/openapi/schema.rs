@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use prost_reflect::{EnumDescriptor, FieldDescriptor, Kind, MessageDescriptor};
-use proto::json::{ANY, TIMESTAMP, enum_words};
+use proto::json::{ANY, JSON, TIMESTAMP, enum_words};
 use serde_json::{Map, Value, json};
 
 use super::{comments, reference};
@@ -36,7 +36,7 @@ impl Schemas {
     pub(super) fn message(&mut self, message: &MessageDescriptor, direction: Direction) -> Value {
         let name = match (message.full_name(), direction) {
             (TIMESTAMP, _) => return json!({"type": "string", "format": "date-time"}),
-            (ANY, _) => return json!({"type": "object"}),
+            (ANY | JSON, _) => return json!({"type": "object"}),
             (_, Direction::Request) => format!("{}Input", name(message)),
             (_, Direction::Reply) => name(message),
         };

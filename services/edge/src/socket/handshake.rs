@@ -92,7 +92,7 @@ fn offered<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     words(headers, SEC_WEBSOCKET_PROTOCOL).find_map(|it| it.strip_prefix(name)?.strip_prefix('.'))
 }
 
-fn words(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &str> {
+pub(crate) fn words(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &str> {
     let lines = headers.get_all(name).into_iter().filter_map(|value| value.to_str().ok());
     lines.flat_map(|line| line.split(',')).map(str::trim)
 }

@@ -91,6 +91,13 @@ impl PassportService for Backend {
         }))
     }
 
+    async fn open_browser_session(
+        &self,
+        _: Request<OpenBrowserSessionRequest>,
+    ) -> Reply<OpenBrowserSessionResponse> {
+        Err(Status::unimplemented("no test asks"))
+    }
+
     async fn list_passport_keys(
         &self,
         _: Request<ListPassportKeysRequest>,

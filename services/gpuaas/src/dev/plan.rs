@@ -22,7 +22,8 @@ const API_PORT: u16 = 8443;
 /// Taken if they are free, unless all ports are to be picked.
 const USUAL_PORTS: [(&str, u16); 4] =
     [("sites", 8100), ("sim", 8900), ("agents", 8030), ("cluster-agents", 8040)];
-const OTHER_PORTS: [&str; 13] = [
+const OTHER_PORTS: [&str; 14] = [
+    "ingress",
     "postgres",
     "redis",
     "prometheus",

@@ -138,6 +138,10 @@ impl<'a> Settings<'a> {
         let http = |name| format!("http://{}", at(name));
         let credentials = &self.credentials;
         Ok(match replica.service {
+            // An app has one URL, so only the first replica serves them.
+            Service::Edge if replica.name == Service::Edge.name() => {
+                json!({ "api": { "listen": outside }, "ingress": { "listen": at("ingress") } })
+            }
             Service::Edge => json!({ "api": { "listen": outside } }),
             Service::OrbiterAuth => json!({
                 "identity": { "base_url": http("idp") },
@@ -175,6 +179,7 @@ impl<'a> Settings<'a> {
                 "agents": { "listen": outside },
                 "subnets": { "reserved": ["10.250.0.0/16", "10.251.0.0/16"] },
                 "slurm": { "collect_every": "5s" },
+                "apps": { "ingress_url": format!("https://{}", at("ingress")), "inspect_every": "5s" },
                 "snapshots": { "dir": self.dir.join("snapshots") },
                 "deadlines": { "step": "5m", "drain": "2m", "jobs": "2m", "teardown": "20s" },
             }),

@@ -6,9 +6,10 @@ use domain::money::Decimal;
 use loadtest::{
     audit::{
         Evidence, Guarantee,
+        apps::InstanceState,
         clusters::ClusterState,
         devices::{ExportOptions, Realm, Segment},
-        ids::{ClusterId, NodeId, VolumeId},
+        ids::{ClusterId, InstanceId, NodeId, VolumeId},
         journal::{Deletion, Scope, Sighting},
         ledger::Ledger,
         records::{ProjectState, Volume},
@@ -31,7 +32,7 @@ const PATIENCE: Duration = Duration::from_secs(60);
 
 #[tokio::test]
 async fn each_planted_violation_is_named() {
-    let stack = Stack::start(16, NO_PATROL).await;
+    let stack = Stack::start(17, NO_PATROL).await;
     let site = &stack.inner;
     let workload = Workload::open(site, BINARY.as_ref(), 1).await.unwrap();
     let scene = Scene { site, stores: Stores::locate(site).await.unwrap(), workload };
@@ -47,6 +48,7 @@ async fn each_planted_violation_is_named() {
     plant_in_the_walls(&sound);
     plant_in_the_ledger(&sound);
     plant_in_the_clusters(&sound);
+    plant_in_the_apps(&sound);
     plant_in_the_trail(&scene, &sound).await;
     plant_in_the_site(&scene, &sound).await;
     assert_eq!(scene.gather().await.violations(), [], "every plant was undone");
@@ -267,6 +269,26 @@ fn plant_in_the_walls(sound: &Evidence) {
                 .for_each(|project| project.state = ProjectState::Deleted);
         },
     );
+}
+
+fn plant_in_the_apps(sound: &Evidence) {
+    let (plant, instance) = (planter(sound), &sound.views.instances[0]);
+    let add_twin = |it: &mut Evidence, name: &str, state| {
+        let mut twin = instance.clone();
+        (twin.instance_id, twin.name, twin.state) = (InstanceId("twin".into()), name.into(), state);
+        it.views.instances.push(twin);
+    };
+    plant(Guarantee::Exclusive, "is held by", &|it| add_twin(it, "twin", InstanceState::Stopped));
+    plant(Guarantee::Idempotent, "was made 2 times", &|it| {
+        add_twin(it, &instance.name, InstanceState::Decommissioned)
+    });
+    plant(Guarantee::Durable, "the instances that were accepted", &|it| {
+        it.journal.instances.insert(InstanceId("lost".into()), InstanceState::Running);
+    });
+    plant(Guarantee::Durable, "should be Stopped", &|it| {
+        it.journal.instances.insert(instance.instance_id.clone(), InstanceState::Stopped);
+    });
+    plant(Guarantee::Durable, "the containers that run", &|it| it.devices.containers.clear());
 }
 
 fn plant_in_the_clusters(sound: &Evidence) {

@@ -3,6 +3,7 @@
 
 mod access;
 mod alerts;
+mod apps;
 mod audit;
 mod bad_input;
 mod billing;

@@ -3,6 +3,7 @@
 
 pub mod alerts;
 mod api;
+pub mod apps;
 mod children;
 pub mod cluster;
 pub mod command;

@@ -4,6 +4,7 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod alerts;
+mod apps;
 mod asyncapi;
 mod bootstrap;
 mod clusters;

@@ -1,5 +1,6 @@
 //! What the runs do through the API. Between them, they reach every step.
 
+mod apps;
 mod clusters;
 mod fleet;
 mod walls;
@@ -46,13 +47,15 @@ pub enum Scenario {
     FailedVolume,
     /// A cluster is registered, and deleted before its agent has come.
     Adoption,
+    /// An instance is launched, stopped and decommissioned.
+    App,
     /// A Slurm cluster is built, upgraded, scaled down and deleted.
     Cluster,
 }
 
 impl Scenario {
     /// The cheapest first.
-    pub const ALL: [Self; 17] = [
+    pub const ALL: [Self; 18] = [
         Self::RefusedOrder,
         Self::Adoption,
         Self::Onboarding,
@@ -69,6 +72,7 @@ impl Scenario {
         Self::Upkeep,
         Self::Operations,
         Self::Rollout,
+        Self::App,
         Self::Cluster,
     ];
     pub const USUAL: [Self; 2] = [Self::Onboarding, Self::Lease];
@@ -107,6 +111,7 @@ pub async fn play(ground: &Ground, plot: &Arc<Plot>) {
         Scenario::Rollout => run.roll_out().await,
         Scenario::Vpc => run.link_and_unlink().await,
         Scenario::Adoption => run.adopt_cluster().await,
+        Scenario::App => run.run_app().await,
         Scenario::Cluster => run.run_cluster().await,
         Scenario::Storage => run.use_storage().await,
         Scenario::FailedVolume => run.make_volume("FAILED").await.map(drop),
@@ -270,7 +275,9 @@ impl Run<'_> {
 
 /// Only teardown, and a change to what may hold data, never give up. Any other phase must be left, if only at its deadline.
 fn is_held_up(resource: &Value, cause: &str) -> bool {
-    const ENDLESS: [&str; 16] = [
+    const ENDLESS: [&str; 18] = [
+        "STOPPING",
+        "DECOMMISSIONING",
         "CHANGING",
         "UPGRADING",
         "DEREGISTERING",

@@ -5,6 +5,7 @@
 
 mod adoption;
 mod authority;
+mod browser;
 mod mfa;
 mod minting;
 mod oauth;
@@ -91,7 +92,11 @@ impl Access {
         let home = credential.realm.tenant_id.as_ref();
         let epochs = db.epochs(&[home, home.or(named.tenant_id.as_ref())]).await?;
         let admitted = self.admit(&mut db, &credential, named, attempt).await;
-        let (mut db, (standing, authority, restrictions)) = unless_refused(db, admitted).await?;
+        let (mut db, (standing, authority, mut restrictions)) =
+            unless_refused(db, admitted).await?;
+        if browser::is_browsers(token) {
+            restrictions.routes = Some([browser::ROUTE.to_owned()].into());
+        }
         // Being in the platform's realm shows no tenant by itself.
         let sees = home.is_some() || authority.roles.contains(&Role::PlatformSuperAdmin);
         let named = if sees { facts(&mut db, named).await? } else { None };
@@ -127,6 +132,9 @@ impl Access {
     async fn read(&self, token: &str, attempt: &mut Attempt) -> Result<Credential> {
         if token.starts_with(SecretKind::Key.prefix()) {
             return self.read_key(token, KeyKind::ApiKey, attempt).await;
+        }
+        if browser::is_browsers(token) {
+            return self.read_browsers(token, attempt).await;
         }
         let unverified = Unverified::read(token)?;
         match jwt::realm_of(&self.tokens.base_url, &unverified.issuer) {

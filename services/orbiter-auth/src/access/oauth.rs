@@ -208,7 +208,7 @@ impl Access {
 
 impl Credential {
     /// One that is being presented at this moment, and kept no longer.
-    fn now(realm: Realm, basis: Basis) -> Self {
+    pub(super) fn now(realm: Realm, basis: Basis) -> Self {
         Self { realm, basis, expires_at: Time::MAX_UTC }
     }
 }

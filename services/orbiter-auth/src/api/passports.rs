@@ -5,7 +5,8 @@ use futures::{StreamExt, stream::BoxStream};
 use mesh::{Reply, audit::Trail};
 use proto::auth::v1::{
     ExchangeTokenRequest, ExchangeTokenResponse, ListPassportKeysRequest, ListPassportKeysResponse,
-    WatchRevocationsRequest, WatchRevocationsResponse, passport_service_server::PassportService,
+    OpenBrowserSessionRequest, OpenBrowserSessionResponse, WatchRevocationsRequest,
+    WatchRevocationsResponse, passport_service_server::PassportService,
 };
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status};
@@ -62,6 +63,19 @@ impl PassportService for PassportApi {
             tenant_id: passport.authority.tenant_id.map(String::from).unwrap_or_default(),
             epochs: passport.epochs,
         }))
+    }
+
+    async fn open_browser_session(
+        &self,
+        request: Request<OpenBrowserSessionRequest>,
+    ) -> Reply<OpenBrowserSessionResponse> {
+        let OpenBrowserSessionRequest { token, source_address } = request.get_ref();
+        let mut attempt = Attempt::coming_from(source_address);
+        let admitted = self.access.admit_browser(token, &mut attempt).await;
+        let secret = admitted.map_err(|error| {
+            attempt.conceal(&self.trail, "OpenBrowserSession", error, "invalid_token")
+        })?;
+        Ok(Response::new(OpenBrowserSessionResponse { token: secret.reveal() }))
     }
 
     async fn list_passport_keys(

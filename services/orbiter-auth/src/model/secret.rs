@@ -8,6 +8,7 @@ use domain::{Error, Result};
 pub enum SecretKind {
     Key,
     RefreshToken,
+    Browser,
     Emergency,
 }
 
@@ -23,6 +24,7 @@ impl SecretKind {
         match self {
             Self::Key => "gpk_",
             Self::RefreshToken => "gpr_",
+            Self::Browser => "gpb_",
             Self::Emergency => "gpe_",
         }
     }

@@ -1,5 +1,5 @@
 //! What stands in the way of deleting a tenant or a project, and getting rid of its
-//! clusters, nodes and volumes.
+//! clusters, nodes, apps and volumes.
 //!
 //! Every order reserves quota before it takes a machine or makes a volume. So closing the account is
 //! the fence, and an account with nothing reserved has neither, nor an order that could become one.
@@ -7,6 +7,7 @@
 use domain::{Error, Result, Scope, Service};
 use mesh::{Channel, Mesh};
 use proto::{
+    apps::v1::{RemoveAppsRequest, instance_service_client::InstanceServiceClient},
     baremetal::v1::{ReleaseAllNodesRequest, node_service_client::NodeServiceClient},
     metering::v1::{
         CloseAccountRequest, CloseAccountResponse, Closing,
@@ -23,6 +24,7 @@ use proto::{
 pub struct Belongings {
     quota: QuotaServiceClient<Channel>,
     clusters: ClusterServiceClient<Channel>,
+    apps: InstanceServiceClient<Channel>,
     nodes: NodeServiceClient<Channel>,
     storage: StorageServiceClient<Channel>,
     volumes: VolumeServiceClient<Channel>,
@@ -31,9 +33,11 @@ pub struct Belongings {
 impl Belongings {
     pub(crate) fn new(mesh: &Mesh) -> anyhow::Result<Self> {
         let storage = mesh.channel(Service::StoragePlugin)?;
+        let orchestrator = mesh.channel(Service::CompassOrchestrator)?;
         Ok(Self {
             quota: QuotaServiceClient::new(mesh.channel(Service::OrbiterMetering)?),
-            clusters: ClusterServiceClient::new(mesh.channel(Service::CompassOrchestrator)?),
+            clusters: ClusterServiceClient::new(orchestrator.clone()),
+            apps: InstanceServiceClient::new(orchestrator),
             nodes: NodeServiceClient::new(mesh.channel(Service::BaremetalManager)?),
             storage: StorageServiceClient::new(storage.clone()),
             volumes: VolumeServiceClient::new(storage),
@@ -84,6 +88,12 @@ impl Belongings {
         if let left @ 1.. = remaining.max(reserved.nodes) {
             return Ok(Some(format!("nodes are being released ({left} left)")));
         }
+        let (tenant_id, project_id) = ids(scope)?;
+        let request = RemoveAppsRequest { tenant_id, project_id };
+        if let left @ 1.. = self.apps.clone().remove_apps(request).await?.into_inner().remaining {
+            return Ok(Some(format!("apps are being decommissioned ({left} left)")));
+        }
+
         let (tenant_id, project_id) = ids(scope)?;
         let request = RemoveVolumesRequest { tenant_id, project_id };
         let remaining = self.volumes.clone().remove_volumes(request).await?.into_inner().remaining;

@@ -1,6 +1,6 @@
 //! Families of refresh tokens, and the sessions that identity providers have ended.
 
-use domain::{LoginId, PrincipalId, ProviderName, time::Time};
+use domain::{LoginId, PrincipalId, ProviderName, TenantId, time::Time};
 use sqlx::types::Json;
 use store::Result;
 
@@ -70,6 +70,28 @@ impl Walled {
         );
         statement.bind(login_id).bind(digest).bind(expires_at).execute(&mut *self.tx).await?;
         Ok(())
+    }
+
+    pub(crate) async fn add_browser_token(
+        &mut self,
+        login_id: &LoginId,
+        digest: &Digest,
+    ) -> Result<()> {
+        let statement = self.statement(
+            "INSERT INTO browser_tokens (tenant_id, login_id, digest) VALUES ($1, $3, $4)",
+        );
+        statement.bind(login_id).bind(digest).execute(&mut *self.tx).await?;
+        Ok(())
+    }
+
+    pub(crate) async fn browser_login(
+        &mut self,
+        digest: &Digest,
+    ) -> Result<Option<(Option<TenantId>, LoginId)>> {
+        let query = self.select(
+        "SELECT tenant_id, login_id FROM browser_tokens WHERE ($1 IS NULL OR tenant_id = $1) AND digest = $3",
+    );
+        Ok(query.bind(digest).fetch_optional(&mut *self.tx).await?)
     }
 
     /// Marks a token as used, and returns it as it was. Uses within one family take turns.

@@ -1,6 +1,8 @@
 //! A physical machine: its power, its disk, and the agent that runs on it.
 
 mod cloud_init;
+mod docker;
+mod echo;
 mod shell;
 mod system;
 
@@ -87,6 +89,8 @@ pub struct Disk {
     system: System,
     #[serde(default)]
     pub kubernetes: Installation,
+    #[serde(default)]
+    docker: docker::Docker,
 }
 
 /// What has happened to the system since it was installed.
@@ -94,6 +98,8 @@ pub struct Disk {
 struct System {
     boots: u32,
     task_results: Option<Arc<str>>,
+    #[serde(default)]
+    apps: Option<Arc<str>>,
     /// The agent, if it is not the image's.
     upgrade: Option<Release>,
     /// The agent before the last upgrade.
@@ -152,6 +158,7 @@ pub fn describe(machine: &Machine, description: &mut Value) {
     description["mounts"] = json!(disk.system.mounts);
     description["cluster"] = json!(disk.kubernetes.cluster());
     description["kubeadm_configurations"] = json!(disk.kubernetes.configurations);
+    description["docker"] = json!(disk.docker);
     description["boots"] = json!(disk.system.boots);
     description["agent_version"] = json!(agent.as_ref().map(|agent| &agent.version));
     description["agent_sha256"] = json!(agent.as_ref().map(|agent| &agent.sha256));
@@ -171,6 +178,7 @@ pub fn supervise(site: &Arc<Site>, world: &mut World, id: MachineId) {
         if let Some(disk) = &mut machine.disk {
             disk.system.boots += u32::from(up);
             disk.system.mounts.clear();
+            disk.docker.lose_power();
         }
     }
     if up != world.machine(id).activity.is_some() {

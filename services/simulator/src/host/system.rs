@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use agent::mounts::Mount;
 use agent::{Download, Gpu, Host, IbPort, Record, Release, Size};
+use tokio::io::DuplexStream;
 
 use super::shell::{self, Keyboard, Screen};
-use super::{Disk, MachineFault, Wiring};
+use super::{Disk, MachineFault, Wiring, echo};
 use crate::inventory::{GPU_MODEL, Guid, MachineId};
 use crate::lustre;
 use crate::world::Site;
@@ -68,6 +69,7 @@ impl Host for SimulatedHost {
     type Screen = Screen;
     type Keyboard = Keyboard;
     type Download = Head;
+    type Socket = DuplexStream;
 
     async fn mac_addresses(&self) -> io::Result<Vec<String>> {
         Ok(self.site.read().mac_addresses(self.id).into())
@@ -131,6 +133,19 @@ impl Host for SimulatedHost {
         })
     }
 
+    async fn set_marked_key(&self, user: &str, mark: &str, key: Option<&str>) -> io::Result<()> {
+        self.write(|disk| {
+            let keys = disk.system.users.entry(user.into()).or_default();
+            keys.retain(|line| !line.ends_with(&format!(" {mark}")));
+            keys.extend(key.map(|key| format!("{key} {mark}")));
+        })
+    }
+
+    async fn connect(&self, port: u16) -> io::Result<DuplexStream> {
+        let container = self.read(|disk| disk.docker.listener(port).map(str::to_owned))?;
+        container.map(echo::connect).ok_or_else(|| io::ErrorKind::ConnectionRefused.into())
+    }
+
     async fn mounts(&self) -> io::Result<Vec<Mount>> {
         self.read(|disk| disk.system.mounts.values().cloned().collect())
     }
@@ -183,6 +198,7 @@ impl Host for SimulatedHost {
         self.read(|disk| match record {
             Record::Identity => disk.agent_state.as_deref().map(str::to_owned),
             Record::Results => disk.system.task_results.as_deref().map(str::to_owned),
+            Record::Apps => disk.system.apps.as_deref().map(str::to_owned),
         })
     }
 
@@ -190,6 +206,7 @@ impl Host for SimulatedHost {
         self.write(|disk| match record {
             Record::Identity => disk.agent_state = Some(text.into()),
             Record::Results => disk.system.task_results = Some(text.into()),
+            Record::Apps => disk.system.apps = Some(text.into()),
         })?;
         self.site.journal.flushed().await;
         Ok(())

@@ -1,4 +1,4 @@
-//! The programs and files that a cluster's tasks find on a machine. A command that is not known
+//! The programs and files that the agent's tasks find on a machine. A command that is not known
 //! here fails.
 
 use std::io::{self, ErrorKind};
@@ -20,6 +20,7 @@ impl System for SimulatedHost {
             (&Vec::from_iter(command.arguments.iter().map(String::as_str)), &command.input);
         let run = async {
             match command.program {
+                Program::Docker => self.docker(words).await,
                 Program::Kubeadm => self.kubeadm(words).await,
                 Program::Kubectl => self.kubectl(words, input).await,
                 Program::Helm => self.helm(words, input).await,

@@ -68,6 +68,7 @@ pub fn cases(Papers { token, requests, api_chain }: &Papers) -> Vec<Case> {
     let unmapping = json!({"generation": 0, "ib_address": "10.255.0.1"});
     vec![
         case("ExchangeToken", Callers::Either(Edge, SiteManager), &[], json!({"token": token})),
+        case("OpenBrowserSession", Callers::Only(Peer::EDGE), &[], json!({"token": token})),
         plain("ListPassportKeys", Callers::EveryService, &[]),
         plain("WatchRevocations", Callers::EveryService, &[]),
         plain("Deliver", Callers::EveryService, &[]),
@@ -101,6 +102,11 @@ pub fn cases(Papers { token, requests, api_chain }: &Papers) -> Vec<Case> {
         ending_in(404, plain("ExchangeClusterNode", ORCHESTRATOR, &[Cluster, Node])),
         ending_in(404, plain("ClaimRepair", ORCHESTRATOR, &[Cluster, Node])),
         ending_in(404, plain("RunClusterTask", ORCHESTRATOR, &[Cluster, Node])),
+        plain("GetAppNode", ORCHESTRATOR, &[Tenant, Project, Node]),
+        // They lack a task, an instance and a ticket.
+        ending_in(400, plain("RunAppTask", ORCHESTRATOR, &[Tenant, Project, Node])),
+        ending_in(400, plain("OpenAppTunnel", ORCHESTRATOR, &[Tenant, Project, Node])),
+        ending_in(400, plain("OpenTunnel", Callers::Only(Peer::EDGE), &[])),
         case("IssueNodeCertificate", BAREMETAL, &[Node], signing_request),
         // A wrong token would be refused like a wrong peer; a missing signing request is not.
         ending_in(400, plain("Enroll", Callers::Only(Peer::Anonymous), &[Node])),
@@ -145,6 +151,7 @@ pub fn cases(Papers { token, requests, api_chain }: &Papers) -> Vec<Case> {
         ending_in(409, case("MapMachine", BAREMETAL, &[Machine], unmapping)),
         plain("CountFiles", AUTH, &[Tenant]),
         plain("DeleteAllClusters", AUTH, &[Tenant]),
+        plain("RemoveApps", AUTH, &[Tenant]),
         plain("ReleaseAllNodes", AUTH, &[Tenant]),
         plain("RemoveVolumes", AUTH, &[Tenant]),
         case("RemoveDirectory", AUTH, &[Tenant, Directory], json!({"destroy_files": true})),

@@ -43,11 +43,22 @@ impl Role {
     }
 }
 
-/// The RPCs on the service account's allowlist, and their routes.
-const ALLOWLIST: [(&str, &str); 2] = [
-    ("GetNode", "GET /api/baremetal-manager/{node_id}/status"),
-    ("Allocate", "POST /api/baremetal-manager/allocate"),
+/// The RPCs on the service account's allowlist.
+const ALLOWLIST: [&str; 9] = [
+    "GetNode",
+    "Allocate",
+    "GetRoute",
+    "DeliverSecret",
+    "ClaimOperation",
+    "HeartbeatOperation",
+    "ReportOperation",
+    "PutBootstrapKey",
+    "DeleteBootstrapKey",
 ];
+
+pub fn allowed_routes() -> [String; 9] {
+    ALLOWLIST.map(|name| super::wire::rpc(name).route().unwrap())
+}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Power {
@@ -74,10 +85,10 @@ pub struct Caller<'a> {
 impl Caller<'_> {
     pub fn may(&self, case: &Case) -> bool {
         match self.power {
-            Power::Platform => true,
+            Power::Platform => !case.is_for_machines,
             Power::Role(role) => case.roles.contains(&role),
             Power::Provider => case.admits_providers,
-            Power::ServiceAccount => ALLOWLIST.iter().any(|(rpc, _)| *rpc == case.rpc),
+            Power::ServiceAccount => ALLOWLIST.contains(&case.rpc),
             Power::Nothing => false,
         }
     }
@@ -154,11 +165,23 @@ pub async fn all(world: &World) -> Vec<Caller<'_>> {
     let description = "Cell Administrator by token, Cell Viewer by membership";
     callers.push(caller("demoted", description, demoted, Power::Role(CellViewer), victim));
 
-    let (api_key, access_token) = service_account(world).await;
+    let (api_key, access_token) = service_account(world, victim).await;
     for (column, credential, token) in [("key", "key", api_key), ("client", "token", access_token)]
     {
-        let description = format!("a service account's {credential}, with two routes allowed");
+        let description = format!("a service account's {credential}, with a few routes allowed");
         callers.push(caller(column, &description, token, Power::ServiceAccount, victim));
+    }
+    for (column, description, home) in [
+        ("key.next", "a service account of another project", neighbour),
+        ("key.rival", "a service account of another tenant", rival),
+    ] {
+        callers.push(caller(
+            column,
+            description,
+            service_account(world, home).await.0,
+            Power::ServiceAccount,
+            home,
+        ));
     }
     callers
 }
@@ -173,10 +196,9 @@ pub async fn token(world: &World, home: &Things, subject: &str, role: Role) -> S
 }
 
 /// Its API key, and an access token for its client secret.
-async fn service_account(world: &World) -> (String, String) {
-    let mut things = world.victim.clone();
-    let routes = ALLOWLIST.map(|(_, route)| route);
-    things.learn(Kind::Account, &world.add_account(&things, &routes).await);
+async fn service_account(world: &World, home: &Things) -> (String, String) {
+    let mut things = home.clone();
+    things.set(Kind::Account, &home.controller);
     let secret = async |kind| -> Value { world.add_key(&things, kind).await["secret"].take() };
 
     let form = json!({

@@ -1,7 +1,10 @@
 //! Who may make each call that has a user, and what the call names.
 
+mod apps;
+
 use serde_json::{Value, json};
 
+use self::apps::{catalog, instances, members, secrets};
 use super::{
     callers::Role::{self, *},
     things::{Fields, Kind, Kind::*, fields},
@@ -42,6 +45,10 @@ pub fn all() -> Vec<Case> {
         networks,
         storage,
         clusters,
+        catalog,
+        instances,
+        members,
+        secrets,
         actions,
         fleet,
         quota,
@@ -479,6 +486,8 @@ pub struct Case {
     pub roles: &'static [Role],
     /// A Provider Admin may make it too.
     pub admits_providers: bool,
+    /// Not even an operator may make it.
+    pub is_for_machines: bool,
     /// What the request names, outermost first.
     pub names: &'static [Kind],
     pub fixed: Fields,

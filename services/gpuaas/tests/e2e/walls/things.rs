@@ -25,6 +25,12 @@ pub enum Kind {
     /// The cluster's one control-plane node.
     Member,
     Snapshot,
+    App,
+    Artifact,
+    Secret,
+    /// On the node, and tenant-wide.
+    Instance,
+    Operation,
     Rollout,
     /// Of a call to the portal, which no tenant may see.
     DeadLetter,
@@ -65,6 +71,11 @@ impl Kind {
             Self::Node | Self::Member => "node_id",
             Self::Cluster => "cluster_id",
             Self::Snapshot => "snapshot_id",
+            Self::App => "app_id",
+            Self::Artifact => "artifact_id",
+            Self::Secret => "secret_id",
+            Self::Instance => "instance_id",
+            Self::Operation => "operation_id",
             Self::Machine => "machine_id",
             Self::Rollout => "rollout_id",
             Self::DeadLetter | Self::OwnLetter => "delivery_id",
@@ -86,11 +97,15 @@ impl Kind {
 
 /// The id of one real resource of each kind: a project, what lies in it, and what it lies in.
 #[derive(Clone, Default)]
-pub struct Things(BTreeMap<Kind, String>);
+pub struct Things {
+    ids: BTreeMap<Kind, String>,
+    /// The service account that calls, and that works for the instance.
+    pub controller: String,
+}
 
 impl Things {
     pub fn set(&mut self, kind: Kind, id: impl Into<String>) {
-        self.0.insert(kind, id.into());
+        self.ids.insert(kind, id.into());
     }
 
     /// Takes the id from a resource as the API shows it.
@@ -99,7 +114,7 @@ impl Things {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (Kind, &str)> {
-        self.0.iter().map(|(&kind, id)| (kind, id.as_str()))
+        self.ids.iter().map(|(&kind, id)| (kind, id.as_str()))
     }
 
     pub fn fields(&self, kinds: &[Kind]) -> impl Iterator<Item = (String, Value)> {
@@ -111,7 +126,7 @@ impl Index<Kind> for Things {
     type Output = str;
 
     fn index(&self, kind: Kind) -> &str {
-        self.0.get(&kind).unwrap_or_else(|| panic!("the world has no {kind:?}"))
+        self.ids.get(&kind).unwrap_or_else(|| panic!("the world has no {kind:?}"))
     }
 }
 

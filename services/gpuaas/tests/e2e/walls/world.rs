@@ -1,5 +1,7 @@
 //! A site with real resources for the matrix to aim at.
 
+mod apps;
+
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use serde_json::{Value, json};
@@ -176,6 +178,7 @@ impl World {
         for kind in [Kind::Order, Kind::Node, Kind::Machine] {
             things.learn(kind, &node);
         }
+        self.run_an_app(&mut things).await;
         for kind in [Kind::DeadLetter, Kind::OwnLetter, Kind::Alert] {
             self.add(&mut things, kind).await;
         }
@@ -250,6 +253,9 @@ impl World {
                 let volume = self.operator.post("/api/storage/volumes", &body).await.expect(202);
                 let path = format!("/api/storage/volumes/{}", text(&volume["volume_id"]));
                 self.operator.await_state(&path, "ACTIVE").await
+            }
+            Kind::App | Kind::Artifact | Kind::Secret | Kind::Instance | Kind::Operation => {
+                self.app_resource(things, kind).await
             }
             Kind::Node => self.order(things).await,
             Kind::Cluster => self.adopt_cluster(things).await,
