@@ -29,6 +29,8 @@ const TENANT: &str = "acme";
 const PROJECT: &str = "training";
 /// How long the node is kept, so that there is something to bill.
 const HOLD: Duration = Duration::from_secs(2);
+/// For each wait. A busy machine takes over a minute to build a cluster.
+const PATIENCE: Duration = Duration::from_mins(5);
 
 #[derive(Clone, Copy, clap::Args)]
 pub struct Options {
@@ -273,6 +275,6 @@ async fn until<T>(
             tokio::time::sleep(Duration::from_millis(25)).await;
         }
     };
-    let in_time = tokio::time::timeout(Duration::from_secs(60), poll).await;
+    let in_time = tokio::time::timeout(PATIENCE, poll).await;
     in_time.with_context(|| format!("gave up waiting for {what}"))?
 }
