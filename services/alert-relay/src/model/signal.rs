@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use aws_lc_rs::digest::{SHA256, digest};
+use chrono::TimeDelta;
 use domain::{Error, MachineId, NodeId, ProjectId, Result, TenantId, parse_optional, time::Time};
 use proto::events::v1::{Audience, Severity};
 use serde::Deserialize;
@@ -11,6 +12,9 @@ use super::one_line;
 
 const MAX_LABELS: usize = 64;
 const MAX_TEXT: usize = 1024;
+/// How far a rule engine's clock may run ahead of ours. It ends a resolved alert at its own present,
+/// and a firing one at least four evaluations later.
+const SKEW: TimeDelta = TimeDelta::seconds(1);
 /// The scrape job of our own services. No tenant can write a series under it.
 const OWN_JOB: &str = "gpuaas";
 /// They tell the replicas of one rule engine apart, whose alerts are the same.
@@ -87,7 +91,7 @@ impl Signal {
         let set = |time: Option<Time>| time.filter(|time| time.timestamp() > 0);
         let (starts_at, ends_at) = (set(starts_at).map_or(now, |at| at.min(now)), set(ends_at));
         let is_over =
-            status.map_or(ends_at.is_some_and(|at| at <= now), |it| it == Status::Resolved);
+            status.map_or(ends_at.is_some_and(|at| at <= now + SKEW), |it| it == Status::Resolved);
 
         let machine_id = parse_optional("labels.machine_id", label("machine_id"))?;
         let is_ours = label("job") == OWN_JOB && machine_id.is_none();

@@ -74,6 +74,16 @@ async fn repeats_from_either_source_are_one_alert_and_late_ones_change_nothing()
 }
 
 #[tokio::test]
+async fn a_sender_whose_clock_is_a_little_ahead_resolves_its_alert() {
+    let relay = Site::new().await.connect().await.unwrap();
+    let mut alert = json!({"labels": {"alertname": "Hot"}, "startsAt": ago(5)});
+    raise(&relay, json!([alert])).await;
+    alert["endsAt"] = json!(time::now() + TimeDelta::milliseconds(900));
+    raise(&relay, json!([alert])).await;
+    assert_eq!(alerts(&relay, operator()).await[0].status(), AlertStatus::Resolved);
+}
+
+#[tokio::test]
 async fn a_malformed_alert_is_named_and_its_batch_is_kept() {
     let relay = Site::new().await.connect().await.unwrap();
     let bad = [
@@ -159,7 +169,7 @@ async fn an_alert_lapses_only_while_the_rule_engine_is_heard() {
     });
     let (relay, _running) = site.start().await;
     let watchdog = json!({"labels": {"alertname": "Watchdog"}});
-    raise(&relay, json!([watchdog, {"labels": {"alertname": "Hot"}, "endsAt": time::now() + TimeDelta::milliseconds(900)}])).await;
+    raise(&relay, json!([watchdog, {"labels": {"alertname": "Hot"}, "endsAt": time::now() + TimeDelta::seconds(4)}])).await;
     let states = async || {
         Vec::from_iter(
             alerts(&relay, operator())
