@@ -57,6 +57,8 @@ pub struct Binding {
     /// The `HttpBody` field that takes the body as it is.
     pub file_field: Option<String>,
     pub status: u16,
+    /// What the reply holds, if it is an `HttpBody`.
+    pub media_type: Option<String>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -107,6 +109,12 @@ impl Rpc {
             return Err(broken(format!(
                 "its body {name:?} is neither \"*\" nor an HttpBody field"
             )));
+        }
+        let replies_with_file = descriptor.output().full_name() == HttpBody::full_name();
+        if http.as_ref().is_some_and(|http| http.media_type.is_some() != replies_with_file) {
+            return Err(broken(
+                "an HttpBody reply needs a media_type, and no other has one".into(),
+            ));
         }
 
         let path = format!("/{}/{}", descriptor.parent_service().full_name(), descriptor.name());
@@ -180,7 +188,8 @@ fn binding(http: HttpRule, rule: &Rule) -> Option<Binding> {
     let status = u16::try_from(rule.status).ok().filter(|&status| status != 0).unwrap_or(200);
     let has_body = http.body == "*";
     let file_field = Some(http.body).filter(|name| !has_body && !name.is_empty());
-    Some(Binding { method, template, has_body, file_field, status })
+    let media_type = Some(rule.media_type.clone()).filter(|it| !it.is_empty());
+    Some(Binding { method, template, has_body, file_field, status, media_type })
 }
 
 fn is_file(field: &FieldDescriptor) -> bool {

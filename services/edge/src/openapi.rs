@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 pub use self::asyncapi::asyncapi;
 use self::{
-    components::reference,
+    components::{Dialect, reference},
     schema::{Direction, Schemas},
 };
 use crate::{Call, Route, Routes, Target, VERSION, oauth};
@@ -38,6 +38,7 @@ pub(crate) fn describe(routes: &Routes) -> Value {
                     own("GetAsyncApi", "Reads the AsyncAPI document of the events.", json!({}));
                 operation["security"] =
                     json!([{"token": [], "portal_certificate": []}, {"token": []}]);
+                components::add_refusals(&mut operation["responses"], Dialect::Problem, false);
                 operation
             }
             Target::Call(call) => operation(route, call, &mut schemas),
@@ -110,8 +111,7 @@ fn operation(route: &Route, call: &Call, schemas: &mut Schemas) -> Value {
     let mut media_type = "application/json";
     if call.rpc.access == Access::Public {
         operation["security"] = json!([{"portal_certificate": []}, {}]);
-        operation["description"] =
-            "Needs no token. A refusal also has OAuth's `error` and `error_description`.".into();
+        operation["description"] = "Needs no token.".into();
         media_type = oauth::FORM;
     }
     if call.has_body {
@@ -120,13 +120,25 @@ fn operation(route: &Route, call: &Call, schemas: &mut Schemas) -> Value {
             "content": {media_type: {"schema": schemas.body(&input, &other_fields)}},
         });
     } else if call.file_field.is_some() {
-        operation["requestBody"] = json!({"required": true, "content": any_file()});
+        operation["requestBody"] = json!({
+            "required": true,
+            "description": "The file as it is. Its `Content-Type` is ignored.",
+            "content": file("application/octet-stream"),
+        });
     }
     operation
 }
 
-fn any_file() -> Value {
-    json!({"*/*": {"schema": {"type": "string", "format": "binary"}}})
+/// Content that the contract's messages do not describe.
+fn file(media_type: &str) -> Value {
+    let schema = match media_type {
+        // OpenAPI 3.1 cannot describe a sequence. The AsyncAPI document has its events.
+        "text/event-stream" => return json!({media_type: {}}),
+        _ if media_type.ends_with("json") => json!({"type": "object"}),
+        _ if media_type.starts_with("text/") => json!({"type": "string"}),
+        _ => json!({"type": "string", "format": "binary"}),
+    };
+    json!({media_type: {"schema": schema}})
 }
 
 fn takes_idempotency_key(route: &Route, call: &Call) -> bool {
@@ -145,8 +157,8 @@ fn parameter(field: &FieldDescriptor, place: &str, schemas: &mut Schemas) -> Val
 }
 
 fn responses(route: &Route, call: &Call, schemas: &mut Schemas) -> Value {
-    let content = if call.raw {
-        any_file()
+    let content = if let Some(media_type) = &call.media_type {
+        file(media_type)
     } else {
         let schema = schemas.message(&call.rpc.descriptor.output(), Direction::Reply);
         json!({"application/json": {"schema": schema}})
@@ -161,10 +173,7 @@ fn responses(route: &Route, call: &Call, schemas: &mut Schemas) -> Value {
     }
 
     let mut responses = json!({call.status.as_str(): success});
-    for refusal in components::REFUSALS {
-        if !call.rpc.only_reads() || !refusal.writes_only {
-            responses[refusal.status] = reference("responses", refusal.status);
-        }
-    }
+    let dialect = if call.rpc.access == Access::Public { Dialect::OAuth } else { Dialect::Problem };
+    components::add_refusals(&mut responses, dialect, !call.rpc.only_reads());
     responses
 }

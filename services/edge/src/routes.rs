@@ -6,8 +6,7 @@ use anyhow::{Context, bail, ensure};
 use domain::{Identity, Service};
 use http::{Method, StatusCode, uri::PathAndQuery};
 use percent_encoding::percent_decode_str;
-use prost::Name;
-use proto::{Access, Binding, HttpBody, Rpc};
+use proto::{Access, Binding, Rpc};
 
 /// Sorted so that, from the left, a literal segment is tried before a parameter.
 #[derive(Debug)]
@@ -40,8 +39,8 @@ pub struct Call {
     pub has_body: bool,
     /// The field that takes the body as it is.
     pub file_field: Option<String>,
-    /// The reply is a file, sent as it is.
-    pub raw: bool,
+    /// Of a reply that is a file, and is sent as it is.
+    pub media_type: Option<String>,
     pub(crate) grpc_path: PathAndQuery,
 }
 
@@ -126,7 +125,7 @@ impl Route {
 
     fn bound(rpc: Rpc, binding: &Binding) -> anyhow::Result<Self> {
         let (method, input) = (&rpc.descriptor, rpc.descriptor.input());
-        let raw = method.output().full_name() == HttpBody::full_name();
+        let raw = binding.media_type.is_some();
         if rpc.is_socket() {
             let opens = binding.method == "GET" && binding.status == 101;
             ensure!(opens, "a WebSocket must be a GET with the status 101");
@@ -142,7 +141,7 @@ impl Route {
             status: StatusCode::from_u16(binding.status)?,
             has_body: binding.has_body,
             file_field: binding.file_field.clone(),
-            raw,
+            media_type: binding.media_type.clone(),
             grpc_path: rpc.path.parse()?,
             rpc,
         };

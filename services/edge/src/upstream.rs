@@ -54,7 +54,7 @@ impl Upstream {
         grpc.ready().await.map_err(|error| Status::from_error(error.into()))?;
 
         let path = call.grpc_path.clone();
-        let (metadata, mut response) = if call.raw {
+        let (metadata, mut response) = if call.media_type.is_some() {
             // On the wire, a single reply is a stream of one.
             let (metadata, chunks, _) =
                 grpc.server_streaming(request, path, Encoded).await?.into_parts();

@@ -5,9 +5,25 @@ use mesh::rest::{MAX_KEY_LENGTH, PROBLEM};
 use serde_json::{Map, Value, json};
 use strum::VariantArray;
 
-pub(super) struct Refusal {
-    pub(super) status: &'static str,
-    pub(super) writes_only: bool,
+/// How a route words its refusals.
+#[derive(Clone, Copy)]
+pub(super) enum Dialect {
+    Problem,
+    OAuth,
+}
+
+impl Dialect {
+    fn response_name(self, status: &str) -> String {
+        match self {
+            Self::Problem => status.to_owned(),
+            Self::OAuth => format!("OAuth{status}"),
+        }
+    }
+}
+
+struct Refusal {
+    status: &'static str,
+    writes_only: bool,
     description: &'static str,
 }
 
@@ -19,13 +35,13 @@ const fn write(status: &'static str, description: &'static str) -> Refusal {
     Refusal { status, writes_only: true, description }
 }
 
-pub(super) const REFUSALS: &[Refusal] = &[
+const REFUSALS: &[Refusal] = &[
     any("400", "The request is malformed. `detail` names the field and what is allowed."),
     any("401", "The client certificate or the token is missing or not accepted."),
     any("403", "No role grants the action, or the tenant or project is out of scope."),
     any("404", "There is no such resource within the caller's scope."),
     write("408", "The body arrived too slowly."),
-    write("409", "The request clashes with a resource's state, an earlier request or capacity."),
+    any("409", "The request clashes with a resource's state, an earlier request or capacity."),
     write("413", "The body is larger than 1 MiB."),
     write("422", "A quota would be exceeded."),
     any("429", "The caller or its tenant has reached a rate limit."),
@@ -37,9 +53,19 @@ pub(super) fn reference(section: &str, name: &str) -> Value {
     json!({"$ref": format!("#/components/{section}/{name}")})
 }
 
+pub(super) fn add_refusals(responses: &mut Value, dialect: Dialect, writes: bool) {
+    for Refusal { status, .. } in REFUSALS.iter().filter(|it| writes || !it.writes_only) {
+        responses[status] = reference("responses", &dialect.response_name(status));
+    }
+}
+
 pub(super) fn all(mut schemas: Map<String, Value>) -> Value {
     schemas.insert("Problem".to_owned(), problem_schema());
-    let responses: Value = REFUSALS.iter().map(|it| (it.status, response(it))).collect();
+    schemas.insert("OAuthProblem".to_owned(), oauth_problem_schema());
+    let in_dialect = |dialect: Dialect| {
+        REFUSALS.iter().map(move |it| (dialect.response_name(it.status), response(it, dialect)))
+    };
+    let responses: Value = in_dialect(Dialect::Problem).chain(in_dialect(Dialect::OAuth)).collect();
     let header = |description: &str, kind: &str| json!({"description": description, "schema": {"type": kind}});
     json!({
         "schemas": schemas,
@@ -74,7 +100,11 @@ pub(super) fn all(mut schemas: Map<String, Value>) -> Value {
     })
 }
 
-fn response(refusal: &Refusal) -> Value {
+fn response(refusal: &Refusal, dialect: Dialect) -> Value {
+    let (media_type, schema) = match dialect {
+        Dialect::Problem => (PROBLEM, "Problem"),
+        Dialect::OAuth => ("application/json", "OAuthProblem"),
+    };
     let particular = match refusal.status {
         "401" => Some("WWW-Authenticate"),
         "409" | "429" | "503" => Some("Retry-After"),
@@ -84,7 +114,19 @@ fn response(refusal: &Refusal) -> Value {
     json!({
         "description": refusal.description,
         "headers": names.map(|name| (name, reference("headers", name))).collect::<Value>(),
-        "content": {PROBLEM: {"schema": reference("schemas", "Problem")}},
+        "content": {media_type: {"schema": reference("schemas", schema)}},
+    })
+}
+
+fn oauth_problem_schema() -> Value {
+    let oauth = json!({
+        "type": "object",
+        "required": ["error", "error_description"],
+        "properties": {"error": {"type": "string"}, "error_description": {"type": "string"}},
+    });
+    json!({
+        "description": "A problem document that is an OAuth 2 error response too.",
+        "allOf": [reference("schemas", "Problem"), oauth],
     })
 }
 

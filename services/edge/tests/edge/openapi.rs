@@ -43,3 +43,38 @@ fn schemas_say_what_the_codec_does() {
     let responses = &document["paths"]["/api/baremetal-manager/allocate"]["post"]["responses"];
     assert!(responses["202"].is_object() && responses["422"].is_object());
 }
+
+fn responses(path: &str, method: &str) -> Value {
+    edge::openapi().unwrap()["paths"][path][method]["responses"].take()
+}
+
+#[test]
+fn a_file_has_its_own_media_type() {
+    let document = edge::openapi().unwrap();
+    assert!(!document.to_string().contains("*/*"), "generators leave such an operation out");
+    let content = |path| responses(path, "get")["200"]["content"].take();
+    let of_type = |kind| json!({"schema": {"type": kind}});
+    assert_eq!(content("/api/metering/export/csv"), json!({"text/csv": of_type("string")}));
+    assert_eq!(
+        content("/api/metering/export/json"),
+        json!({"application/json": of_type("object")})
+    );
+    assert_eq!(content("/api/events/stream"), json!({"text/event-stream": {}}));
+    let import = &document["paths"]["/api/baremetal-manager/machines/import"]["post"];
+    assert!(import["requestBody"]["content"]["application/octet-stream"].is_object());
+}
+
+#[test]
+fn oauth_routes_refuse_in_oauths_form() {
+    let document = edge::openapi().unwrap();
+    let refusal = &responses("/realms/{realm}/protocol/openid-connect/token", "post")["400"];
+    let refusal = document.pointer(&refusal["$ref"].as_str().unwrap()[1..]).unwrap();
+    let schema = json!({"$ref": "#/components/schemas/OAuthProblem"});
+    assert_eq!(refusal["content"], json!({"application/json": {"schema": schema}}));
+}
+
+#[test]
+fn reads_list_every_refusal_that_they_can_meet() {
+    assert!(responses("/api/apps/instances/{instance_id}/logs", "get")["409"].is_object());
+    assert!(responses("/asyncapi.json", "get")["429"].is_object());
+}
