@@ -90,7 +90,7 @@ fn key(key: &MapKey) -> String {
 }
 
 fn timestamp(message: &DynamicMessage) -> Option<String> {
-    let time = time::decode(message.transcode_to().ok()?)?;
+    let time = time::writable(time::decode(message.transcode_to().ok()?)?);
     // A fixed width lets clients compare times as text. Stored times hold no more than this.
     Some(time.to_rfc3339_opts(SecondsFormat::Millis, true))
 }

@@ -112,3 +112,18 @@ async fn nothing_can_be_cabled_to_two_machines() {
     register(&machine).await.refused(400, "INVALID_ARGUMENT", "Ethernet1/5");
     operator.get("/api/baremetal-manager/machines/impostor").await.expect(404);
 }
+
+#[tokio::test]
+async fn no_reply_has_a_time_beyond_the_calendar() {
+    let site = Site::shared().await;
+    let admin = site.onboard("farsighted", json!({})).await.admin;
+    for last_month in [
+        "/api/metering/statements/farsighted/9999-12",
+        "/api/metering/export/json?tenant_id=farsighted&period=9999-12",
+    ] {
+        assert_eq!(admin.get(last_month).await.expect(200)["to"], "9999-12-31T23:59:59.999Z");
+    }
+    let estimate = "/api/baremetal-manager/estimate?tenant_id=farsighted&flavor=h100-8";
+    let too_late = admin.get(&format!("{estimate}&from=9999-12-31&hours=24")).await;
+    too_late.refused(400, "INVALID_ARGUMENT", "after the year 9999");
+}

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use chrono::TimeDelta;
+use chrono::{Datelike, TimeDelta};
 use domain::{Error, Result, Scope, money::Decimal, parse, time};
 use proto::{metering::v1 as api, time::encode};
 
@@ -34,6 +34,9 @@ impl Api {
         let now = time::now();
         let from = parse_instant("from", &request.from, books.zone)?.unwrap_or(now);
         let window = Window { from, to: from + TimeDelta::hours(request.hours.into()) };
+        if window.to.year() > 9999 {
+            return Err(Error::invalid("hours", "would end after the year 9999"));
+        }
         let schedule = rate_cards::schedule(&mut tx, &books).await?;
         let mut biller = Biller::new(window, schedule, HashMap::new(), Unpriced::Shown);
         // What the tenant holds takes its part of the commitments first.

@@ -153,7 +153,7 @@ impl Prometheus {
 }
 
 fn instant(time: Time) -> String {
-    time.to_rfc3339_opts(SecondsFormat::Millis, true)
+    proto::time::writable(time).to_rfc3339_opts(SecondsFormat::Millis, true)
 }
 
 /// The label matchers for one exporter of these machines. Of the characters in an id, only the dot

@@ -184,5 +184,5 @@ fn decimal(number: String) -> String {
 }
 
 fn time(time: Time) -> String {
-    time.to_rfc3339_opts(SecondsFormat::Secs, true)
+    proto::time::writable(time).to_rfc3339_opts(SecondsFormat::Secs, true)
 }

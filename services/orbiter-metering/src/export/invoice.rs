@@ -55,5 +55,5 @@ pub fn cells<'a>(Heading { books, .. }: &'a Heading, row: &'a Row) -> [Cell<'a>;
 }
 
 pub fn time(time: Time) -> String {
-    time.to_rfc3339_opts(SecondsFormat::Millis, true)
+    proto::time::writable(time).to_rfc3339_opts(SecondsFormat::Millis, true)
 }
