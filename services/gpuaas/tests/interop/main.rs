@@ -24,7 +24,9 @@ mod oidc;
 mod openapi;
 mod openssl;
 mod panos;
+mod python_client;
 mod s3;
+mod schemathesis;
 mod smtp;
 mod sshd;
 #[path = "../sites/suite.rs"]

@@ -48,7 +48,16 @@ pub fn node(helper: &str) -> Command {
 
 /// Runs a command to its end.
 pub async fn run(command: &mut Command) -> Outcome {
-    let ended = timeout(DEADLINE, command.stdin(Stdio::null()).kill_on_drop(true).output()).await;
+    run_within(DEADLINE, command).await
+}
+
+/// For a command that does much work, and so takes many times longer on a busy machine.
+pub async fn run_at_length(command: &mut Command) -> Outcome {
+    run_within(30 * DEADLINE, command).await
+}
+
+async fn run_within(deadline: Duration, command: &mut Command) -> Outcome {
+    let ended = timeout(deadline, command.stdin(Stdio::null()).kill_on_drop(true).output()).await;
     let output = ended.unwrap_or_else(|_| panic!("{command:?} did not end")).unwrap();
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
     Outcome {
