@@ -21,8 +21,9 @@ pub struct Grant {
     pub is_machine: bool,
     /// Whether the caller's tenant is suspended or being deleted.
     pub is_frozen: bool,
+    /// All of the caller's roles, whatever the permission at hand.
+    pub authority: Authority,
     pub(crate) named: Option<TenantFacts>,
-    pub(crate) authority: Authority,
     pub(crate) needs_mfa: BTreeSet<Permission>,
 }
 

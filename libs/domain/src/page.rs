@@ -12,6 +12,8 @@ pub struct Page {
     size: u32,
     /// Fetch the items whose key is greater than this, in the keys' order. Empty at first.
     pub after: String,
+    /// Only for the lists that offer it: fetch smaller keys, from the greatest down.
+    pub reversed: bool,
 }
 
 impl Page {
@@ -27,7 +29,12 @@ impl Page {
             .and_then(|bytes| String::from_utf8(bytes).ok())
             .filter(|key| !key.contains(char::is_control))
             .ok_or_else(|| Error::invalid("page_token", "is not a token from an earlier page"))?;
-        Ok(Self { size, after })
+        Ok(Self { size, after, reversed: false })
+    }
+
+    #[must_use]
+    pub fn reversed_if(self, reversed: bool) -> Self {
+        Self { reversed, ..self }
     }
 
     /// For a reply that has no room for as many as were asked for.

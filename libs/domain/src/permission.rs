@@ -32,10 +32,11 @@ macro_rules! role_map {
     (@flag) => { false };
 }
 
-// Platform Super Admin holds every permission, and Provider Admin the two on sites.
+// Platform Super Admin holds every permission, and Provider Admin the two on sites and the first.
 role_map! {
     //                                     Tenant ...............  Cell ..................
     //                                     Super Admin Bill. View  Admin VM    Cont. View
+    SelfRead         "self.read"          [x     x     x     x     x     x     x     x];
     CatalogRead      "catalog.read"       [x     x     x     x     x     x     x     x];
     TenantsRead      "tenants.read"       [x     x     x     x     x     x     x     x];
     QuotaRead        "quota.read"         [x     x     x     x     x     x     x     x];

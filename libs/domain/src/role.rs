@@ -66,9 +66,10 @@ impl Role {
             permission.holders();
         match self {
             Self::PlatformSuperAdmin => true,
-            Self::ProviderAdmin => {
-                matches!(permission, Permission::SitesRead | Permission::SitesManage)
-            }
+            Self::ProviderAdmin => matches!(
+                permission,
+                Permission::SelfRead | Permission::SitesRead | Permission::SitesManage
+            ),
             Self::TenantSuperAdministrator => super_admin,
             Self::TenantAdministrator => admin,
             Self::TenantBillingAdmin => billing,

@@ -24,6 +24,7 @@ pub mod rest;
 pub mod retry;
 pub mod revocations;
 mod runtime;
+pub mod standalone;
 mod syslog;
 mod telemetry;
 pub mod trust;

@@ -39,7 +39,7 @@ use crate::{
 /// How long callers get to turn to other replicas before the listeners close.
 const NOTICE: Duration = Duration::from_millis(250);
 /// How long work in flight may take to finish at shutdown.
-const GRACE: Duration = Duration::from_secs(10);
+pub(crate) const GRACE: Duration = Duration::from_secs(10);
 /// How long the last audit entries may take after that.
 const LAST_WORDS: Duration = Duration::from_secs(2);
 
@@ -104,7 +104,7 @@ impl Mesh {
         config: Config,
         grace: Duration,
     ) -> anyhow::Result<(Self, Keeper)> {
-        let telemetry = Telemetry::install(service, &config)?;
+        let telemetry = Telemetry::install(service.name(), &config)?;
         let trust = Trust::load(&config.pki_dir).context("bad setting `mesh.pki_dir`")?;
         let keeper = load_identity(service, &config, trust.roots())?;
         let (trail, noted) = Trail::new(service);
@@ -351,7 +351,7 @@ impl Mesh {
     }
 }
 
-async fn bind(key: &str, address: SocketAddr) -> anyhow::Result<TcpListener> {
+pub(crate) async fn bind(key: &str, address: SocketAddr) -> anyhow::Result<TcpListener> {
     let bound = TcpListener::bind(address).await;
     bound.with_context(|| format!("bad setting `{key}`: cannot listen on {address}"))
 }

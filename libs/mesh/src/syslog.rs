@@ -6,7 +6,7 @@ use std::{fs, io, sync::Arc, time::Duration};
 
 use anyhow::{Context, bail};
 use chrono::SecondsFormat;
-use domain::{Service, time};
+use domain::time;
 use pki::{Roots, files};
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
@@ -55,7 +55,7 @@ enum Link {
 }
 
 impl Syslog {
-    pub(crate) fn start(service: Service, config: &Config) -> anyhow::Result<Option<Self>> {
+    pub(crate) fn start(service: &'static str, config: &Config) -> anyhow::Result<Option<Self>> {
         let Some(collector) = Collector::of(config)? else { return Ok(None) };
         let (queue, waiting) = mpsc::channel(MAX_WAITING);
         tokio::spawn(collector.forward(waiting));

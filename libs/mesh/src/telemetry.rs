@@ -1,7 +1,6 @@
 //! JSON logs on standard output and to syslog, traces to an OTLP collector, and errors to Sentry.
 
 use anyhow::Context;
-use domain::Service;
 use opentelemetry::trace::TracerProvider;
 use opentelemetry_otlp::{SpanExporter, WithExportConfig};
 use opentelemetry_sdk::{Resource, trace::SdkTracerProvider};
@@ -25,11 +24,11 @@ pub(crate) struct Telemetry {
 }
 
 impl Telemetry {
-    pub(crate) fn install(service: Service, config: &Config) -> anyhow::Result<Self> {
+    pub(crate) fn install(service: &'static str, config: &Config) -> anyhow::Result<Self> {
         let filter = || EnvFilter::try_new(&config.log).context("bad setting `mesh.log`");
 
         // Spans get their ids even without a collector, so that callers' traces pass through.
-        let resource = Resource::builder().with_service_name(service.name()).build();
+        let resource = Resource::builder().with_service_name(service).build();
         let mut provider = SdkTracerProvider::builder().with_resource(resource);
         if let Some(endpoint) = &config.otlp_endpoint {
             let exporter = SpanExporter::builder().with_tonic().with_endpoint(endpoint.as_str());
@@ -76,12 +75,12 @@ where
 }
 
 /// Panics are reported from now on. An empty DSN is none, as a deployment's unset secret gives.
-fn start_sentry(service: Service, config: &Config) -> anyhow::Result<Option<ClientInitGuard>> {
+fn start_sentry(service: &'static str, config: &Config) -> anyhow::Result<Option<ClientInitGuard>> {
     let dsn = config.sentry_dsn.as_ref().map(|dsn| dsn.expose_secret().trim());
     let Some(dsn) = dsn.filter(|dsn| !dsn.is_empty()) else { return Ok(None) };
     let mut options = ClientOptions::new()
         .release(concat!("gpuaas@", env!("CARGO_PKG_VERSION")))
-        .server_name(service.name())
+        .server_name(service)
         .attach_stacktrace(true);
     options.dsn = Some(dsn.parse().context("bad setting `mesh.sentry_dsn`")?);
     Ok(Some(sentry::init(options)))

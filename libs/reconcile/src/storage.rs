@@ -130,6 +130,13 @@ pub trait Storage: Database {
     /// How many records are still in a phase whose deadline has passed.
     fn overdue<R: Resource>(&self, now: Time) -> impl Future<Output = Result<u64>> + Send;
 
+    /// Those of them whose deadlines passed first.
+    fn most_overdue<R: Resource>(
+        &self,
+        now: Time,
+        limit: i64,
+    ) -> impl Future<Output = Result<Vec<Record<R>>>> + Send;
+
     /// Claims those of the records that are due and unclaimed.
     fn claim<R: Resource>(
         &self,

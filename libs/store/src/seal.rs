@@ -15,6 +15,18 @@ use crate::Config;
 #[sqlx(transparent)]
 pub struct Sealed(String);
 
+impl From<String> for Sealed {
+    fn from(text: String) -> Self {
+        Self(text)
+    }
+}
+
+impl From<Sealed> for String {
+    fn from(Sealed(text): Sealed) -> Self {
+        text
+    }
+}
+
 /// Seals with the present key, and opens with that or any earlier one.
 pub struct Sealer {
     present: RandomizedNonceKey,
@@ -23,15 +35,24 @@ pub struct Sealer {
 
 impl Sealer {
     pub fn new(config: &Config) -> anyhow::Result<Self> {
+        Self::from_keys("database", &config.sealing_key, &config.old_sealing_keys)
+    }
+
+    /// From the settings `sealing_key` and `old_sealing_keys` of `section`.
+    pub fn from_keys(
+        section: &str,
+        present: &SecretString,
+        earlier: &[SecretString],
+    ) -> anyhow::Result<Self> {
         let key = |setting: &str, text: &SecretString| {
             let bytes = STANDARD.decode(text.expose_secret().trim()).ok();
             bytes.and_then(|bytes| RandomizedNonceKey::new(&AES_256_GCM, &bytes).ok()).with_context(
-                || format!("bad setting `database.{setting}`: expected 32 bytes in base64"),
+                || format!("bad setting `{section}.{setting}`: expected 32 bytes in base64"),
             )
         };
-        let earlier = config.old_sealing_keys.iter().map(|text| key("old_sealing_keys", text));
+        let earlier = earlier.iter().map(|text| key("old_sealing_keys", text));
         Ok(Self {
-            present: key("sealing_key", &config.sealing_key)?,
+            present: key("sealing_key", present)?,
             earlier: earlier.collect::<Result<_, _>>()?,
         })
     }

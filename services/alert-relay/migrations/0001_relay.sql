@@ -16,6 +16,7 @@ CREATE TABLE events (
     origin      jsonb       NOT NULL
 );
 CREATE INDEX events_by_tenant ON events (tenant_id, position);
+CREATE INDEX events_by_cause ON events ((origin ->> 'correlation_id'));
 
 -- The portal's routes, and every subscription.
 CREATE TABLE endpoints (

@@ -8,6 +8,7 @@ mod history;
 mod installed;
 mod machines;
 mod nodes;
+mod racks;
 mod repairs;
 mod revisions;
 mod rollouts;
@@ -94,8 +95,12 @@ async fn paged<T: DeserializeOwned + Send + Sync>(
     key: &str,
     page: &Page,
 ) -> Result<Vec<T>> {
-    filter.insert(key, doc! { "$gt": &page.after });
-    let found = collection.find(filter).sort(doc! { key: 1 }).limit(page.fetch_limit()).await?;
+    let (beyond, direction) = if page.reversed { ("$lt", -1) } else { ("$gt", 1) };
+    if !(page.reversed && page.after.is_empty()) {
+        filter.insert(key, doc! { beyond: &page.after });
+    }
+    let found =
+        collection.find(filter).sort(doc! { key: direction }).limit(page.fetch_limit()).await?;
     Ok(found.try_collect().await?)
 }
 

@@ -15,6 +15,7 @@ const ROLES: [(&str, Reach); 9] = [
 
 /// The platform's role, the four tenant roles, then the four project roles.
 const GRANTS: &str = "
+    self.read           x   x x x x   x x x x
     catalog.read        x   x x x x   x x x x
     quota.read          x   x x x x   x x x x
     tenants.read        x   x x x x   x x x x
@@ -91,7 +92,7 @@ fn a_role_goes_by_its_exact_name() {
 }
 
 #[test]
-fn a_provider_admin_gets_its_providers_sites_and_nothing_else() {
+fn a_provider_admin_gets_its_providers_sites_and_no_other_resource() {
     let grant = |roles: &[Role], provider: &str, permission| {
         let (roles, site_provider) = (roles.iter().copied().collect(), provider.parse().ok());
         let passport =
@@ -99,7 +100,9 @@ fn a_provider_admin_gets_its_providers_sites_and_nothing_else() {
         passport.grant(permission).map(|grant| grant.site_provider.map(String::from)).ok()
     };
     for &permission in Permission::ALL {
-        let expected = permission.to_string().starts_with("sites.").then(|| Some("acme".into()));
+        let is_theirs =
+            permission.to_string().starts_with("sites.") || permission == Permission::SelfRead;
+        let expected = is_theirs.then(|| Some("acme".into()));
         assert_eq!(grant(&[Role::ProviderAdmin], "acme", permission), expected, "{permission}");
         assert_eq!(grant(&[Role::ProviderAdmin], "", permission), None, "{permission}");
     }

@@ -46,6 +46,11 @@ fn fields<R: Resource>(record: &Record<R>) -> Result<Document> {
     Ok(fields)
 }
 
+/// Deadlines are stored as text, which sorts well enough. The first clause has an index.
+fn late(now: Time) -> Document {
+    doc! { "due_at": { "$gte": LONG_AGO }, "progress.deadline": { "$lt": now.to_rfc3339() } }
+}
+
 fn released(due_at: Option<Time>) -> Document {
     doc! { "claim": null, "claimed_until": LONG_AGO, "due_at": due_at.map(date) }
 }
@@ -164,9 +169,13 @@ impl Storage for Mongo {
     }
 
     async fn overdue<R: Resource>(&self, now: Time) -> Result<u64> {
-        // Deadlines are stored as text, which sorts well enough. The first clause has an index.
-        let late = doc! { "due_at": { "$gte": LONG_AGO }, "progress.deadline": { "$lt": now.to_rfc3339() } };
-        Ok(documents::<R>(self).count_documents(late).await?)
+        Ok(documents::<R>(self).count_documents(late(now)).await?)
+    }
+
+    async fn most_overdue<R: Resource>(&self, now: Time, limit: i64) -> Result<Vec<Record<R>>> {
+        let records = self.collection(R::KIND);
+        let found = records.find(late(now)).sort(doc! { "progress.deadline": 1 }).limit(limit);
+        Ok(found.await?.try_collect().await?)
     }
 
     async fn claim<R: Resource>(

@@ -182,6 +182,15 @@ impl Storage for Postgres {
         Ok(i64::cast_unsigned(query.bind(now).fetch_one(self.pool()).await?))
     }
 
+    async fn most_overdue<R: Resource>(&self, now: Time, limit: i64) -> Result<Vec<Record<R>>> {
+        let query = sqlx::query_as(sql::<R>(
+            "SELECT * FROM {table}
+             WHERE due_at IS NOT NULL AND (progress ->> 'deadline')::timestamptz < $1
+             ORDER BY (progress ->> 'deadline')::timestamptz LIMIT $2",
+        ));
+        Ok(query.bind(now).bind(limit).fetch_all(self.pool()).await?)
+    }
+
     async fn claim<R: Resource>(
         &self,
         ids: &[String],

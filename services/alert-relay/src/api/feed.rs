@@ -49,8 +49,10 @@ impl FeedService for Relay {
             .unwrap_or(("after", START));
         let position = self.locate(&grant.scope, field, cursor).await?;
 
+        let cause = Some(request.correlation_id.as_str()).filter(|id| !id.is_empty());
         let found =
-            events::after(self.db().pool(), &sight, &types, position, page.fetch_limit()).await?;
+            events::after(self.db().pool(), &sight, &types, cause, position, page.fetch_limit())
+                .await?;
         let sizes = found.iter().scan(0, |bytes, entry| {
             *bytes += entry.body.len();
             Some(*bytes)
@@ -140,6 +142,7 @@ impl Follower {
                 self.relay.db().pool(),
                 &self.sight,
                 &self.types,
+                None,
                 self.position,
                 CHUNK,
             )

@@ -93,18 +93,19 @@ pub async fn after(
     db: impl PgExecutor<'_>,
     sight: &Sight,
     types: &Types,
+    correlation_id: Option<&str>,
     position: i64,
     limit: i64,
 ) -> Result<Vec<Entry>> {
     let query = sqlx::query_as(concat!(
         "SELECT position, event_id, event, body FROM events WHERE ",
         in_sight!(),
-        " AND ($5::text[] IS NULL OR type = ANY($5)) AND position > $6 ORDER BY position LIMIT $7"
+        " AND ($5::text[] IS NULL OR type = ANY($5)) AND position > $6
+          AND ($8::text IS NULL OR origin ->> 'correlation_id' = $8) ORDER BY position LIMIT $7"
     ));
     // Planned afresh, since the best index depends on which parameters are null.
-    let query =
-        bind_sight!(query, sight).bind(types.names()).bind(position).bind(limit).persistent(false);
-    Ok(query.fetch_all(db).await?)
+    let query = bind_sight!(query, sight).bind(types.names()).bind(position).bind(limit);
+    Ok(query.bind(correlation_id).persistent(false).fetch_all(db).await?)
 }
 
 /// That event, or with no id the newest.

@@ -7,6 +7,8 @@ use tonic::{Request, Response};
 
 use super::{Api, wish};
 use crate::model::{Reservation, Sighting, Survey, SurveyPhase};
+use proto::common::v1::OverdueList;
+use reconcile::Overdue;
 
 #[tonic::async_trait]
 impl FleetService for Api {
@@ -15,6 +17,23 @@ impl FleetService for Api {
         _: Request<api::CountFleetRequest>,
     ) -> Reply<api::CountFleetResponse> {
         Ok(Response::new(api::CountFleetResponse { items: self.store().count_fleet().await? }))
+    }
+
+    async fn map_fleet(&self, _: Request<api::MapFleetRequest>) -> Reply<api::FleetMap> {
+        Ok(Response::new(api::FleetMap { racks: self.store().racks().await? }))
+    }
+
+    async fn list_overdue_fleet_work(
+        &self,
+        _: Request<api::ListOverdueFleetWorkRequest>,
+    ) -> Reply<OverdueList> {
+        let mut overdue = Overdue::default();
+        overdue.add(&self.store().orders).await?;
+        overdue.add(&self.store().nodes).await?;
+        overdue.add(&self.store().machines).await?;
+        overdue.add(&self.store().rollouts).await?;
+        overdue.add(&self.store().surveys).await?;
+        Ok(Response::new(overdue.finish()))
     }
 
     async fn get_survey(&self, _: Request<api::GetSurveyRequest>) -> Reply<api::Survey> {

@@ -61,7 +61,8 @@ impl MachineService for Api {
         request: Request<api::ListMachineHistoryRequest>,
     ) -> Reply<api::ListMachineHistoryResponse> {
         let request = request.into_inner();
-        let page = Page::parse(request.page_size, &request.page_token)?;
+        let page =
+            Page::parse(request.page_size, &request.page_token)?.reversed_if(request.newest_first);
         let machine = self.machine(&request.machine_id).await?;
         let found = self.store().history_of(&machine.resource.id, &page).await?;
         let (entries, next_page_token) = page.finish(found, |entry| entry.id.to_string());

@@ -58,9 +58,10 @@ impl NodeService for Api {
         let (call, request) = UserCall::split(request)?;
         let scope = call.grant.within(&request.tenant_id, &request.project_id)?;
         let order_id = parse_optional("order_id", &request.order_id)?;
-        let page = Page::parse(request.page_size, &request.page_token)?;
-        let found =
-            self.store().list_nodes(&scope, order_id.as_ref(), request.state(), &page).await?;
+        let page =
+            Page::parse(request.page_size, &request.page_token)?.reversed_if(request.newest_first);
+        let (state, live) = (request.state(), request.live);
+        let found = self.store().list_nodes(&scope, order_id.as_ref(), state, live, &page).await?;
         let (nodes, next_page_token) = page.finish(found, |node| node.id().to_owned());
         let items = nodes.iter().map(Node::view).collect();
         Ok(Response::new(ListNodesResponse { items, next_page_token }))

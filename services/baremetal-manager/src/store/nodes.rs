@@ -37,10 +37,17 @@ impl Store {
         scope: &Scope,
         order_id: Option<&OrderId>,
         state: NodeState,
+        live: bool,
         page: &Page,
     ) -> Result<Vec<Record<Node>>> {
         let mut filter = owned_within(scope, "resource.owner");
         filter.extend(nodes_in(state));
+        if live {
+            filter.insert(
+                "$and",
+                [doc! { "resource.phase": { "$ne": name(NodePhase::Ended) } }].to_vec(),
+            );
+        }
         if let Some(order_id) = order_id {
             filter.insert("resource.order_id", order_id.as_str());
         }

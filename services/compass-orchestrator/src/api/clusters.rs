@@ -6,6 +6,8 @@ use tonic::{Request, Response};
 
 use super::{Api, wish};
 use crate::model::{AddonName, Cluster, Ending, Scale, Upgrade};
+use proto::common::v1::OverdueList;
+use reconcile::Overdue;
 
 #[tonic::async_trait]
 impl ClusterService for Api {
@@ -52,6 +54,17 @@ impl ClusterService for Api {
             self.site.peers.leases(id, roster.node_ids())
         );
         Ok(Response::new(Cluster::view(&record, &seen?, leases?)))
+    }
+
+    async fn list_overdue_cluster_work(
+        &self,
+        _: Request<api::ListOverdueClusterWorkRequest>,
+    ) -> Reply<OverdueList> {
+        let mut overdue = Overdue::default();
+        overdue.add(&self.store().clusters).await?;
+        overdue.add(&self.store().chores).await?;
+        overdue.add(&self.store().apps.instances).await?;
+        Ok(Response::new(overdue.finish()))
     }
 
     async fn list_clusters(

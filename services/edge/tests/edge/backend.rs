@@ -171,6 +171,10 @@ impl UsageService for Backend {
         Err(Status::unimplemented("no test asks"))
     }
 
+    async fn get_spend(&self, _: Request<GetSpendRequest>) -> Reply<Spend> {
+        Err(Status::unimplemented("no test asks"))
+    }
+
     async fn get_usage(&self, _: Request<GetUsageRequest>) -> Reply<Usage> {
         Err(Error::internal("the password is hunter2").into())
     }

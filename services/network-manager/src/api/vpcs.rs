@@ -9,6 +9,8 @@ use crate::{
     model::{Link, Network, Policy, Vpc},
     store::{Level, SpareState},
 };
+use proto::common::v1::OverdueList;
+use reconcile::Overdue;
 
 impl Api {
     /// `None` on a site without a firewall.
@@ -83,6 +85,16 @@ impl VpcService for Api {
             tx.commit().await.map(|()| record)
         });
         Ok(Response::new(render::network(&record.await?)))
+    }
+
+    async fn list_overdue_network_work(
+        &self,
+        _: Request<wire::ListOverdueNetworkWorkRequest>,
+    ) -> Reply<OverdueList> {
+        let mut overdue = Overdue::default();
+        overdue.add(&self.store.networks).await?;
+        overdue.add(&self.store.machines).await?;
+        Ok(Response::new(overdue.finish()))
     }
 
     async fn list_pools(

@@ -1,6 +1,9 @@
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
-use domain::{Error, PrincipalId, Result, Scope, page::Page, parse, parse_optional, time};
+use domain::{
+    Authority, Error, Permission, PrincipalId, Reach, Result, Role, Scope, page::Page, parse,
+    parse_optional, time,
+};
 use mesh::{Reply, UserCall};
 use proto::auth::v1::{principal_service_server::PrincipalService, *};
 use tonic::{Request, Response};
@@ -30,6 +33,23 @@ enum Change {
 
 #[tonic::async_trait]
 impl PrincipalService for PrincipalApi {
+    async fn get_caller(&self, request: Request<GetCallerRequest>) -> Reply<Caller> {
+        let (UserCall { grant, .. }, _) = UserCall::split(request)?;
+        let Authority { tenant_id, roles, projects, .. } = &grant.authority;
+        let own = tenant_id.clone().map_or(Scope::Platform, Scope::Tenant);
+        let principal = self.store.within(&own).await?.principal(&grant.principal).await?;
+        // A project role without a project grants nothing.
+        let wide = roles.iter().copied().filter(|role| role.reach() != Reach::Project).collect();
+        let (roles, permissions) = describe(&wide);
+        let projects = projects.iter().map(|(project_id, roles)| {
+            let (roles, permissions) = describe(roles);
+            ProjectAccess { project_id: project_id.to_string(), roles, permissions }
+        });
+        let Principal { principal_id, tenant_id, subject: name, .. } = principal.into();
+        let projects = projects.collect();
+        Ok(Response::new(Caller { principal_id, name, tenant_id, roles, permissions, projects }))
+    }
+
     async fn create_principal(&self, request: Request<CreatePrincipalRequest>) -> Reply<Principal> {
         let (UserCall { grant, repeat_key }, request) = UserCall::split(request)?;
         let scope = grant.within(&request.tenant_id, "")?;
@@ -90,6 +110,12 @@ impl PrincipalService for PrincipalApi {
         let (call, request) = UserCall::split(request)?;
         self.change(&call, &request.principal_id, Change::Erase).await
     }
+}
+
+/// The names of the roles, and of all that they grant.
+fn describe(roles: &BTreeSet<Role>) -> (Vec<String>, Vec<String>) {
+    let granted = Permission::ALL.iter().filter(|&&it| roles.iter().any(|role| role.grants(it)));
+    (roles.iter().map(Role::to_string).collect(), granted.map(Permission::to_string).collect())
 }
 
 impl PrincipalApi {

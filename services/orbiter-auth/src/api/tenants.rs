@@ -12,6 +12,8 @@ use crate::{
     reconcile::Belongings,
     store::{Store, Walled},
 };
+use proto::common::v1::OverdueList;
+use reconcile::Overdue;
 
 pub(crate) struct TenantApi {
     pub(crate) store: Store,
@@ -33,6 +35,16 @@ impl TenantService for TenantApi {
         let id = &grant.tenant(&request.tenant_id)?.tenant_id;
         let tenant = self.store.within(&grant.scope).await?.tenant(id).await?;
         Ok(Response::new(view(&tenant.ok_or_else(|| Error::not_found("tenant", id))?)))
+    }
+
+    async fn list_overdue_tenant_work(
+        &self,
+        _: Request<api::ListOverdueTenantWorkRequest>,
+    ) -> Reply<OverdueList> {
+        let mut overdue = Overdue::default();
+        overdue.add(&self.store.tenants).await?;
+        overdue.add(&self.store.removals).await?;
+        Ok(Response::new(overdue.finish()))
     }
 
     async fn list_tenants(

@@ -35,7 +35,8 @@ impl AuditService for Log {
         if scope.project_ids().is_some() {
             return Err(Error::forbidden("the audit log needs a role for the whole tenant").into());
         }
-        let page = Page::parse(request.page_size, &request.page_token)?;
+        let page =
+            Page::parse(request.page_size, &request.page_token)?.reversed_if(request.newest_first);
         let filter = Filter::parse(&request, zone(&grant, &scope), &page)?;
 
         let found = self.find(&scope, &filter, &page).await?;
@@ -66,15 +67,19 @@ impl Log {
                 query.push(condition).push_bind(time);
             }
         }
+        let (beyond, way) = if page.reversed { ("<", "DESC") } else { (">", "ASC") };
         if let Some(Position(time, entry_id, service, ended)) = &filter.after {
-            let mut row = query.push(" AND (time, entry_id, service, ended) > (").separated(", ");
+            query.push(format_args!(" AND (time, entry_id, service, ended) {beyond} ("));
+            let mut row = query.separated(", ");
             row.push_bind(time)
                 .push_bind(entry_id.as_str())
                 .push_bind(service.name())
                 .push_bind(ended);
             query.push(")");
         }
-        query.push(" ORDER BY time, entry_id, service, ended LIMIT ").push_bind(page.fetch_limit());
+        query
+            .push(format_args!(" ORDER BY time {way}, entry_id {way}, service {way}, ended {way}"));
+        query.push(" LIMIT ").push_bind(page.fetch_limit());
 
         let mut tx = begin(&self.db, tenant_id.unwrap_or(EVERY_TENANT)).await?;
         // The best index depends on the values, so no plan is kept.

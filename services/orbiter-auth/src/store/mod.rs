@@ -28,8 +28,8 @@ use crate::model::{Removal, Tenant};
 
 #[derive(Clone)]
 pub struct Store {
-    tenants: Records<Tenant, Postgres>,
-    removals: Records<Removal, Postgres>,
+    pub(crate) tenants: Records<Tenant, Postgres>,
+    pub(crate) removals: Records<Removal, Postgres>,
     turns: Arc<Turns>,
     /// Marked whenever this process begins an epoch.
     revoked: watch::Sender<()>,

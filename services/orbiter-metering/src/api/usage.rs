@@ -1,4 +1,4 @@
-use domain::{Error, Grant, ProjectId, Result, page::Page, parse_optional, quoted, time};
+use domain::{Error, Grant, ProjectId, Result, Scope, page::Page, parse_optional, quoted, time};
 use mesh::{Reply, UserCall};
 use proto::{
     metering::v1::{self as api, usage_service_server::UsageService},
@@ -81,6 +81,14 @@ impl UsageService for Api {
         }))
     }
 
+    async fn get_spend(&self, request: Request<api::GetSpendRequest>) -> Reply<api::Spend> {
+        let (call, api::GetSpendRequest { tenant_id, project_id, period }) =
+            UserCall::split(request)?;
+        let scope = call.grant.within(&tenant_id, &project_id)?;
+        let heading = self.heading(&scope, &period).await?;
+        Ok(Response::new(export::spend(&self.db, scope, &heading).await?))
+    }
+
     async fn export_csv(&self, request: Request<api::ExportCsvRequest>) -> Reply<Download> {
         let (call, api::ExportCsvRequest { tenant_id, project_id, period }) =
             UserCall::split(request)?;
@@ -125,11 +133,15 @@ impl Api {
         period: &str,
         format: Format,
     ) -> Reply<Download> {
-        let (scope, period) =
-            (grant.within(tenant_id, project_id)?, parse_optional("period", period)?);
-        let books = books::load(self.db.pool(), &scope).await?;
-        let heading = Heading { period: period.unwrap_or(books.month_of(time::now())), books };
+        let scope = grant.within(tenant_id, project_id)?;
+        let heading = self.heading(&scope, period).await?;
         Ok(Response::new(export::start(&self.db, scope, heading, format).await?))
+    }
+
+    async fn heading(&self, scope: &Scope, period: &str) -> Result<Heading> {
+        let period = parse_optional("period", period)?;
+        let books = books::load(self.db.pool(), scope).await?;
+        Ok(Heading { period: period.unwrap_or(books.month_of(time::now())), books })
     }
 }
 

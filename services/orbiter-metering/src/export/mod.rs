@@ -4,6 +4,7 @@ mod focus;
 mod invoice;
 mod json;
 mod rows;
+mod spend;
 
 use std::borrow::Cow;
 
@@ -17,6 +18,7 @@ use store::Postgres;
 use tonic::Status;
 
 use self::rows::{Row, Rows};
+pub use self::spend::spend;
 use crate::model::{calendar::Month, ledger::Books};
 
 pub type Download = BoxStream<'static, Result<HttpBody, Status>>;

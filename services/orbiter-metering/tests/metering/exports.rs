@@ -88,3 +88,31 @@ async fn another_version_of_focus_is_refused() {
     let refusal = answer(books.export_focus(books.ask(request)).await).map(drop);
     assert_refused(refusal, Code::InvalidArgument, "version: must be 1.2");
 }
+
+#[tokio::test]
+async fn spend_is_split_at_the_tenants_midnight_and_adds_up_to_the_statement() {
+    let spend = async |books: &Books, period: &str| {
+        let request = GetSpendRequest {
+            tenant_id: TENANT.into(),
+            period: period.into(),
+            ..Default::default()
+        };
+        answer(books.get_spend(books.ask(request)).await).unwrap()
+    };
+    let books = Books::open(domain::time::Tz::Europe__Berlin, "USD").await;
+    put(&books, card("list", "2020-01-01", Meter::NodeHours, "10")).await.unwrap();
+    // From 21:00 on the 29th until 01:00 on the 31st, across a day of 23 hours.
+    books.hold("2025-03-29T20:00:00Z", "2025-03-30T23:00:00Z").await;
+    let march = spend(&books, "2025-03").await;
+    assert_eq!((&*march.total, &*march.days[28]), ("270.00", "2025-03-29"));
+    assert_eq!(march.projects[0].amounts[27..], ["0.00", "30.00", "230.00", "10.00"]);
+    assert_eq!(march.projects[0].undated, "0.00");
+
+    let books = eventful_april().await;
+    let total = books.close("2025-04").await.unwrap().total;
+    let april = spend(&books, "2025-04").await;
+    assert_eq!(april.total, total);
+    // The last is an hour of March at 23.99 and 0.62 of its traffic, less the refund, and rounding.
+    let undated = Vec::from_iter(april.projects.iter().map(|project| &*project.undated));
+    assert_eq!(undated, ["0.23", "0.00", "12.12"], "{april:?}");
+}

@@ -13,6 +13,8 @@ use crate::{
     model::{Access, Volume},
     view,
 };
+use proto::common::v1::OverdueList;
+use reconcile::Overdue;
 
 const MAX_PER_PROJECT: u64 = 100;
 
@@ -52,6 +54,17 @@ impl VolumeService for Api {
         };
         Ok(orders::admit(context, call.repeat_key.as_ref(), order(volume, size.gb), None, accept)
             .await?)
+    }
+
+    async fn list_overdue_storage_work(
+        &self,
+        _: Request<api::ListOverdueStorageWorkRequest>,
+    ) -> Reply<OverdueList> {
+        let mut overdue = Overdue::default();
+        overdue.add(&self.context.store.directories).await?;
+        overdue.add(&self.context.store.mappings).await?;
+        overdue.add(&self.context.store.volumes).await?;
+        Ok(Response::new(overdue.finish()))
     }
 
     async fn list_volumes(

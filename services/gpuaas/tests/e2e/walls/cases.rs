@@ -120,6 +120,7 @@ fn memberships() -> Vec<Case> {
 
 fn principals() -> Vec<Case> {
     let mut cases = vec![
+        case("GetCaller", EVERY_ROLE, &[]).shows(Tenant),
         case("CreatePrincipal", TENANT_ADMINS, &[Tenant]).fresh("subject"),
         case("ListPrincipals", TENANT_READERS, &[]).shows(Person),
         case("ListPrincipals", TENANT_READERS, &[Tenant]).shows(Person),
@@ -292,6 +293,12 @@ fn fleet() -> Vec<Case> {
         own("ScheduleMaintenance", &[Machine]).with(window),
         own("EndMaintenance", &[Machine]),
         own("CountFleet", &[]).shows(Tenant),
+        own("MapFleet", &[]).shows(Machine).drifts(),
+        own("ListOverdueFleetWork", &[]).drifts(),
+        own("ListOverdueNetworkWork", &[]).drifts(),
+        own("ListOverdueStorageWork", &[]).drifts(),
+        own("ListOverdueClusterWork", &[]).drifts(),
+        own("ListOverdueTenantWork", &[]).drifts(),
         own("GetSurvey", &[]),
         own("StartSurvey", &[]),
         own("ListDiscovered", &[]),
@@ -323,6 +330,7 @@ fn usage() -> Vec<Case> {
     let mut cases = vec![case("ListUnattributed", PLATFORM_ALONE, &[]).drifts()];
     for names in [&[Tenant][..], &[Tenant, Project]] {
         cases.push(read("GetUsage", names).shows(Project));
+        cases.push(read("GetSpend", names).shows(Project).drifts());
         cases.extend(
             ["ExportCsv", "ExportJson", "ExportFocus"].map(|rpc| read(rpc, names).shows(Node)),
         );
