@@ -18,11 +18,12 @@ pub struct Builder {
     base: String,
     roots: Option<String>,
     identity: Option<SecretString>,
+    for_terminals: bool,
 }
 
 impl Builder {
     pub(crate) fn new(base: String) -> Self {
-        Self { base, roots: None, identity: None }
+        Self { base, roots: None, identity: None, for_terminals: false }
     }
 
     /// Trusts only these authorities, in place of the system's.
@@ -33,6 +34,11 @@ impl Builder {
     /// The client certificate that the portal's listener asks for.
     pub fn identity(self, chain_pem: &str, key_pem: &str) -> Self {
         Self { identity: Some(format!("{chain_pem}\n{key_pem}").into()), ..self }
+    }
+
+    /// Speaks only HTTP/1.1, which is what a WebSocket is upgraded from.
+    pub fn for_terminals(self) -> Self {
+        Self { for_terminals: true, ..self }
     }
 
     pub fn build(self) -> Result<Client> {
@@ -47,6 +53,9 @@ impl Builder {
         if is_loopback(&base) {
             http = http.no_proxy();
         }
+        if self.for_terminals {
+            http = http.http1_only();
+        }
         if let Some(pem) = self.roots {
             let roots = Certificate::from_pem_bundle(pem.as_bytes()).map_err(Error::Tls)?;
             http = http.tls_certs_only(roots);
@@ -60,11 +69,12 @@ impl Builder {
             base,
             bearer: Bearer::None,
             breakers: None,
+            correlation_id: None,
         })
     }
 }
 
-fn is_loopback(url: &Url) -> bool {
+pub(crate) fn is_loopback(url: &Url) -> bool {
     url.host().is_some_and(|host| match host {
         url::Host::Domain(name) => name == "localhost",
         url::Host::Ipv4(address) => address.is_loopback(),

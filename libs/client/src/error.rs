@@ -21,6 +21,8 @@ pub enum Error {
     Token(#[source] Box<dyn std::error::Error + Send + Sync>),
     #[error("the request did not complete")]
     Transport(#[from] reqwest::Error),
+    #[error("the terminal's connection broke")]
+    Socket(#[source] Box<tokio_tungstenite::tungstenite::Error>),
     #[error("the reply is not the expected message")]
     Reply(#[source] domain::Error),
     /// The message has no route, lacks a path parameter, or has another type of reply.
@@ -52,7 +54,7 @@ impl Failure for Error {
             Self::Problem(problem) => self.code().unwrap_or_else(|| class_of(problem.status)),
             Self::Status { status, .. } => class_of(*status),
             Self::Transport(error) if !error.is_builder() => Code::Unavailable,
-            Self::Paused(_) => Code::Unavailable,
+            Self::Paused(_) | Self::Socket(_) => Code::Unavailable,
             Self::Token(_) => Code::Unauthenticated,
             _ => Code::InvalidArgument,
         }

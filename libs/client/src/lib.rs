@@ -16,17 +16,28 @@
 mod bearer;
 mod builder;
 mod error;
+mod exchange;
+mod feed;
+pub mod oidc;
+mod pages;
+mod raw;
 mod request;
 mod retries;
 mod route;
+pub mod terminal;
 
 use std::sync::Arc;
 
+use domain::CorrelationId;
 use url::Url;
 
 pub use builder::Builder;
 pub use error::{Error, Problem, Quota, Result};
-pub use request::{Reply, Request};
+pub use exchange::{Chunks, Reply};
+pub use feed::Feed;
+pub use pages::Paged;
+pub use raw::Raw;
+pub use request::Request;
 pub use retries::Retries;
 
 use crate::{bearer::Bearer, retries::Breakers};
@@ -38,6 +49,7 @@ pub struct Client {
     base: Url,
     bearer: Bearer,
     breakers: Option<Arc<Breakers>>,
+    correlation_id: Option<CorrelationId>,
 }
 
 impl Client {
@@ -68,6 +80,12 @@ impl Client {
     #[must_use]
     pub fn with_retries(&self, retries: Retries) -> Self {
         Self { breakers: Some(Arc::new(Breakers::new(retries))), ..self.clone() }
+    }
+
+    /// A client on the same connections that sends this id, unless a request has its own.
+    #[must_use]
+    pub fn with_correlation_id(&self, id: CorrelationId) -> Self {
+        Self { correlation_id: Some(id), ..self.clone() }
     }
 
     /// Sends a request and reads its reply.

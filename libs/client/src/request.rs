@@ -1,32 +1,19 @@
-//! One request and its reply.
+//! One request of the contract.
 
 use bytes::Bytes;
 use proto::json;
-use reqwest::header::CONTENT_TYPE;
-use secrecy::{ExposeSecret, SecretString};
 
-use crate::{Client, Error, Problem, Result, route::Route};
-
-const CORRELATION_ID: &str = "x-correlation-id";
-const IDEMPOTENCY_KEY: &str = "idempotency-key";
-const IDEMPOTENT_REPLAYED: &str = "idempotent-replayed";
+use crate::{
+    Chunks, Client, Error, Reply, Result,
+    exchange::{CORRELATION_ID, Exchange, IDEMPOTENCY_KEY},
+    route::Route,
+};
 
 #[must_use = "a request does nothing until it is sent"]
 pub struct Request<'a, M> {
     client: &'a Client,
     message: &'a M,
-    headers: Vec<(&'static str, String)>,
-}
-
-/// A successful reply.
-#[derive(Clone, Debug)]
-pub struct Reply<T> {
-    pub body: T,
-    pub status: u16,
-    pub content_type: String,
-    pub correlation_id: String,
-    /// This is the stored answer to an earlier, identical request.
-    pub replayed: bool,
+    headers: Vec<(String, String)>,
 }
 
 impl<'a, M: prost::Name> Request<'a, M> {
@@ -35,13 +22,16 @@ impl<'a, M: prost::Name> Request<'a, M> {
     }
 
     /// Makes a POST safe to repeat.
-    pub fn idempotency_key(mut self, key: impl Into<String>) -> Self {
-        self.headers.push((IDEMPOTENCY_KEY, key.into()));
-        self
+    pub fn idempotency_key(self, key: impl Into<String>) -> Self {
+        self.header(IDEMPOTENCY_KEY, key)
     }
 
-    pub fn correlation_id(mut self, id: impl Into<String>) -> Self {
-        self.headers.push((CORRELATION_ID, id.into()));
+    pub fn correlation_id(self, id: impl Into<String>) -> Self {
+        self.header(CORRELATION_ID, id)
+    }
+
+    pub(crate) fn header(mut self, name: &str, value: impl Into<String>) -> Self {
+        self.headers.push((name.to_owned(), value.into()));
         self
     }
 
@@ -52,52 +42,31 @@ impl<'a, M: prost::Name> Request<'a, M> {
             let (request, actual) = (M::NAME, descriptor.name());
             return Err(Error::Request(format!("{request} gets {actual}, not {}", R::NAME)));
         }
-        let Reply { body, status, content_type, correlation_id, replayed } = self.bytes().await?;
-        let body = json::read_reply(descriptor, &body)
+        let reply = self.bytes().await?;
+        let body = json::read_reply(descriptor, &reply.body)
             .and_then(|message| message.transcode_to().map_err(domain::Error::internal))
             .map_err(Error::Reply)?;
-        Ok(Reply { body, status, content_type, correlation_id, replayed })
+        Ok(reply.replace(body).0)
     }
 
     /// Gives the reply as it came, for routes that answer with a file.
     pub async fn bytes(self) -> Result<Reply<Bytes>> {
         let route = Route::of::<M>()?;
-        let attempt = || self.client.bearer.authorize(|token| self.exchange(route, token));
-        let Some(breakers) = &self.client.breakers else { return attempt().await };
-        // Without an answer we cannot know whether the API acted.
-        if route.is_idempotent() || self.headers.iter().any(|(name, _)| *name == IDEMPOTENCY_KEY) {
-            breakers.of::<M>().retrying(attempt).await
-        } else {
-            breakers.of::<M>().attempt(attempt()).await
-        }
+        self.exchange(route).whole(|| route.prepare(self.client, self.message)).await
     }
 
-    async fn exchange(&self, route: &Route, token: Option<SecretString>) -> Result<Reply<Bytes>> {
-        let mut request = route.prepare(self.client, self.message)?;
-        if let Some(token) = token {
-            request = request.bearer_auth(token.expose_secret());
-        }
-        for (name, value) in &self.headers {
-            request = request.header(*name, value);
-        }
+    /// Returns once the reply has begun, for one that is large or goes on.
+    pub async fn stream(self) -> Result<Reply<Chunks>> {
+        let route = Route::of::<M>()?;
+        self.exchange(route).streamed(|| route.prepare(self.client, self.message)).await
+    }
 
-        let response = request.send().await?;
-        let (status, headers) = (response.status(), response.headers().clone());
-        let header = |name: &str| headers.get(name).and_then(|value| value.to_str().ok());
-        let body = response.bytes().await?;
-        if !status.is_success() {
-            let retry_after = mesh::outside::retry_after(&headers);
-            return Err(match serde_json::from_slice(&body) {
-                Ok(problem) => Error::Problem(Box::new(Problem { retry_after, ..problem })),
-                Err(_) => Error::Status { status: status.as_u16(), retry_after },
-            });
+    fn exchange(&self, route: &Route) -> Exchange<'_> {
+        Exchange {
+            client: self.client,
+            breaker: self.client.breakers.as_deref().map(|breakers| breakers.of::<M>()),
+            is_idempotent: route.is_idempotent(),
+            headers: &self.headers,
         }
-        Ok(Reply {
-            body,
-            status: status.as_u16(),
-            content_type: header(CONTENT_TYPE.as_str()).unwrap_or_default().to_owned(),
-            correlation_id: header(CORRELATION_ID).unwrap_or_default().to_owned(),
-            replayed: header(IDEMPOTENT_REPLAYED) == Some("true"),
-        })
     }
 }

@@ -33,7 +33,7 @@ pub(crate) struct Breakers {
     orders: Breaker,
     quota: Breaker,
     exports: Breaker,
-    other: Breaker,
+    pub(crate) other: Breaker,
 }
 
 impl Breakers {
