@@ -15,7 +15,20 @@ use orbiter_auth::{
 const NO_DATABASE: &str = "the settings have no [database] section";
 
 #[derive(clap::Subcommand)]
+#[command(after_help = cli::examples![
+    "audit list --from 2h --kind denial",
+    "audit list -t acme --action Allocate -o csv",
+])]
 pub enum Command {
+    #[command(flatten)]
+    Client(Box<cli::AuditCommand>),
+    #[command(flatten)]
+    Stored(Box<Stored>),
+}
+
+// These read the database and the bucket themselves, so that they need not trust the service.
+#[derive(clap::Subcommand)]
+pub enum Stored {
     /// Look for altered, removed and truncated records. Changes nothing.
     Verify(Verify),
     /// Export the records that the S3 bucket lacks, without waiting for the schedule.
@@ -47,10 +60,10 @@ pub struct Verify {
     export_only: bool,
 }
 
-pub async fn run(command: Command) -> anyhow::Result<()> {
+pub async fn run(command: Stored) -> anyhow::Result<()> {
     let done = match command {
-        Command::Verify(options) => verify(options).await,
-        Command::Export(source) => export(source).await,
+        Stored::Verify(options) => verify(options).await,
+        Stored::Export(source) => export(source).await,
     };
     match done {
         Ok(report) => Ok(writeln!(stdout(), "{report}")?),

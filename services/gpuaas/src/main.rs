@@ -1,4 +1,4 @@
-//! The one binary: every service, the commands for certificates and sites, dev mode and the demo.
+//! The one binary: the client commands, every service, the tools that run beside them, and dev mode.
 
 mod access;
 mod audit;
@@ -8,16 +8,16 @@ mod cluster_agent;
 mod demo;
 #[cfg(feature = "dev")]
 mod dev;
-mod doctor;
 mod link;
 mod process;
 mod saved;
 mod serve;
 mod site;
 
-use std::{io::Write, process::ExitCode};
+use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
+use clap_complete::Shell;
 
 /// The system's allocator would take a quarter of the services' time.
 #[global_allocator]
@@ -25,23 +25,31 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// The control plane of a GPU cloud.
 #[derive(Parser)]
-#[command(name = "gpuaas", version)]
+#[command(name = "gpuaas", version, after_help = cli::examples![
+    "tenant create acme --projects lab",
+    "node order h100-8 --name train",
+    "node shell train",
+    "apply -f training.yaml",
+])]
 enum Command {
+    #[command(flatten)]
+    Client(Box<cli::Invocation<cli::Command>>),
+    /// Manage remote sites, or act as one.
+    #[command(subcommand)]
+    Site(site::Command),
+    /// Search, verify or export the audit log.
+    #[command(subcommand)]
+    Audit(audit::Command),
+    /// Print the script with which a shell completes commands and flags.
+    #[command(after_help = "Example:\n  source <(gpuaas completion bash)")]
+    Completion { shell: Shell },
     /// Run one service until SIGINT or SIGTERM.
     Serve(Box<serve::Options>),
     /// Manage the internal certificate authority.
     #[command(subcommand)]
     Pki(certificates::Command),
-    /// Act as a remote site.
-    #[command(subcommand)]
-    Site(site::Command),
     /// Report on a Kubernetes cluster, from a pod in it.
     ClusterAgent(cluster_agent::Options),
-    /// Check that a site's devices are reachable, known and safe for tenants.
-    Doctor(doctor::Options),
-    /// Verify or export the audit log.
-    #[command(subcommand)]
-    Audit(audit::Command),
     /// Print the OpenAPI document of the REST API.
     Openapi,
     /// Print the AsyncAPI document of the events.
@@ -64,31 +72,39 @@ const LOOPBACK_HOSTS: [&str; 2] = ["localhost", "127.0.0.1"];
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    match run(Command::parse()).await {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {error:#}");
-            ExitCode::FAILURE
-        }
-    }
+    run(Command::parse()).await.unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
 }
 
-async fn run(command: Command) -> anyhow::Result<()> {
+/// The client commands report their own errors, with an exit code for each kind.
+async fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
+        Command::Client(command) => return Ok(command.run().await),
+        Command::Site(site::Command::Client(command)) => return Ok(command.run().await),
+        Command::Audit(audit::Command::Client(command)) => return Ok(command.run().await),
+        Command::Completion { shell } => cli::print(&completion(shell)?),
         Command::Serve(options) => serve::run(*options).await,
         Command::Pki(command) => certificates::run(command).await,
-        Command::Site(command) => site::run(command).await,
+        Command::Site(site::Command::Join(options)) => site::run(*options).await,
         Command::ClusterAgent(options) => cluster_agent::run(options).await,
-        Command::Doctor(options) => doctor::run(options).await,
-        Command::Audit(command) => audit::run(command).await,
-        Command::Openapi => Ok(writeln!(std::io::stdout(), "{:#}", edge::openapi()?)?),
-        Command::Asyncapi => Ok(writeln!(std::io::stdout(), "{:#}", edge::asyncapi())?),
-        Command::Permissions => Ok(write!(std::io::stdout(), "{}", access::permissions()?)?),
+        Command::Audit(audit::Command::Stored(command)) => audit::run(*command).await,
+        Command::Openapi => cli::print(&format!("{:#}\n", edge::openapi()?)),
+        Command::Asyncapi => cli::print(&format!("{:#}\n", edge::asyncapi())),
+        Command::Permissions => cli::print(&access::permissions()?),
         Command::EmergencyAccount(account) => account.run(),
         Command::PurgeCache(purge) => purge.run().await,
         #[cfg(feature = "dev")]
         Command::Dev(options) => dev::run(options).await,
         #[cfg(feature = "dev")]
         Command::Demo(options) => demo::run(options).await,
-    }
+    }?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn completion(shell: Shell) -> anyhow::Result<String> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Command::command(), "gpuaas", &mut script);
+    Ok(String::from_utf8(script)?)
 }

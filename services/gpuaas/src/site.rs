@@ -15,9 +15,15 @@ use self::{home::Home, member::Member};
 use crate::{link, process, saved};
 
 #[derive(clap::Subcommand)]
+#[command(after_help = cli::examples![
+    "site create pune-1 --provider 'Acme Hosting' --org acme",
+    "site list",
+])]
 pub enum Command {
+    #[command(flatten)]
+    Client(Box<cli::SiteCommand>),
     /// Join with a one-time password, then renew and send heartbeats until SIGINT or SIGTERM.
-    Join(Options),
+    Join(Box<Options>),
 }
 
 #[derive(clap::Args)]
@@ -46,7 +52,7 @@ fn site_id(text: &str) -> anyhow::Result<SiteId> {
     Ok(saved::trim(text).parse()?)
 }
 
-pub async fn run(Command::Join(options): Command) -> anyhow::Result<()> {
+pub async fn run(options: Options) -> anyhow::Result<()> {
     process::start_logging();
     process::until_stopped(join(options)).await
 }

@@ -92,9 +92,9 @@ async fn the_guides_first_app_and_its_controller_work() {
             .await;
     let dir = tempfile::tempdir().unwrap();
 
-    // The README's commands, up to an ACTIVE node.
-    let start = script("README.md").remove(1).replace("cd .gpuaas\n", "");
-    let start = start.split("\napi /api/tenants/acme/isolation").next().unwrap();
+    // The commands that lead to an ACTIVE node.
+    let start = script("docs/api.md").into_iter().find(|it| it.contains("api() {")).unwrap();
+    let start = start.replace("cd .gpuaas\n", "");
     let guide = script("docs/apps.md")
         .concat()
         .replace("../docs", tools::in_repository("docs").to_str().unwrap());

@@ -75,5 +75,7 @@ async fn it_reaches_any_site_with_an_operators_token() {
     let tenant = site
         .token("patient", json!({"domain_id": "patient", "roles": ["Tenant Administrator"]}))
         .await;
-    assert!(failure(&run(tenant).await).contains("fleet.read"));
+    let refused = run(tenant).await;
+    assert_eq!(refused.status.code(), Some(4));
+    assert!(String::from_utf8_lossy(&refused.stderr).contains("fleet.read"));
 }
