@@ -14,6 +14,7 @@ mod idle;
 mod ironic;
 mod latency;
 mod orders;
+mod pages;
 mod placement;
 mod plot;
 mod reads;
@@ -65,7 +66,7 @@ pub struct Options {
 enum Part {
     /// Ironic's own figures
     Ironic,
-    /// Order all the nodes of the large site. The next four parts do so too
+    /// Order all the nodes of the large site. The next five parts do so too
     Fill,
     /// Compare the cost of a node with that on a tenth of the site
     Scaling,
@@ -73,6 +74,8 @@ enum Part {
     Idle,
     /// Status reads
     Reads,
+    /// The console's pages
+    Pages,
     /// 50 single-node orders a second
     Orders,
     /// One node beside another tenant's order of 1,024
@@ -138,7 +141,7 @@ async fn measure(options: &Options, figures: &mut Figures) -> Result<()> {
         })
         .await?;
     }
-    if options.wants_any(&[Fill, Scaling, Idle, Reads, Orders]) {
+    if options.wants_any(&[Fill, Scaling, Idle, Reads, Part::Pages, Orders]) {
         let spare = if options.wants(Orders) { orders::machines(options.load_time()) } else { 0 };
         let work = async |cloud: &mut Cloud| large_site(cloud, options, figures).await;
         Cloud::with(&gpuaas, options.nodes + spare, work).await?;
@@ -183,6 +186,9 @@ async fn large_site(cloud: &mut Cloud, options: &Options, figures: &mut Figures)
     }
     if options.wants(Part::Reads) {
         figures.reads = Some(reads::of_nodes(cloud, &holdings, options.load_time()).await?);
+    }
+    if options.wants(Part::Pages) {
+        figures.pages = Some(pages::measure(cloud, &holdings).await?);
     }
     if options.wants(Part::Orders) {
         figures.orders = Some(orders::measure(cloud, &holdings, options.load_time()).await?);

@@ -2,6 +2,7 @@
 
 mod agent;
 mod alerts;
+mod browser;
 mod sim;
 mod stack;
 
@@ -21,6 +22,7 @@ use serde_json::{Value, json};
 pub use self::{
     agent::RealHost,
     alerts::Intake,
+    browser::{Browser, Shown},
     sim::Sim,
     stack::{Binary, Spec, Stack},
 };
@@ -47,6 +49,7 @@ pub struct Manifest {
     #[serde(default)]
     pub edges: Vec<String>,
     pub sites: String,
+    pub console: String,
     pub sim: String,
     pub ca: PathBuf,
     pub cert: PathBuf,

@@ -105,6 +105,7 @@ pub fn rows(figures: &Figures) -> Vec<Row> {
         cost,
         growth,
         reads,
+        pages,
         orders,
         webhooks,
         memory,
@@ -242,6 +243,16 @@ fn clusters(figures: &Figures) -> Section {
         Row::new(format!("A cluster of {WORKERS} workers"), *cluster_seconds, "s"),
         Row::new("The same, less a plain order of its nodes", cluster_seconds - order_seconds, "s")
             .aiming(Target::Under(30.)),
+    ])
+}
+
+fn pages(figures: &Figures) -> Section {
+    let pages = figures.pages.as_ref()?;
+    let slowest = pages.values().map(|page| page.max_ms).fold(0., f64::max);
+    Some(vec![
+        Row::new("The rack map, median", pages.get("/racks")?.p50_ms, "ms")
+            .aiming(Target::AtMost(300.)),
+        Row::new("The slowest load of any page", slowest, "ms").aiming(Target::AtMost(300.)),
     ])
 }
 

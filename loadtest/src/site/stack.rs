@@ -126,6 +126,8 @@ impl Guard {
             .args(spec.arguments())
             .arg("--dir")
             .arg(dir)
+            // The client commands of whoever runs this should not find the site.
+            .env("XDG_STATE_HOME", dir)
             .stdin(Stdio::piped())
             .stdout(log.try_clone()?)
             .stderr(log)

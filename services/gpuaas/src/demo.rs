@@ -1,5 +1,6 @@
 //! `gpuaas demo`: plays the portal through the public API, and checks each claim that it prints.
 
+mod fleet;
 mod healing;
 mod show;
 
@@ -37,6 +38,9 @@ pub struct Options {
     /// Then let a GPU fall off the bus under a cluster, and watch that heal
     #[arg(long)]
     self_healing: bool,
+    /// Then fill the site with tenants, nodes and faults, and leave it running to explore
+    #[arg(long)]
+    keep: bool,
 }
 
 pub async fn run(scenes: Options) -> anyhow::Result<()> {
@@ -45,20 +49,31 @@ pub async fn run(scenes: Options) -> anyhow::Result<()> {
     let mut dir = tempfile::Builder::new().prefix("gpuaas-demo-").tempdir()?;
     let options = dev::Options {
         dir: dir.path().to_owned(),
-        machines: Some(8),
+        machines: Some(if scenes.keep { 96 } else { 8 }),
         port: Some(0),
         ..Default::default()
     };
-    if scenes.self_healing {
+    if scenes.self_healing || scenes.keep {
         // Nobody should wait a quarter of a minute for each scrape.
         std::fs::write(dir.path().join("overrides.toml"), "prometheus.interval = '2s'\n")?;
     }
-    let played = dev::with_stack(&options, async |stack| play(stack, &show, scenes).await).await;
+    let mut is_over = false;
+    let played = dev::with_stack(&options, async |stack| {
+        play(stack, &show, scenes).await?;
+        is_over = true;
+        if scenes.keep {
+            println!("\nIn the console, log in as an operator, or to the organization {TENANT}.");
+            return dev::serve(stack).await;
+        }
+        println!("\nDone. With --keep it stays up, and `gpuaas dev` runs the same stack empty.");
+        Ok(())
+    })
+    .await;
     dir.disable_cleanup(played.is_err());
-    played
-        .with_context(|| format!("the demo failed; its logs are in {}/logs", dir.path().display()))?
-        .context("the demo was interrupted")?;
-    println!("\nDone. `gpuaas dev` runs the same stack until you stop it.");
+    played.with_context(|| {
+        format!("the demo failed; its logs are in {}/logs", dir.path().display())
+    })?;
+    ensure!(is_over, "the demo was interrupted");
     Ok(())
 }
 
@@ -76,7 +91,13 @@ async fn play(stack: &Stack, show: &Show, scenes: Options) -> anyhow::Result<()>
     tokio::time::sleep(HOLD).await;
     let node = demo.release(node).await?;
     demo.bill(&node).await?;
-    if scenes.self_healing { demo.heal().await } else { Ok(()) }
+    if scenes.self_healing {
+        demo.heal().await?;
+    }
+    if scenes.keep {
+        demo.populate().await?;
+    }
+    Ok(())
 }
 
 async fn onboard(operator: &Client, show: &Show) -> anyhow::Result<()> {

@@ -4,6 +4,7 @@ mod certificates;
 mod kept;
 mod manifest;
 mod plan;
+mod pointer;
 mod portal;
 mod prometheus;
 mod replica;
@@ -16,11 +17,8 @@ use std::path::PathBuf;
 
 use devstack::DirLock;
 
-use self::manifest::Manifest;
-pub use self::{
-    manifest::operator_of,
-    stack::{Stack, with_stack},
-};
+pub use self::stack::{Stack, with_stack};
+use self::{manifest::Manifest, pointer::Pointer};
 
 #[derive(Default, clap::Args)]
 pub struct Options {
@@ -43,26 +41,30 @@ pub struct Options {
 
 pub async fn run(options: Options) -> anyhow::Result<()> {
     let _lock = DirLock::acquire(&options.dir)?;
-    let manifest = Manifest::clear(&options.dir)?;
-    let serve = async |stack: &Stack| -> anyhow::Result<()> {
-        let mut pids = stack.pids.clone();
-        let children = stack.children();
-        let mut announced = false;
-        loop {
-            // Never name fewer children than there are, as during a restart.
-            let complete = pids.wait_for(|pids| pids.len() >= children).await?.clone();
-            manifest.write(stack, &complete)?;
-            if !std::mem::replace(&mut announced, true) {
-                announce(stack, &manifest);
-            }
-            pids.changed().await?;
-        }
-    };
+    Manifest::clear(&options.dir)?;
     with_stack(&options, serve).await.map(drop)
+}
+
+/// Tells of the stack, and keeps `dev.json` current for as long as it runs.
+pub async fn serve(stack: &Stack) -> anyhow::Result<()> {
+    let (manifest, _pointer) = (Manifest::clear(&stack.dir)?, Pointer::to(&stack.dir));
+    let mut pids = stack.pids.clone();
+    let children = stack.children();
+    let mut announced = false;
+    loop {
+        // Never name fewer children than there are, as during a restart.
+        let complete = pids.wait_for(|pids| pids.len() >= children).await?.clone();
+        manifest.write(stack, &complete)?;
+        if !std::mem::replace(&mut announced, true) {
+            announce(stack, &manifest);
+        }
+        pids.changed().await?;
+    }
 }
 
 fn announce(stack: &Stack, manifest: &Manifest) {
     println!("gpuaas is ready. Stop it with Ctrl-C.");
+    println!("  Console     {}", stack.plan.console_url());
     println!("  API         {}", stack.plan.api_url());
     println!("  Simulator   {}", stack.plan.sim_url());
     if let Some(prometheus) = &stack.prometheus {

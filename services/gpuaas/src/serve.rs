@@ -34,7 +34,8 @@ pub struct Options {
 
 fn names() -> PossibleValuesParser {
     let simulator = cfg!(feature = "dev").then_some(SIMULATOR);
-    PossibleValuesParser::new(Service::ALL.iter().map(|service| service.name()).chain(simulator))
+    let services = Service::ALL.iter().map(|service| service.name());
+    PossibleValuesParser::new(services.chain([web_console::NAME]).chain(simulator))
 }
 
 pub async fn run(options: Options) -> anyhow::Result<()> {
@@ -50,9 +51,15 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         tracing_subscriber::fmt().json().flatten_event(true).init();
         return simulator::serve(load_with(file, &[])?).await;
     }
+    let is_console = service == web_console::NAME;
+    let [log_key, sentry_key] =
+        if is_console { ["log", "sentry_dsn"] } else { ["mesh.log", "mesh.sentry_dsn"] };
     let mut flags = Vec::new();
-    flags.extend(debug.then(|| ("mesh.log", "debug".to_owned())));
-    flags.extend(sentry_dsn.filter(|dsn| !dsn.is_empty()).map(|dsn| ("mesh.sentry_dsn", dsn)));
+    flags.extend(debug.then(|| (log_key, "debug".to_owned())));
+    flags.extend(sentry_dsn.filter(|dsn| !dsn.is_empty()).map(|dsn| (sentry_key, dsn)));
+    if is_console {
+        return web_console::serve(load_with(file, &flags)?).await;
+    }
     match service.parse()? {
         Service::Edge => edge::serve(load_with(file, &flags)?).await,
         Service::OrbiterAuth => orbiter_auth::serve(load_with(file, &flags)?).await,

@@ -235,6 +235,9 @@ pub struct Delays {
     /// How long a Keycloak admin token lives.
     #[serde(with = "humantime_serde")]
     pub keycloak_token: Duration,
+    /// How long the access token of a person's login lives.
+    #[serde(with = "humantime_serde")]
+    pub login_token: Duration,
 }
 
 impl Default for Delays {
@@ -249,6 +252,7 @@ impl Default for Delays {
             slow: Duration::from_secs(2),
             ndfc_token: Duration::from_secs(1200),
             keycloak_token: Duration::from_secs(60),
+            login_token: Duration::from_secs(300),
         }
     }
 }

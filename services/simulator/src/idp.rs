@@ -1,5 +1,8 @@
 //! The portal's identity provider, in Keycloak's shape. Any realm exists as soon as it is named.
 
+mod logins;
+mod pages;
+
 use std::sync::Arc;
 
 use axum::Json;
@@ -12,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use uuid::Uuid;
 
+pub use self::logins::Logins;
 use crate::http::{Refusal, Routes, SiteState};
 use crate::keys::Key;
 use crate::world::Site;
@@ -102,6 +106,7 @@ pub fn routes() -> Routes {
         .route("/realms/{realm}/.well-known/openid-configuration", get(discovery))
         .route("/realms/{realm}/protocol/openid-connect/certs", get(certs))
         .route("/realms/{realm}/protocol/saml/descriptor", get(descriptor))
+        .merge(logins::routes())
 }
 
 /// The discovery document of any Keycloak's realm.
@@ -111,6 +116,8 @@ pub fn describe(issuer: &str) -> Value {
         "issuer": issuer,
         "authorization_endpoint": endpoint("auth"),
         "token_endpoint": endpoint("token"),
+        "device_authorization_endpoint": endpoint("auth/device"),
+        "revocation_endpoint": endpoint("revoke"),
         "userinfo_endpoint": endpoint("userinfo"),
         "end_session_endpoint": endpoint("logout"),
         "jwks_uri": endpoint("certs"),

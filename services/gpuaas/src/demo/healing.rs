@@ -10,7 +10,7 @@ use proto::{
 use super::{Demo, PROJECT, TENANT, until};
 
 /// "GPU has fallen off the bus."
-const XID: u32 = 79;
+pub(super) const XID: u32 = 79;
 
 impl Demo<'_> {
     pub(super) async fn heal(&self) -> anyhow::Result<()> {

@@ -6,35 +6,15 @@ use std::{
 };
 
 use anyhow::Context;
-use client::Client;
 use devstack::{Pids, Prometheus};
-use serde::Deserialize;
 use serde_json::json;
 
 use super::{
     Stack,
-    sim::Sim,
     stack::{CA, PORTAL_CERTIFICATE, PORTAL_KEY},
 };
 
 const FILE: &str = "dev.json";
-
-/// A platform operator's client of the stack that is running in `dir`.
-pub async fn operator_of(dir: &Path) -> anyhow::Result<Client> {
-    #[derive(Deserialize)]
-    struct Running {
-        api: String,
-        sim: String,
-    }
-
-    let read = |name| pki::files::read(&dir.join(name));
-    let absent =
-        || format!("no `gpuaas dev` is running in {}; for a real site, use --api", dir.display());
-    let Running { api, sim } = serde_json::from_str(&read(FILE).with_context(absent)?)?;
-    let client = Client::builder(api).trust(&read(CA)?);
-    let client = client.identity(&read(PORTAL_CERTIFICATE)?, &read(PORTAL_KEY)?).build()?;
-    Ok(client.with_token(Sim::new(sim)?.platform_token().await?))
-}
 
 /// Deletes the file when dropped.
 pub struct Manifest(PathBuf);
@@ -62,6 +42,9 @@ impl Manifest {
             "edges": plan.edge_urls(),
             "sites": plan.sites_url(),
             "sim": plan.sim_url(),
+            "token_api": plan.token_api_url(),
+            "idp": plan.idp_url(),
+            "console": plan.console_url(),
             "prometheus": stack.prometheus.as_ref().map(Prometheus::url),
             "ca": CA,
             "cert": PORTAL_CERTIFICATE,

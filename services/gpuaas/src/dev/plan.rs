@@ -20,9 +20,10 @@ const FILE: &str = "plan.json";
 const DEFAULT_MACHINES: u32 = 64;
 const API_PORT: u16 = 8443;
 /// Taken if they are free, unless all ports are to be picked.
-const USUAL_PORTS: [(&str, u16); 4] =
-    [("sites", 8100), ("sim", 8900), ("agents", 8030), ("cluster-agents", 8040)];
-const OTHER_PORTS: [&str; 14] = [
+const USUAL_PORTS: [(&str, u16); 5] =
+    [("console", 8080), ("sites", 8100), ("sim", 8900), ("agents", 8030), ("cluster-agents", 8040)];
+const OTHER_PORTS: [&str; 15] = [
+    "token-api",
     "ingress",
     "postgres",
     "redis",
@@ -180,6 +181,19 @@ impl Plan {
 
     pub fn api_url(&self) -> String {
         format!("https://{}", self.address("api"))
+    }
+
+    /// The edge's listener that asks for no certificate.
+    pub fn token_api_url(&self) -> String {
+        format!("https://{}", self.address("token-api"))
+    }
+
+    pub fn console_url(&self) -> String {
+        format!("http://{}", self.address("console"))
+    }
+
+    pub fn idp_url(&self) -> String {
+        format!("http://{}", self.address("idp"))
     }
 
     pub fn sites_url(&self) -> String {

@@ -10,6 +10,7 @@ use devstack::{Prometheus, Store, Stores};
 use domain::Service;
 use serde_json::{Map, Value, json};
 use simulator::{Addresses, Credentials, PortalTls, SshKeys};
+use web_console::NAME as CONSOLE;
 
 use super::{
     plan::Plan,
@@ -46,7 +47,8 @@ impl<'a> Settings<'a> {
         let scraping = Scraping::read(overrides.remove(Store::Prometheus.name()))
             .with_context(|| format!("{}: bad setting `prometheus`", path.display()))?;
         for name in overrides.keys() {
-            let known = name == SIMULATOR || plan.replicas().iter().any(|it| it.name == *name);
+            let known = [SIMULATOR, CONSOLE].contains(&name.as_str())
+                || plan.replicas().iter().any(|it| it.name == *name);
             ensure!(known, "{}: [{name}] is neither a service nor the simulator", path.display());
         }
         Ok(Self { dir, plan, credentials: Credentials::default(), overrides, scraping })
@@ -84,6 +86,16 @@ impl<'a> Settings<'a> {
             ..simulator::Config::default()
         };
         self.write(SIMULATOR, SIMULATOR, serde_json::to_value(config)?)
+    }
+
+    pub fn console(&self) -> anyhow::Result<PathBuf> {
+        let settings = json!({
+            "listen": self.plan.address(CONSOLE),
+            "api": { "url": self.plan.token_api_url(), "ca_file": self.dir.join(CA) },
+            "login": { "base_url": self.plan.idp_url() },
+            "cookies": { "sealing_key": self.plan.sealing_key },
+        });
+        self.write(CONSOLE, CONSOLE, settings)
     }
 
     pub async fn service(&self, replica: &Replica, stores: &Stores) -> anyhow::Result<PathBuf> {
@@ -139,9 +151,10 @@ impl<'a> Settings<'a> {
         let credentials = &self.credentials;
         Ok(match replica.service {
             // An app has one URL, so only the first replica serves them.
-            Service::Edge if replica.name == Service::Edge.name() => {
-                json!({ "api": { "listen": outside }, "ingress": { "listen": at("ingress") } })
-            }
+            Service::Edge if replica.name == Service::Edge.name() => json!({
+                "api": { "listen": outside, "token_only_listen": at("token-api") },
+                "ingress": { "listen": at("ingress") },
+            }),
             Service::Edge => json!({ "api": { "listen": outside } }),
             Service::OrbiterAuth => json!({
                 "identity": { "base_url": http("idp") },

@@ -43,6 +43,14 @@ impl Sim {
         Ok(())
     }
 
+    /// Keeps a machine's GPUs so many percent busy.
+    pub async fn load(&self, machine_id: &str, percent: usize) -> anyhow::Result<()> {
+        let load = json!({ "gpu": percent, "gpu_memory": percent * 4 / 5, "cpu": percent / 2 });
+        let request = self.http.post(format!("{}/machines/{machine_id}/load", self.base));
+        request.json(&load).send().await?.error_for_status()?;
+        Ok(())
+    }
+
     pub async fn list<T: DeserializeOwned>(&self, path: &str) -> anyhow::Result<Vec<T>> {
         #[derive(Deserialize)]
         struct List<T> {

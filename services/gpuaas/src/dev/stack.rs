@@ -11,6 +11,7 @@ use tokio::{
     signal::unix::{SignalKind, signal},
     sync::watch,
 };
+use web_console::NAME as CONSOLE;
 
 use super::{
     Options, certificates,
@@ -100,7 +101,7 @@ impl Stack {
             Store::Prometheus => self.prometheus.iter().count(),
         };
         let stores: usize = Store::ALL.iter().filter(is_ours).map(servers).sum();
-        stores + self.plan.replicas().len() + [SIMULATOR].len()
+        stores + self.plan.replicas().len() + [SIMULATOR, CONSOLE].len()
     }
 }
 
@@ -124,11 +125,14 @@ async fn launch(
     }
     certificates::provide(&dir.join("pki"), &settings.of_site_manager()?).await?;
 
-    // The simulator takes `GPUAAS__` variables as its own settings, but they are the services'.
-    let for_services = env::vars_os().map(|(key, _)| key);
-    let for_services = for_services.filter(|key| key.as_encoded_bytes().starts_with(b"GPUAAS__"));
-    let simulator =
-        for_services.fold(child(SIMULATOR, SIMULATOR, settings.simulator()?), Process::env_remove);
+    // These two take `GPUAAS__` variables as their own settings, but they are the services'.
+    let outsider = |name, config| {
+        let keys = env::vars_os().map(|(key, _)| key);
+        let for_services = keys.filter(|key| key.as_encoded_bytes().starts_with(b"GPUAAS__"));
+        for_services.fold(child(name, name, config), Process::env_remove)
+    };
+    let simulator = outsider(SIMULATOR, settings.simulator()?);
+    services.push(outsider(CONSOLE, settings.console()?));
 
     let http = plain_http()?;
     let healthy = async |address| -> anyhow::Result<()> {
@@ -142,5 +146,6 @@ async fn launch(
     for replica in &replicas {
         supervisor.ready(&replica.name, || healthy(plan.address(&replica.admin_port()))).await?;
     }
+    supervisor.ready(CONSOLE, || healthy(plan.address(CONSOLE))).await?;
     Ok(())
 }

@@ -67,6 +67,7 @@ fn dev(dir: &Path) -> Child {
     let log = fs::File::create(dir.join("dev.log")).unwrap();
     let mut command = Command::new(BINARY);
     command.args(["dev", "--port", "0", "--machines", "2", "--dir"]).arg(dir).kill_on_drop(true);
+    command.env("XDG_STATE_HOME", dir);
     command.stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap()
 }
 
@@ -85,7 +86,7 @@ async fn dev_mode_resumes_from_its_directory_and_leaves_no_child_behind() {
     let dir = tempfile::Builder::new().prefix("gpuaas dev ").tempdir().unwrap();
     let mut first = dev(dir.path());
     let site = Site::await_ready(dir.path()).await;
-    assert_eq!(site.manifest["pids"].as_object().unwrap().len(), 14);
+    assert_eq!(site.manifest["pids"].as_object().unwrap().len(), 15);
     assert_eq!(site.operator().await.items("/api/tenants").await.len(), 0);
     assert_eq!(site.operator().await.available("h100-8").await, 2);
     let tenant = site.onboard("lasting", json!({})).await;
@@ -100,7 +101,7 @@ async fn dev_mode_resumes_from_its_directory_and_leaves_no_child_behind() {
 
     let mut second = dev(dir.path());
     let resumed = Site::await_ready(dir.path()).await;
-    for key in ["api", "sim", "sites", "prometheus", "webhook_secret"] {
+    for key in ["api", "sim", "sites", "console", "prometheus", "webhook_secret"] {
         assert_eq!(resumed.manifest[key], site.manifest[key]);
     }
     let operator = resumed.operator().await;

@@ -7,6 +7,7 @@ mod alerts;
 mod apps;
 mod asyncapi;
 mod bootstrap;
+mod browser;
 mod clusters;
 mod credentials_manager;
 mod daemon;

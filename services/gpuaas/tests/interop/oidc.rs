@@ -1,11 +1,13 @@
-//! `oidc-provider` as an issuer that we trust, and `jose` as a verifier of our own tokens.
+//! `oidc-provider` as an issuer that we trust and log in at, and `jose` as a verifier of our own tokens.
 
 use std::process::Stdio;
 
+use client::oidc::{self, Registration};
+use loadtest::site::{Browser, Shown};
 use serde_json::{Value, json};
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
-    process::Child,
+    process::{Child, Command},
 };
 
 use crate::{
@@ -32,8 +34,11 @@ impl Provider {
             "for-another-api": client("payroll", "acme"),
             "for-another-tenant": client("gpuaas", "globex"),
         });
-        let mut node = tools::node("oidc/provider.cjs");
-        node.arg(clients.to_string()).stdin(Stdio::piped()).stdout(Stdio::piped());
+        Self::run(tools::node("oidc/provider.cjs").arg(clients.to_string())).await
+    }
+
+    async fn run(node: &mut Command) -> Self {
+        node.stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut process = node.kill_on_drop(true).spawn().unwrap();
         let mut lines = BufReader::new(process.stdout.as_mut().unwrap()).lines();
         let issuer = lines.next_line().await.unwrap().expect("the provider did not start");
@@ -100,4 +105,50 @@ async fn we_accept_its_token_and_jose_accepts_ours() {
     let (signed, their_signature) =
         (ours.rsplit_once('.').unwrap().0, token.rsplit_once('.').unwrap().1);
     verify(&format!("{signed}.{their_signature}")).await.failed("signature verification failed");
+}
+
+/// Follows redirects for as long as they stay at the provider.
+async fn pass_through(browser: &mut Browser, mut page: Shown) -> Shown {
+    while page.status == 303 && !page.header("location").contains("/login/callback") {
+        page = browser.get(page.header("location")).await.unwrap();
+    }
+    page
+}
+
+#[tokio::test]
+async fn people_log_in_there_from_a_browser_and_from_a_terminal() {
+    let server = Provider::run(&mut tools::node("oidc/logins.cjs")).await;
+    let registration =
+        Registration { client_id: "gpuaas".into(), client_secret: None, ca_pem: None };
+    let provider = oidc::Provider::discover(&server.issuer, registration).await.unwrap();
+    let http = || reqwest::Client::builder().no_proxy().tls_certs_only([]);
+    let mut browser = Browser::new(http(), &server.issuer).unwrap();
+    let is_refused = |outcome| matches!(outcome, Err(oidc::Error::Refused { code, .. }) if code == "invalid_grant");
+
+    let begin =
+        || provider.begin_login("http://127.0.0.1/login/callback".parse().unwrap()).unwrap();
+    let (url, attempt) = begin();
+    let asked = browser.get(url.as_str()).await.unwrap();
+    let back: reqwest::Url =
+        pass_through(&mut browser, asked).await.header("location").parse().unwrap();
+    let query = std::collections::HashMap::<_, _>::from_iter(back.query_pairs());
+    assert_eq!(query["state"], attempt.state());
+    assert!(is_refused(provider.finish_login(&begin().1, &query["code"]).await));
+    let tokens = provider.finish_login(&attempt, &query["code"]).await.unwrap();
+    let renewed =
+        provider.refresh(&tokens.refresh_token.unwrap()).await.unwrap().refresh_token.unwrap();
+    provider.revoke(&renewed).await.unwrap();
+    assert!(is_refused(provider.refresh(&renewed).await));
+
+    let login = provider.begin_device_login().await.unwrap();
+    let mut browser = Browser::new(http(), &server.issuer).unwrap();
+    let form = browser.get(login.verification_uri.as_str()).await.unwrap();
+    let consent = [
+        ("xsrf", form.input("xsrf").unwrap()),
+        ("user_code", &login.user_code),
+        ("confirm", "yes"),
+    ];
+    let sent = browser.post(login.verification_uri.as_str(), &consent).await.unwrap();
+    assert_eq!(pass_through(&mut browser, sent).await.status, 200);
+    assert!(provider.finish_device_login(&login).await.unwrap().refresh_token.is_some());
 }

@@ -120,7 +120,7 @@ fn memberships() -> Vec<Case> {
 
 fn principals() -> Vec<Case> {
     let mut cases = vec![
-        case("GetCaller", EVERY_ROLE, &[]).shows(Tenant),
+        Case { admits_providers: true, ..case("GetCaller", EVERY_ROLE, &[]) },
         case("CreatePrincipal", TENANT_ADMINS, &[Tenant]).fresh("subject"),
         case("ListPrincipals", TENANT_READERS, &[]).shows(Person),
         case("ListPrincipals", TENANT_READERS, &[Tenant]).shows(Person),
