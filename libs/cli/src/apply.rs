@@ -17,6 +17,7 @@ use crate::{
     connected,
     options::Options,
     output::{self, counted},
+    price,
     progress::Patience,
     report,
     session::{Risk, Session},
@@ -35,7 +36,7 @@ pub struct Apply {
     /// Show the plan and its price, and change nothing
     #[arg(long)]
     dry_run: bool,
-    /// Also remove what an earlier version of the file made, and this one leaves out
+    /// Also remove what bears the file's name, and is not in it
     #[arg(long)]
     prune: bool,
     #[command(flatten)]
@@ -56,8 +57,10 @@ impl Apply {
         let holdings =
             Holdings::read(session, file, self.prune).await.map_err(|it| file.locate(it))?;
         let plan = Plan::make(file, &holdings, self.prune)?;
+        let Holdings { tenant_id, project_id, .. } = &holdings;
+        output::note(format!("For {tenant_id}/{project_id}, by {}.", session.target.origin));
         plan.show(session.format)?;
-        plan.basket.tell_price(session, &holdings.tenant_id).await?;
+        price::tell(session, tenant_id, &plan.basket).await?;
         if self.dry_run {
             return Ok(());
         }

@@ -8,7 +8,7 @@ use anyhow::{Result, bail};
 use domain::Code;
 use mesh::retry::Failure as _;
 use proto::common::v1::SetupState;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout_at};
 
 use self::board::Board;
 use crate::{
@@ -21,6 +21,7 @@ use crate::{
 
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(3);
+const FIRST_LOOK: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, clap::Args)]
 pub struct Wait {
@@ -106,6 +107,11 @@ impl Wait {
 }
 
 impl Patience {
+    /// However short the timeout, there is time for one look at the resource.
+    pub fn first_look(self) -> Option<Instant> {
+        Some(self.deadline()?.max(Instant::now() + FIRST_LOOK))
+    }
+
     pub fn deadline(self) -> Option<Instant> {
         Instant::now().checked_add(self.timeout?)
     }
@@ -134,7 +140,11 @@ pub async fn follow<R: Resource>(
         }
         sleep_until(deadline.into_iter().fold(Instant::now() + pause, Instant::min)).await;
         pause = LONGEST_PAUSE.min(pause * 5 / 4);
-        match R::refresh(session, &pending).await {
+        // An API that hangs must not hold the command beyond its deadline.
+        let Some(refreshed) = within(deadline, R::refresh(session, &pending)).await else {
+            continue;
+        };
+        match refreshed {
             Ok(fresh) => {
                 let stale = all.iter_mut().filter(|it| is_pending(it));
                 stale.zip(fresh).for_each(|(stale, fresh)| *stale = fresh);
@@ -145,6 +155,14 @@ pub async fn follow<R: Resource>(
         }
     }
     conclude(all, goal, session)
+}
+
+/// `None` if the deadline passes first.
+pub async fn within<T>(deadline: Option<Instant>, work: impl Future<Output = T>) -> Option<T> {
+    match deadline {
+        Some(deadline) => timeout_at(deadline, work).await.ok(),
+        None => Some(work.await),
+    }
 }
 
 fn is_passing(error: &anyhow::Error) -> bool {

@@ -31,6 +31,11 @@ pub trait Resource: prost::Name + Default + Clone {
         false
     }
 
+    /// Its tenant and its project. Either is empty if it belongs to none.
+    fn home(&self) -> (&str, &str) {
+        ("", "")
+    }
+
     /// All in the session's scope.
     async fn list(session: &Session) -> Result<Vec<Self>>;
 
@@ -44,19 +49,40 @@ pub trait Resource: prost::Name + Default + Clone {
     /// Finds one by its id, its name, or either end of a generated id.
     async fn find(session: &Session, text: &str) -> Result<Self> {
         if let Ok(id) = Uuid::try_parse(text) {
-            return Self::get(session, id.to_string()).await;
+            let found = Self::get(session, id.to_string()).await?;
+            return check_scope(session, &found).await.map(|()| found);
         }
         let all = Self::list(session).await?;
         Self::get(session, pick(&all, text)?.id().to_owned()).await
     }
 
-    /// As people are told of it, such as `node train (5f1c09ab)`.
+    /// As people are told of it, such as `node train (5f1c09ab) of acme/lab`.
     fn title(&self) -> String {
+        let home = match self.home() {
+            ("", _) => String::new(),
+            (tenant, "") => format!(" of {tenant}"),
+            (tenant, project) => format!(" of {tenant}/{project}"),
+        };
         match (self.name(), short(self.id())) {
-            (name, id) if name.is_empty() || name == id => format!("{} {id}", Self::NOUN),
-            (name, id) => format!("{} {name} ({id})", Self::NOUN),
+            (name, id) if name.is_empty() || name == id => format!("{} {id}{home}", Self::NOUN),
+            (name, id) => format!("{} {name} ({id}){home}", Self::NOUN),
         }
     }
+}
+
+/// A whole id must not reach beyond `--tenant` and `--project`, although the caller's roles may.
+async fn check_scope<R: Resource>(session: &Session, found: &R) -> Result<()> {
+    let ((tenant, project), home) = (session.filter(), found.home());
+    let differs = |meant: &str, own: &str| !meant.is_empty() && !own.is_empty() && meant != own;
+    // What another project shares is in the list too.
+    let is_outside = differs(&tenant, home.0)
+        || differs(&project, home.1)
+            && R::list(session).await?.iter().all(|it| it.id() != found.id());
+    if is_outside {
+        let cause = format!("{} lies outside the tenant and project that are set", found.title());
+        bail!(Exit::NotFound.because(cause).next("name its own with --tenant and --project"));
+    }
+    Ok(())
 }
 
 pub async fn get_each<R: Resource>(session: &Session, stale: &[&R]) -> Result<Vec<R>> {

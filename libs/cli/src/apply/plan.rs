@@ -105,9 +105,9 @@ impl Planner<'_> {
             self.plan.steps.push(Step { action, name: name.to_owned(), detail, at: None });
         } else {
             let (verb, kind) = action.words();
-            self.plan
-                .notes
-                .push(format!("the file has no {kind} {name} any more; --prune would {verb} that"));
+            self.plan.notes.push(format!(
+                "the file has no {kind} {name}, which bears its name; --prune would {verb} that"
+            ));
         }
     }
 

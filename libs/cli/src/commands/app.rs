@@ -88,13 +88,20 @@ impl Verb {
                 }
             }
             Self::Stop(it) => {
-                it.run(session, stopped, |instance_id| StopInstanceRequest { instance_id }).await
+                it.run(session, Some("Stop"), stopped, |instance_id| StopInstanceRequest {
+                    instance_id,
+                })
+                .await
             }
             Self::Start(it) => {
-                it.run(session, running, |instance_id| StartInstanceRequest { instance_id }).await
+                it.run(session, None, running, |instance_id| StartInstanceRequest { instance_id })
+                    .await
             }
             Self::Restart(it) => {
-                it.run(session, running, |instance_id| RestartInstanceRequest { instance_id }).await
+                it.run(session, Some("Restart"), running, |instance_id| RestartInstanceRequest {
+                    instance_id,
+                })
+                .await
             }
             Self::Upgrade(upgrade) => upgrade.run(session).await,
             Self::Delete(Change { instance, wait }) => {
@@ -110,13 +117,22 @@ impl Verb {
 }
 
 impl Change {
+    /// It asks first if it has a `verb` for interrupting what runs.
     async fn run<M: prost::Name>(
         self,
         session: &Session,
+        verb: Option<&str>,
         goal: Goal<Instance>,
         request: impl FnOnce(String) -> M,
     ) -> Result<()> {
-        let request = request(Instance::find(session, &self.instance).await?.instance_id);
+        let instance = Instance::find(session, &self.instance).await?;
+        if let Some(verb) = verb {
+            session.confirm(
+                Risk::Loss,
+                &format!("{verb} {}? Only its storage lasts.", instance.title()),
+            )?;
+        }
+        let request = request(instance.instance_id);
         self.wait.on(session, session.send(&request).await?, goal).await
     }
 }
@@ -151,6 +167,10 @@ impl Resource for Instance {
 
     fn id(&self) -> &str {
         &self.instance_id
+    }
+
+    fn home(&self) -> (&str, &str) {
+        (&self.tenant_id, &self.project_id)
     }
 
     fn name(&self) -> &str {

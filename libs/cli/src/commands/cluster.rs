@@ -4,14 +4,15 @@ mod create;
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use proto::{baremetal::v1::Node, orchestrator::v1::*};
 
 use crate::{
+    failure::Exit,
     output::{self, Column, Format, counted, inert},
     price::{Basket, Quote},
     progress::{Outcome, Wait},
-    resource::{Resource, pick},
+    resource::{Resource, pick, some_of},
     session::{Risk, Session},
     values::{seconds, word},
 };
@@ -160,8 +161,14 @@ impl Scale {
     async fn run(self, session: &Session) -> Result<()> {
         let cluster = Cluster::find(session, &self.cluster).await?;
         let pool = cluster.pools.iter().find(|it| Some(&it.name) == self.pool.as_ref());
+        if let Some(name) = self.pool.as_ref().filter(|_| pool.is_none()) {
+            let pools = some_of(&Vec::from_iter(cluster.pools.iter().map(|it| it.name.as_str())));
+            let cause = format!("{} has no pool {name:?}", cluster.title());
+            bail!(Exit::NotFound.because(cause).next(format!("use {pools}")));
+        }
         let (flavor, before) = pool
             .map_or((&cluster.flavor, cluster.worker_count), |it| (&it.flavor, it.worker_count));
+        output::note(format!("From {} to {}.", counted(before as usize, "worker"), self.workers));
         let mut basket = Basket::default();
         basket.nodes(flavor, self.workers.saturating_sub(before));
         if !self.quote.accepted(session, &cluster.tenant_id, &basket).await? {
@@ -243,6 +250,10 @@ impl Resource for Cluster {
 
     fn id(&self) -> &str {
         &self.cluster_id
+    }
+
+    fn home(&self) -> (&str, &str) {
+        (&self.tenant_id, &self.project_id)
     }
 
     fn name(&self) -> &str {

@@ -1,12 +1,14 @@
 //! `gpuaas event`.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
+use domain::Code;
 use proto::relay::v1::*;
 use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
-    output::{self, Column, counted},
+    failure::Exit,
+    output::{self, Column, Format, counted},
     session::{Risk, Session},
 };
 
@@ -54,7 +56,7 @@ pub enum Verb {
         /// From `gpuaas event dead-letters`
         #[arg(value_name = "ID", required_unless_present = "all", conflicts_with = "all")]
         delivery: Option<String>,
-        /// All of them, or all of --tenant's
+        /// All of them, within --tenant and --project
         #[arg(long)]
         all: bool,
     },
@@ -101,21 +103,13 @@ impl Verb {
                 Ok(())
             }
             Self::DeadLetters => {
-                let request = ListDeadLettersRequest { tenant_id, ..Default::default() };
-                session.print_pages(DEAD_LETTERS, request).await
+                session.format.list(DEAD_LETTERS, &output::rows(&dead_letters(session).await?)?)
             }
             Self::Replay { delivery, .. } => {
-                let Replay { replayed } = match delivery {
-                    Some(delivery_id) => {
-                        session.send(&ReplayDeadLetterRequest { delivery_id }).await?
-                    }
-                    None => {
-                        session.confirm(Risk::Cost, "Send every dead letter again?")?;
-                        session
-                            .send(&ReplayDeadLettersRequest { tenant_id, ..Default::default() })
-                            .await?
-                    }
-                };
+                let replayed = replay(session, delivery).await?;
+                if matches!(session.format, Format::Json | Format::Yaml) {
+                    return session.format.document(&output::json(&Replay { replayed })?);
+                }
                 output::note(format!(
                     "Sending {} again.",
                     counted(replayed as usize, "dead letter")
@@ -124,6 +118,47 @@ impl Verb {
             }
         }
     }
+}
+
+/// The API narrows them to a tenant only.
+async fn dead_letters(session: &Session) -> Result<Vec<DeadLetter>> {
+    let (tenant_id, project_id) = session.scope().await?;
+    let mut letters =
+        session.api.all(ListDeadLettersRequest { tenant_id, ..Default::default() }).await?;
+    letters.retain(|it| project_id.is_empty() || it.project_id == project_id);
+    Ok(letters)
+}
+
+/// One letter, or all in scope. It gives their number.
+async fn replay(session: &Session, delivery: Option<String>) -> Result<u32> {
+    let mut letters = dead_letters(session).await?;
+    if let Some(id) = &delivery {
+        letters.retain(|it| it.delivery_id == *id);
+        if letters.is_empty() {
+            let cause = format!("there is no dead letter {id:?}");
+            bail!(Exit::NotFound.because(cause).next("see `gpuaas event dead-letters`"));
+        }
+    } else {
+        session.confirm(
+            Risk::Cost,
+            &format!("Send {} again?", counted(letters.len(), "dead letter")),
+        )?;
+    }
+    let (tenant_id, project_id) = session.scope().await?;
+    if delivery.is_none() && project_id.is_empty() {
+        let request = ReplayDeadLettersRequest { tenant_id, ..Default::default() };
+        return Ok(session.send::<Replay>(&request).await?.replayed);
+    }
+    let mut replayed = 0;
+    for DeadLetter { delivery_id, .. } in letters {
+        match session.api.call::<Replay>(&ReplayDeadLetterRequest { delivery_id }).await {
+            Ok(replay) => replayed += replay.replayed,
+            // It has left with an earlier letter about the same resource.
+            Err(error) if replayed > 0 && error.code() == Some(Code::NotFound) => {}
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Ok(replayed)
 }
 
 /// As JSON, since an event's `data` does not say which message it is.

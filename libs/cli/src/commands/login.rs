@@ -105,7 +105,15 @@ impl Login {
     fn site(&self, options: &Options, realm: Option<&str>) -> Result<Site> {
         let connection = &options.connection;
         let named = connection.context.clone().or_else(|| variable("GPUAAS_CONTEXT"));
-        if let Some(api) = &connection.api {
+        // As for any command, a flag wins over a variable.
+        let ambient = || variable("GPUAAS_API").filter(|_| connection.dir.is_none());
+        let is_saved =
+            |name: &String| Contexts::read().is_ok_and(|it| it.contexts.contains_key(name));
+        let api = connection
+            .api
+            .clone()
+            .or_else(|| ambient().filter(|_| !connection.context.iter().any(is_saved)));
+        if let Some(api) = &api {
             let host = || Some(Url::parse(api).ok()?.host_str()?.to_owned());
             let name = named.or_else(host).unwrap_or_default();
             return Ok(Site { name, endpoint: Endpoint::at(api.clone()), usual: None });

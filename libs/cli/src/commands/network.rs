@@ -164,6 +164,10 @@ impl Resource for Network {
         &self.network_id
     }
 
+    fn home(&self) -> (&str, &str) {
+        (&self.tenant_id, &self.project_id)
+    }
+
     fn name(&self) -> &str {
         if self.vpc_id.is_empty() && self.is_default { "default" } else { &self.vpc_id }
     }

@@ -13,7 +13,7 @@ pub use self::order::Setup;
 use crate::{
     failure::{Exit, Failure},
     output::{self, Column, Format, inert},
-    progress::{Outcome, Wait},
+    progress::{Outcome, Wait, within},
     resource::{AT_ONCE, Resource, get_each, some_of},
     saved,
     session::{Risk, Session},
@@ -123,7 +123,12 @@ impl Verb {
             Self::Flavors => session.print_pages(FLAVORS, ListFlavorsRequest::default()).await,
             Self::Images => session.format.list(IMAGES, &output::rows(&images(session).await?)?),
             Self::Order(order) => order.run(session).await,
-            Self::Wait { node, wait } => wait.on(session, find(node).await?, active).await,
+            Self::Wait { node, wait } => {
+                let late = || Exit::TimedOut.because("gave up waiting for the API");
+                let node =
+                    within(wait.patience.first_look(), find(node)).await.ok_or_else(late)??;
+                wait.on(session, node, active).await
+            }
             Self::Shell { node } => shell::run(session, find(node).await?).await,
             Self::Logs { node } => logs(session, find(node).await?.node_id).await,
             Self::Reboot(it) => {
@@ -263,6 +268,10 @@ impl Resource for Node {
 
     fn id(&self) -> &str {
         &self.node_id
+    }
+
+    fn home(&self) -> (&str, &str) {
+        (&self.tenant_id, &self.project_id)
     }
 
     fn name(&self) -> &str {

@@ -9,7 +9,7 @@ use serde_json::json;
 use crate::{
     failure::Exit,
     output::{self, Column, Format},
-    session::Session,
+    session::{Risk, Session},
 };
 
 const COLUMNS: &[Column] = &[
@@ -78,6 +78,12 @@ impl Verb {
         let quota: Quota = match self {
             Self::Show => session.api.call(&GetQuotaRequest { tenant_id }).await?,
             Self::Set(limits) => {
+                if let Some(project) = &session.target.project {
+                    let question = format!(
+                        "Set the quota of all of {tenant_id}? `quota divide {project}` sets that project's part."
+                    );
+                    session.confirm(Risk::Loss, &question)?;
+                }
                 let QuotaLimits { gpus, nodes, vcpus, clusters, storage_gb } = limits.quota();
                 let unlimited = limits.lifted()?;
                 let request = SetQuotaRequest {

@@ -6,8 +6,8 @@ use proto::{common::v1::SetupState, storage::v1::*};
 
 use crate::{
     failure::Exit,
-    output::Column,
-    price::{Basket, Quote},
+    output::{self, Column, Tone},
+    price::{self, Basket, Quote},
     progress::{Outcome, Wait},
     resource::{Resource, some_of},
     session::{Risk, Session},
@@ -108,6 +108,11 @@ impl Verb {
             Self::Tiers => session.print_pages(TIERS, ListTiersRequest::default()).await,
             Self::Create { name, size, quote, wait } => {
                 let (tenant_id, project_id) = session.owner().await?;
+                if let Some((file, _)) = name.as_str().split_once('.') {
+                    let note =
+                        format!("`gpuaas apply` will count it among those of a file named {file}");
+                    output::tell(Tone::Busy, "Note:", note);
+                }
                 let mut basket = Basket::default();
                 basket.storage(size.in_gb(session).await?);
                 if !quote.accepted(session, &tenant_id, &basket).await? {
@@ -118,6 +123,8 @@ impl Verb {
                 wait.on(session, session.send(&request).await?, ready).await
             }
             Self::Resize { change, size } => {
+                let volume = Volume::find(session, &change.volume).await?;
+                size.confirm_growth(session, &volume.tenant_id, volume.quota_gb).await?;
                 let (quota_gb, tier) = (size.gb, size.tier.unwrap_or_default());
                 change
                     .run(session, |volume_id| ResizeVolumeRequest { volume_id, quota_gb, tier })
@@ -134,6 +141,9 @@ impl Verb {
                 change.wait.on(session, Volume::get(session, volume_id).await?, ready).await
             }
             Self::Revoke { change, grantee } => {
+                let volume = Volume::find(session, &change.volume).await?.title();
+                session
+                    .confirm(Risk::Loss, &format!("Take {volume} away from {grantee}'s nodes?"))?;
                 let grantee_project_id = grantee.into();
                 change
                     .run(session, |volume_id| RevokeGrantRequest { volume_id, grantee_project_id })
@@ -155,7 +165,15 @@ impl Verb {
                 session.show(&Directory::get(session, session.tenant().await?).await?)
             }
             Self::Directory { size, wait } => {
-                let (tenant_id, tier) = (session.tenant().await?, size.tier.unwrap_or_default());
+                let tenant_id = session.tenant().await?;
+                // It may have none yet.
+                let present = Directory::get(session, tenant_id.clone())
+                    .await
+                    .ok()
+                    .and_then(|it| it.quota_gb)
+                    .unwrap_or(0);
+                size.confirm_growth(session, &tenant_id, present).await?;
+                let tier = size.tier.unwrap_or_default();
                 let request =
                     OrderDirectoryRequest { tenant_id, quota_gb: size.gb, tier, nfs: None };
                 let sized = |it: &Directory| Outcome::of_setup(it.state(), &it.reason);
@@ -177,6 +195,15 @@ impl Change {
 }
 
 impl Size {
+    /// Shrinking loses nothing, since the API refuses a size below what is stored.
+    async fn confirm_growth(&self, session: &Session, tenant: &str, present_gb: u64) -> Result<()> {
+        let more @ 1.. = self.in_gb(session).await?.saturating_sub(present_gb) else {
+            return Ok(());
+        };
+        price::tell(session, tenant, Basket::default().storage(more)).await?;
+        session.confirm(Risk::Cost, &format!("Add {more} GB?"))
+    }
+
     async fn in_gb(&self, session: &Session) -> Result<u64> {
         let Some(name) = &self.tier else { return Ok(self.gb.unwrap_or_default()) };
         let tiers = session.api.all(ListTiersRequest::default()).await?;
@@ -224,6 +251,10 @@ impl Resource for Volume {
 
     fn id(&self) -> &str {
         &self.volume_id
+    }
+
+    fn home(&self) -> (&str, &str) {
+        (&self.tenant_id, &self.project_id)
     }
 
     fn name(&self) -> &str {

@@ -3,6 +3,8 @@
 mod actions;
 mod order;
 
+use std::collections::BTreeMap;
+
 use domain::Permission;
 use maud::{Markup, html};
 use proto::baremetal::v1::*;
@@ -15,6 +17,9 @@ use crate::{
     ui::*,
     visit::Visit,
 };
+
+/// The label that holds what people call a node.
+const NAME: &str = "name";
 
 pub async fn list(visit: Visit) -> Result<Reply> {
     let asked = &visit.fields;
@@ -51,7 +56,7 @@ pub fn listing(visit: &Visit, nodes: &[Node]) -> Markup {
     let row = |node: &Node| {
         html! {
             tr id=(node.node_id) {
-                td { (id_link(&visit.at("/nodes"), &node.node_id)) }
+                td { (id_link(&visit.at("/nodes"), &node.node_id)) @if let Some(name) = node.labels.get(NAME) { " " (name) } }
                 td {
                     (badge(node.state()))
                     @if is_moving(node) { small { (doing(&node.phase, &node.reason)) } }
@@ -61,7 +66,7 @@ pub fn listing(visit: &Visit, nodes: &[Node]) -> Markup {
                 td { (node.project_id) }
                 td { (node.flavor) }
                 td.mono { (text(&node.addresses.join(" "))) }
-                td.wide { (pairs(&node.labels)) }
+                td.wide { (pairs(&own_labels(node))) }
                 td { (ago(node.created_at)) }
             }
         }
@@ -74,6 +79,20 @@ pub fn listing(visit: &Visit, nodes: &[Node]) -> Markup {
             "A node is a whole machine on your own network, billed by the second once it is active.",
         ),
     )
+}
+
+/// Without its name, and without the marks of `gpuaas apply`.
+fn own_labels(node: &Node) -> BTreeMap<String, String> {
+    let mut labels = node.labels.clone();
+    labels.retain(|key, _| key != NAME && !key.starts_with("gpuaas/"));
+    labels
+}
+
+fn title(node: &Node) -> String {
+    match (node.labels.get(NAME), short(&node.node_id)) {
+        (Some(name), id) => format!("{name} ({id})"),
+        (None, id) => id.to_owned(),
+    }
 }
 
 fn is_moving(node: &Node) -> bool {
@@ -96,8 +115,7 @@ pub async fn show(visit: Visit) -> Result<Reply> {
             (link_button(visit.can_in(&node.project_id, action.permission()), style, action.label(), format!("{}/{action}", visit.path)))
         }
     };
-    let page =
-        Page::new(format!("Node {}", short(&node.node_id))).under("Nodes", visit.at("/nodes"));
+    let page = Page::new(format!("Node {}", title(&node))).under("Nodes", visit.at("/nodes"));
     page.badge(badge(node.state())).actions(actions).live(if is_moving(&node) { 1 } else { 5 }).show(html! {
         @if node.state() == NodeState::Failed { (banner("bad", "It failed", &node.reason)) }
         (banner("bad", "The last operation failed", &node.operation_error))

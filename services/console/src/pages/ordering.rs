@@ -1,14 +1,12 @@
 //! What the forms for nodes and for clusters have in common: choices, and the price.
 
+use client::Basket;
 use domain::Permission;
-use futures::future::try_join_all;
 use maud::{Markup, html};
 use proto::{
-    auth::v1::{ListProjectsRequest, ProjectState},
-    baremetal::v1::{EstimateOrderRequest, Flavor},
-    metering::v1::Estimate,
+    auth::v1::{GetTenantRequest, ListProjectsRequest, ProjectState, Tenant, TenantState},
+    baremetal::v1::Flavor,
 };
-use rust_decimal::Decimal;
 
 use crate::{
     fields::Fields,
@@ -20,6 +18,13 @@ use crate::{
 /// The projects in which the caller has the permission, as a select's options.
 pub async fn projects(visit: &Visit, permission: Permission) -> Result<Vec<(String, String)>> {
     visit.require(permission)?;
+    let tenant: Tenant = visit.get(GetTenantRequest { tenant_id: visit.tenant() }).await?;
+    if tenant.state() != TenantState::Active {
+        let (state, reason) = (tenant.state().label().to_lowercase(), tenant.reason);
+        return Err(Trouble::Input(format!(
+            "Nothing can be ordered while the tenant is {state}. {reason}"
+        )));
+    }
     let mut projects =
         visit.all(ListProjectsRequest { tenant_id: visit.tenant(), ..Default::default() }).await?;
     projects.retain(|it| {
@@ -66,34 +71,27 @@ pub fn labels(sent: &Fields) -> Markup {
         .lines()
 }
 
-/// What so many nodes of each flavor add to the bill in an hour. A number is as it was typed.
-pub async fn price(visit: &Visit, nodes: &[(&str, &str)], note: &str) -> Markup {
-    let estimate = async |&(flavor, count): &(&str, &str)| {
-        let count =
-            count.parse().map_err(|_| Trouble::Input("it needs a number of nodes".into()))?;
-        let (tenant_id, flavor) = (visit.tenant(), flavor.to_owned());
-        visit
-            .get::<Estimate>(EstimateOrderRequest {
-                tenant_id,
-                flavor,
-                count: Some(count),
-                ..Default::default()
-            })
-            .await
-    };
-    let estimates =
-        match try_join_all(nodes.iter().filter(|(_, count)| *count != "0").map(estimate)).await {
-            Ok(estimates) => estimates,
-            Err(trouble) => {
-                return html! { span.caption { "Price" } span { "Not known: " (trouble.cause()) } };
-            }
-        };
-    let hourly: Decimal =
-        estimates.iter().filter_map(|it| it.additional.parse::<Decimal>().ok()).sum();
-    let currency = estimates.first().map_or("", |it| &it.currency);
+/// What the basket adds to the bill. There is none while a number in the form is not one.
+pub async fn price(visit: &Visit, basket: Result<Basket>, note: &str) -> Markup {
+    let price = async { Ok::<_, Trouble>(basket?.price(&visit.api, &visit.tenant()).await?) }.await;
     html! {
         span.caption { "Price" }
-        span { strong { (money(&hourly.to_string(), currency)) } " an hour" }
-        small { (note) @if estimates.iter().any(|it| it.total != it.additional) { " What your commitment covers is left out." } }
+        @match price {
+            Err(trouble) => span { "Not known: " (trouble.cause()) },
+            Ok(price) => {
+                span { strong { (money(&price.hourly(), &price.currency)) } " an hour, for " (price.parts.join(", ")) }
+                small {
+                    (note)
+                    @if price.is_discounted { " What your commitment covers is left out." }
+                    @if price.is_partial { " Some of it has no rate yet, and will cost more." }
+                }
+            },
+        }
     }
+}
+
+pub fn nodes(flavor: &str, count: u32) -> Basket {
+    let mut basket = Basket::default();
+    basket.nodes(flavor, count);
+    basket
 }

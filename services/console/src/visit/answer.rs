@@ -8,7 +8,7 @@ use axum::{
     extract::{FromRequestParts, Path, State},
     http::{
         HeaderMap, Method, StatusCode,
-        header::{CONTENT_DISPOSITION, CONTENT_TYPE, ETAG, IF_NONE_MATCH},
+        header::{CONTENT_DISPOSITION, CONTENT_TYPE, ETAG, IF_NONE_MATCH, REFRESH},
         request::Parts,
     },
     response::{Html, IntoResponse, Redirect, Response},
@@ -113,7 +113,14 @@ fn turn_away(trouble: &Trouble, request: &Parts) -> Response {
         return login::ask(here.map_or("/", |here| here.as_str())).into_response();
     }
     let body = html! { (trouble.view()) a.button href="/" { "Go to the start page" } };
-    (trouble.status(), Html(layout::bare(trouble.title(), None, &body))).into_response()
+    // What is down may come back, and the page with it.
+    let may_pass = trouble.status().is_server_error() && request.method == Method::GET;
+    (
+        trouble.status(),
+        may_pass.then_some([(REFRESH, "5")]),
+        Html(layout::bare(trouble.title(), None, &body)),
+    )
+        .into_response()
 }
 
 fn render(

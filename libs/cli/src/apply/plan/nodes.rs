@@ -50,7 +50,7 @@ impl Planner<'_> {
         let mut kept = staying(all);
         // The sort is stable, so among equals the oldest stay.
         kept.sort_by_key(|it| {
-            (!it.protected, it.state() != NodeState::Active, it.incident.is_some())
+            (!it.protected, it.state() != NodeState::Active, it.incident.is_some(), it.powered_off)
         });
         let surplus = kept.split_off(count.min(kept.len()));
         if kept.iter().any(|it| it.flavor != flavor) {

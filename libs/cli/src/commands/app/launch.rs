@@ -106,7 +106,7 @@ impl Upgrade {
             secrets: self.inputs.secrets.into_iter().collect(),
             volumes,
         };
-        self.change.run(session, running, request).await
+        self.change.run(session, Some("Upgrade"), running, request).await
     }
 }
 

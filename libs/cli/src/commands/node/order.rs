@@ -4,12 +4,15 @@ use std::{collections::BTreeMap, path::PathBuf};
 
 use anyhow::Result;
 use proto::{
-    baremetal::v1::{AllocateRequest, AllocateResponse, PlacementGroup, PlacementStrategy},
+    baremetal::v1::{
+        AllocateRequest, AllocateResponse, ListNodesRequest, PlacementGroup, PlacementStrategy,
+    },
     network::v1::Network,
 };
 
 use super::{NAME, active, images, only_image};
 use crate::{
+    output::{self, Tone},
     price::{Basket, Quote},
     progress::Wait,
     resource::Resource,
@@ -83,6 +86,9 @@ impl Order {
         let ssh_keys = self.setup.ssh_keys()?;
         let user_data = self.user_data.map(|it| saved::given(&it, saved::lines)).transpose()?;
         let (tenant_id, project_id) = session.owner().await?;
+        if let Some(name) = &self.name {
+            warn_if_taken(session, (&tenant_id, &project_id), name).await;
+        }
         let mut labels = self.setup.labels();
         labels.extend(self.name.map(|name| (NAME.to_owned(), name)));
         let request = AllocateRequest {
@@ -113,6 +119,20 @@ impl Order {
             None => session.send(&request).await?,
         };
         self.wait.on_all(session, order.nodes, active).await
+    }
+}
+
+/// A service account may order without being allowed to list.
+async fn warn_if_taken(session: &Session, (tenant, project): (&str, &str), name: &str) {
+    let (tenant_id, project_id) = (tenant.into(), project.into());
+    let nodes = session.api.all(ListNodesRequest {
+        tenant_id,
+        project_id,
+        live: true,
+        ..Default::default()
+    });
+    if let Some(node) = nodes.await.iter().flatten().find(|node| node.name() == name) {
+        output::tell(Tone::Busy, "Note:", format!("{} has that name too", node.title()));
     }
 }
 

@@ -6,7 +6,7 @@ use proto::baremetal::v1::{Node, ReleaseNodeRequest};
 use super::{has_labels, released};
 use crate::{
     failure::Exit,
-    output::counted,
+    output::{self, counted},
     progress::Wait,
     resource::Resource,
     session::{Risk, Session},
@@ -44,6 +44,9 @@ impl Release {
         if let Some(kept) = nodes.iter().find(|node| node.protected && !node.has_ended()) {
             let protected = Exit::Conflict.because(format!("{} is protected", kept.title()));
             bail!(protected.next(format!("run `gpuaas node protect --off {}`", kept.node_id)));
+        }
+        if nodes.len() > 1 {
+            nodes.iter().for_each(|node| output::note(node.title()));
         }
         session.confirm(Risk::Loss, &format!("Release {what}?"))?;
         for node in &mut nodes {

@@ -1,5 +1,8 @@
 //! Creating, scaling and deleting a cluster.
 
+use std::{cmp::Ordering, mem};
+
+use client::Basket;
 use domain::Permission;
 use maud::html;
 use proto::{baremetal::v1::ListFlavorsRequest, orchestrator::v1::*};
@@ -48,16 +51,18 @@ pub async fn create(visit: Visit) -> Result<Reply> {
         (ordering::ssh_keys(sent))
         (ordering::labels(sent))
     };
-    let nodes = [
-        (sent.or("flavor", usual), sent.or("worker_count", "1")),
-        (sent.or("control_plane_flavor", plain), sent.or("control_plane_count", "1")),
-    ];
-    let price = ordering::price(
-        &visit,
-        &nodes,
-        "For its nodes. A rate for the cluster itself comes on top.",
-    )
-    .await;
+    let shape = || {
+        Ok(CreateClusterRequest {
+            kind: sent.choice::<ClusterKind>("kind"),
+            flavor: sent.or("flavor", usual).to_owned(),
+            worker_count: sent.number("worker_count")?.or(Some(1)),
+            control_plane_count: sent.number("control_plane_count")?,
+            control_plane_flavor: sent.or("control_plane_flavor", plain).to_owned(),
+            ..Default::default()
+        })
+    };
+    let basket = shape().map(|shape| mem::take(Basket::default().cluster(&shape)));
+    let price = ordering::price(&visit, basket, "Billed by the second, until you delete it.").await;
 
     let page = Page::new("Create a cluster").under("Clusters", visit.at("/clusters"));
     Form::new(page, "Create", fields)
@@ -67,16 +72,11 @@ pub async fn create(visit: Visit) -> Result<Reply> {
                 cluster_name: sent.text("cluster_name"),
                 tenant_id: visit.tenant(),
                 project_id: sent.text("project_id"),
-                kind: sent.choice::<ClusterKind>("kind"),
-                flavor: sent.text("flavor"),
-                worker_count: sent.number("worker_count")?,
-                control_plane_count: sent.number("control_plane_count")?,
-                control_plane_flavor: sent.text("control_plane_flavor"),
                 kubernetes_version: sent.text("kubernetes_version"),
                 addons: sent.all("addons"),
                 ssh_keys: sent.lines("ssh_keys"),
                 labels: sent.pairs("labels")?,
-                ..Default::default()
+                ..shape()?
             };
             shown(&visit, visit.send(request).await?, "being built")
         })
@@ -100,17 +100,20 @@ pub async fn scale(visit: Visit) -> Result<Reply> {
             .default(&present).required().number(Some(0), Some(1024)))
         (sent.field("force", "Delete the pods that block a drain").hint("Otherwise such a worker stays.").checkbox())
     };
-    let added =
-        sent.get("worker_count").parse::<u32>().unwrap_or(0).saturating_sub(pool.worker_count);
-    let price = match added {
-        0 => html! { span.caption { "Price" } span { "No workers are added." } },
-        _ => {
-            ordering::price(
-                &visit,
-                &[(&pool.flavor, &added.to_string())],
-                "For the workers that are added.",
+    let wanted = sent.get("worker_count").parse().unwrap_or(pool.worker_count);
+    let price = match wanted.cmp(&pool.worker_count) {
+        Ordering::Equal => html! { span { "Nothing changes yet." } },
+        Ordering::Less => {
+            let fewer = count((pool.worker_count - wanted) as usize, "worker");
+            banner(
+                "bad",
+                &format!("{fewer} will be erased"),
+                "What is on their disks is lost for good.",
             )
-            .await
+        }
+        Ordering::Greater => {
+            let basket = ordering::nodes(&pool.flavor, wanted - pool.worker_count);
+            ordering::price(&visit, Ok(basket), "For the workers that are added.").await
         }
     };
     Form::new(page, "Scale", fields)

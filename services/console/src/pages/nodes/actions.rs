@@ -87,12 +87,13 @@ impl Action {
 
 pub async fn act(visit: Visit) -> Result<Reply> {
     let action: Action = visit.param("action").parse().map_err(|_| Trouble::NotFound)?;
-    let Node { node_id, project_id, .. } = super::read(&visit).await?;
+    let node = super::read(&visit).await?;
+    let (name, Node { node_id, project_id, .. }) = (super::title(&node), node);
     visit.require_in(&project_id, action.permission())?;
     let ((label, effect, notice), back) =
         (action.words(), visit.at(format_args!("/nodes/{node_id}")));
-    let name = format!("Node {}", short(&node_id));
-    let page = Page::new(format!("{label} {}", short(&node_id))).under(name, &back).lead(effect);
+    let page =
+        Page::new(format!("{label} {name}")).under(format!("Node {name}"), &back).lead(effect);
     let form = if action == Action::Release {
         let drain = visit.fields.field("drain", "Let its workloads stop first");
         Form::new(page, label, drain.hint("Billing runs until they have.").checkbox()).dangerous()

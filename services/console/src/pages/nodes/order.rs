@@ -10,6 +10,7 @@ use proto::{
     network::v1::ListNetworksRequest,
 };
 
+use super::NAME;
 use crate::{
     pages::ordering,
     reply::{Page, Reply},
@@ -35,6 +36,7 @@ pub async fn order(visit: Visit) -> Result<Reply> {
             (sent.field("os_image", "Image").select(images.iter().filter(|it| it.default_version > 0).map(|it| (&it.name, &it.name))))
             (sent.field("count", "Nodes").default("1").required().number(Some(1), Some(1024)))
         }
+        (sent.field("name", "Name").hint("Optional. It is kept as the label “name”.").text())
         (ordering::ssh_keys(sent))
         (ordering::labels(sent))
         details open[visit.is_post] {
@@ -50,10 +52,11 @@ pub async fn order(visit: Visit) -> Result<Reply> {
             }
         }
     };
-    let wanted = [(sent.or("flavor", ordering::usual_flavor(&flavors)), sent.or("count", "1"))];
+    let flavor = sent.or("flavor", ordering::usual_flavor(&flavors));
+    let basket = sent.number("count").map(|count| ordering::nodes(flavor, count.unwrap_or(1)));
     let price = ordering::price(
         &visit,
-        &wanted,
+        basket,
         "Billed by the second, from when a node is active until you release it.",
     )
     .await;
@@ -62,6 +65,10 @@ pub async fn order(visit: Visit) -> Result<Reply> {
     Form::new(page, "Order", fields)
         .priced(price)
         .run(&visit, async {
+            let mut labels = sent.pairs("labels")?;
+            labels.extend(
+                Some((NAME.to_owned(), sent.text("name"))).filter(|(_, name)| !name.is_empty()),
+            );
             let request = AllocateRequest {
                 flavor: sent.text("flavor"),
                 os_image: sent.text("os_image"),
@@ -72,7 +79,7 @@ pub async fn order(visit: Visit) -> Result<Reply> {
                 ssh_keys: sent.lines("ssh_keys"),
                 // A browser sends every line's end as CRLF, which a script's first line cannot have.
                 user_data: sent.raw("user_data").trim_start().replace("\r\n", "\n"),
-                labels: sent.pairs("labels")?,
+                labels,
                 placement: sent.choice::<PlacementStrategy>("placement"),
                 protected: sent.has("protected"),
                 auto_replace: sent.has("auto_replace"),

@@ -56,7 +56,10 @@ async fn it_converges_after_an_interruption_and_touches_only_what_is_its_own() {
     // As PowerShell saves it. Its script is the same, so not even a note follows.
     let windows = format!("\u{feff}{}", FILE.replace('\n', "\r\n"));
     user.write("lab.yaml", Vec::from_iter(windows.encode_utf16().flat_map(u16::to_le_bytes)));
-    assert_eq!(user.run("apply -f lab.yaml").await.err, "There is nothing to change.\n");
+    let told = user.run("apply -f lab.yaml").await.err;
+    let (target, rest) = told.split_once('\n').unwrap();
+    assert!(target.starts_with("For cli-apply/main, by dev mode"), "{told}");
+    assert_eq!(rest, "There is nothing to change.\n");
 
     // Two runs at once see the same gap, and fill it once.
     tenant.release(&nodes[1]).await;

@@ -71,3 +71,22 @@ async fn every_format_gives_the_same_node_and_keeps_its_text_inert() {
     assert_eq!(user.ok("node list --state failed -o json").await, "[]\n");
     tenant.release(&node).await;
 }
+
+#[tokio::test]
+async fn a_whole_id_stays_within_the_tenant_and_project_that_are_set() {
+    let (site, tenant, user) = User::of_new_tenant("cli-scope", json!({})).await;
+    let node = tenant.active_node(json!({"project_id": "other", "labels": {"name": "kept"}})).await;
+    let (id, operator) = (text(&node["node_id"]), User::operator(&site));
+    user.fails(&format!("node release {id} --yes"), 3, "of cli-scope/other lies outside").await;
+    operator.fails(&format!("node release {id} -t someone-else --yes"), 3, "lies outside").await;
+    operator.fails(&format!("node release {id}"), 9, "of cli-scope/other, and erase").await;
+    operator.fails("quota set -t cli-scope -p main --gpus 0", 9, "quota divide main").await;
+    user.fails("node order h100-8 -p other --name kept --dry-run", 0, "has that name too").await;
+    assert_eq!(tenant.nodes().await[0]["state"], "ACTIVE");
+    user.ok(&format!("node release {id} -p other --yes")).await;
+
+    operator.ok("tenant create cli-francs --projects p --currency CHF").await;
+    operator
+        .fails("node order h100-8 -t cli-francs --dry-run", 0, "not known, since no rate card")
+        .await;
+}

@@ -17,7 +17,7 @@ async fn an_operator_looks_after_tenants_quota_and_sites() {
 
     user.ok("project create speech").await;
     user.sees("project rename speech Voices", &["Voices"]).await;
-    let quota = user.json("quota set --nodes 4 --gpus unlimited").await;
+    let quota = user.json("quota set --nodes 4 --gpus unlimited --yes").await;
     assert_eq!(
         [&quota["resources"]["nodes"]["limit"], &quota["resources"]["gpus"]["limit"]],
         [&json!(4), &json!(null)]
@@ -62,7 +62,7 @@ async fn a_tenant_manages_networks_and_storage() {
         user.json("storage grant data other --write").await["grants"][0]["access"],
         "READ_WRITE"
     );
-    assert_eq!(user.json("storage revoke data other").await["grants"], json!([]));
+    assert_eq!(user.json("storage revoke data other --yes").await["grants"], json!([]));
     user.sees("storage delete data --yes", &["DELETING"]).await;
     user.sees("storage restore data", &["ACTIVE"]).await;
     user.sees("storage delete data --purge --yes", &["DELETED"]).await;
@@ -91,9 +91,9 @@ async fn a_nodes_machine_alerts_events_apps_and_bill_can_be_seen() {
     user.write("app.yaml", include_str!("../../../../../docs/apps/jupyterlab.yaml"));
     user.sees("app publish lab -f app.yaml", &["1.0.0"]).await;
     user.sees("app launch lab --node one", &["RUNNING", "https://"]).await;
-    let upgraded = user.json("app upgrade lab --set start_page=/tree").await;
+    let upgraded = user.json("app upgrade lab --set start_page=/tree --yes").await;
     assert_eq!(upgraded["parameters"]["start_page"], "/tree");
-    user.sees("app stop lab", &["STOPPED"]).await;
+    user.sees("app stop lab --yes", &["STOPPED"]).await;
     user.sees("app delete lab --yes", &["DECOMMISSIONED"]).await;
 
     // The next event finds that nobody reads any more.

@@ -25,6 +25,15 @@ async fn an_order_shows_its_price_keeps_what_was_typed_and_counts_once() {
         200,
         "72.00",
     );
+    // Two workers and the control plane share the one committed node, and the cluster has a rate.
+    let card = json!({
+        "tenant_id": tenant.id, "currency": "USD", "effective_from": chrono::Utc::now(), "effective_to": "2100-01-01",
+        "commitments": [{"flavor": "h100-8", "nodes": 1, "price": "10"}],
+    });
+    site.operator().await.put("/api/metering/rate-cards/console-orders", &card).await.expect(200);
+    let cluster = [("worker_count", "2"), ("control_plane_flavor", "h100-8"), ("preview", "")];
+    shows(&submit(&mut browser, "/t/console-orders/clusters/new", &cluster).await, 200, "48.10");
+
     let refused =
         submit(&mut browser, new, &with(&[("count", "2"), ("labels", "team=vision")])).await;
     for words in ["Over quota", "Correlation id", ">team=vision</textarea>"] {
