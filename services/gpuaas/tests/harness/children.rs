@@ -43,6 +43,13 @@ impl Site {
         let outage = Outage { site: self, child, pid: self.pid(child), needed, hidden };
         self.signal(child, Signal::STOP);
         fs::rename(&outage.needed, &outage.hidden).unwrap();
+        // PostgreSQL's backends would go on answering until they noticed their parent's death.
+        let own =
+            fs::read_to_string(format!("/proc/{0}/task/{0}/children", outage.pid.as_raw_pid()));
+        for pid in own.unwrap_or_default().split_whitespace() {
+            // It may just have ended.
+            let _ = kill_process(Pid::from_raw(pid.parse().unwrap()).unwrap(), Signal::KILL);
+        }
         self.signal(child, Signal::KILL);
         outage
     }
