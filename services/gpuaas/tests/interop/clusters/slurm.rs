@@ -192,7 +192,8 @@ async fn each_run_of_a_requeued_job_counts() {
         (bench.run("squeue", &["-h", "-j", &id, "-o", "%T"]).await == "PENDING").then_some(())
     })
     .await;
-    bench.run("scontrol", &["update", &format!("JobId={id}"), "StartTime=now"]).await;
+    // A node refuses to launch a job within the second in which it revoked its earlier run.
+    bench.run("scontrol", &["update", &format!("JobId={id}"), "StartTime=now+3"]).await;
     let second = bench.finish("requeued", 1).await;
     bench.assert_metered("requeued", 5 * (first + second)).await;
 }
