@@ -1,71 +1,30 @@
 //! Settings come from a TOML file, and `GPUAAS__SECTION__KEY` variables override it.
 
+mod settings;
+
 use std::{
     net::{Ipv4Addr, SocketAddr},
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, anyhow};
 use domain::Service;
 use secrecy::SecretString;
 use serde::{Deserialize, de::DeserializeOwned};
 use url::Url;
 
+pub use self::settings::Settings;
+
 /// Reads a service's settings. An error names the key at fault.
 pub fn load<T: DeserializeOwned>(file: Option<&Path>) -> anyhow::Result<T> {
-    load_with(file, &[])
-}
-
-/// Like [`load`], but `flags` win. Each is a key, such as `mesh.log`, and its value.
-pub fn load_with<T: DeserializeOwned>(
-    file: Option<&Path>,
-    flags: &[(&str, String)],
-) -> anyhow::Result<T> {
-    let mut sources = config::Config::builder();
-    for (key, value) in flags {
-        sources = sources.set_override(key, value.as_str())?;
-    }
-    if let Some(path) = file {
-        let text = std::fs::read_to_string(path)
-            .with_context(|| format!("cannot read the settings in {}", path.display()))?;
-        let text = text.trim_start_matches('\u{feff}');
-        check_syntax(text).with_context(|| format!("{} is not valid TOML", path.display()))?;
-        sources = sources.add_source(config::File::from_str(text, config::FileFormat::Toml));
-    }
-    let merged =
-        sources.add_source(config::Environment::with_prefix("GPUAAS").separator("__")).build()?;
-    serde_path_to_error::deserialize(merged).map_err(|error| {
-        let problem = without_value(error.inner().to_string());
-        match error.path().to_string() {
-            top if top == "." => anyhow!("bad settings: {problem}"),
-            key => anyhow!("bad setting `{key}`: {problem}"),
-        }
-    })
-}
-
-/// Deserializers quote the text that they refuse, which may be a key or a URL with a password.
-fn without_value(mut problem: String) -> String {
-    // What is quoted here is the key.
-    if problem.starts_with("missing") {
-        return problem;
-    }
-    if let (Some(open), Some(close)) = (problem.find('"'), problem.rfind('"')) {
-        problem.replace_range(open..=close, "(not shown)");
-    }
-    problem
-}
-
-/// The parser's own message quotes the line, which may hold a password.
-fn check_syntax(text: &str) -> anyhow::Result<()> {
-    let Err(error) = text.parse::<toml::Table>() else { return Ok(()) };
-    let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-    Err(anyhow!("line {}: {}", before.matches('\n').count() + 1, error.message()))
+    Settings::read(file, &[])?.parse()
 }
 
 /// The `[mesh]` section, which every service has.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
+    /// Refuses dev keys and the simulator. The default depends on how the binary was built.
+    pub production: Option<bool>,
     /// Where gRPC is served. Defaults to the service's own port on loopback.
     pub listen: Option<SocketAddr>,
     /// Where `/metrics` and `/health` are served in plain HTTP. Defaults to that port plus 100.
@@ -90,6 +49,7 @@ pub struct Config {
 impl Default for Config {
     fn default() -> Self {
         Self {
+            production: None,
             listen: None,
             admin_listen: None,
             pki_dir: "pki".into(),

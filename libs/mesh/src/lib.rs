@@ -18,6 +18,7 @@ mod listener;
 pub mod outside;
 pub mod passport;
 mod places;
+pub mod production;
 mod renewal;
 pub mod replicas;
 pub mod rest;
@@ -36,6 +37,7 @@ pub use gauges::Gauge;
 pub use listener::Peer;
 pub use places::{Place, Places};
 pub use runtime::{Grpc, Mesh};
+pub use telemetry::report_exit;
 
 /// A whole service at work. It is boxed so that its code is compiled once, in its own crate, and
 /// not again with each build of the binary.

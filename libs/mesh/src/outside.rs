@@ -18,7 +18,10 @@ use serde::de::DeserializeOwned;
 use url::Url;
 
 use self::addresses::Addresses;
-use crate::retry::{Breaker, Policy, jitter};
+use crate::{
+    production::{self, Screen, Unanswered},
+    retry::{Breaker, Policy, jitter},
+};
 
 /// How much of a device's complaint is logged.
 const EXCERPT: usize = 500;
@@ -71,6 +74,7 @@ pub struct Http {
     device: &'static str,
     addresses: Addresses,
     client: Client,
+    screen: Screen,
     breaker: Breaker,
     pauses_as_one: bool,
     max_reply: usize,
@@ -108,6 +112,7 @@ impl Http {
             device,
             addresses: Addresses::new(url),
             client: client(&section_of(device), url, ca_file, identity, timeout)?,
+            screen: Screen::default(),
             breaker: Breaker::new(device, policy),
             pauses_as_one: false,
             max_reply: MAX_REPLY,
@@ -185,7 +190,11 @@ impl Http {
         let (address, response) = loop {
             let address = self.addresses.of(request.url());
             let spare = standbys.next().and_then(|_| request.try_clone());
-            let sent = self.client.execute(request).await;
+            let sent = match self.screen.execute(&self.client, request).await {
+                Ok(response) => Ok(response),
+                Err(Unanswered::Transport(error)) => Err(error),
+                Err(Unanswered::Simulator) => return Err(production::refusal(self.device)),
+            };
             let (failed, untouched) = match &sent {
                 Ok(response) => {
                     let status = response.status().as_u16();

@@ -1,5 +1,7 @@
 //! JSON logs on standard output and to syslog, traces to an OTLP collector, and errors to Sentry.
 
+use std::sync::OnceLock;
+
 use anyhow::Context;
 use opentelemetry::trace::TracerProvider;
 use opentelemetry_otlp::{SpanExporter, WithExportConfig};
@@ -18,9 +20,11 @@ use tracing_subscriber::{
 
 use crate::{Config, syslog::Syslog};
 
+/// Outlives the service, so that the error which ended it can still be reported.
+static SENTRY: OnceLock<ClientInitGuard> = OnceLock::new();
+
 pub(crate) struct Telemetry {
     traces: SdkTracerProvider,
-    sentry: Option<ClientInitGuard>,
 }
 
 impl Telemetry {
@@ -41,27 +45,39 @@ impl Telemetry {
         let forwarded = Syslog::start(service, config)?.zip(filter().ok());
         let forwarded = forwarded.map(|(syslog, filter)| json_lines(syslog, filter));
         let traces = tracing_opentelemetry::layer().with_tracer(provider.tracer("gpuaas"));
-        let sentry = start_sentry(service, config)?;
+        let sentry = start_sentry(service, config)?.map(|guard| SENTRY.get_or_init(|| guard));
         // No breadcrumbs: a thread's last lines would be of other requests.
-        let errors = sentry.as_ref().map(|_| ErrorLayer::new().with_filter(LevelFilter::ERROR));
+        let errors = sentry.map(|_| ErrorLayer::new().with_filter(LevelFilter::ERROR));
         tracing_subscriber::registry()
             .with(errors)
             .with(logs)
             .with(forwarded)
             .with(traces.with_filter(Targets::new().with_default(Level::WARN)))
             .try_init()?;
-        Ok(Self { traces: provider, sentry })
+        Ok(Self { traces: provider })
     }
 
     /// Sends the spans and errors that are still buffered.
     pub(crate) async fn flush(self) {
         let flush = move || {
-            drop(self.sentry);
+            flush_sentry();
             self.traces.shutdown()
         };
         if let Ok(Err(error)) = tokio::task::spawn_blocking(flush).await {
             tracing::warn!(%error, "some spans were not exported");
         }
+    }
+}
+
+/// Tells Sentry, if telemetry got as far as starting it, why the process is about to fail.
+pub async fn report_exit(error: &anyhow::Error) {
+    sentry::capture_message(&format!("{error:#}"), sentry::Level::Fatal);
+    let _ = tokio::task::spawn_blocking(flush_sentry).await;
+}
+
+fn flush_sentry() {
+    if let Some(sentry) = SENTRY.get() {
+        sentry.flush(None);
     }
 }
 

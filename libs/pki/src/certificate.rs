@@ -11,7 +11,7 @@ use rustls::pki_types::{CertificateDer, pem::PemObject};
 use serde::{Deserialize, Serialize};
 use x509_parser::{extensions::GeneralName, time::ASN1Time};
 
-use crate::{Error, Result};
+use crate::{DEV_MARK, Error, Result};
 
 /// The SHA-256 digest of a certificate or a public key in DER.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -65,6 +65,11 @@ impl Certificate {
 
     pub fn is_root(&self) -> bool {
         self.facts.subject == self.facts.issuer
+    }
+
+    /// Whether it is an authority of dev mode's, or was signed by one.
+    pub fn is_for_dev(&self) -> bool {
+        self.facts.issuer.contains(DEV_MARK)
     }
 }
 

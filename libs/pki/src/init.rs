@@ -61,10 +61,16 @@ impl Lifetimes {
 /// Makes a root and an intermediate CA in `dir`, and the first certificates: one per service, one
 /// for the portal, and `api` for the listener that outside clients reach as `hosts`.
 pub fn init(dir: &Path, hosts: &[String]) -> Result<()> {
-    init_lasting(&Lifetimes::default(), dir, hosts)
+    let lifetimes = Lifetimes::default();
+    init_under(&Root::generate(lifetimes.root)?, &lifetimes, dir, hosts)
 }
 
-pub fn init_lasting(lifetimes: &Lifetimes, dir: &Path, hosts: &[String]) -> Result<()> {
+/// Like [`init`], under a root that production mode refuses.
+pub fn init_for_dev(lifetimes: &Lifetimes, dir: &Path, hosts: &[String]) -> Result<()> {
+    init_under(&Root::generate_for_dev(lifetimes.root)?, lifetimes, dir, hosts)
+}
+
+fn init_under(root: &Root, lifetimes: &Lifetimes, dir: &Path, hosts: &[String]) -> Result<()> {
     if dir.join("ca.pem").exists() {
         return Err(Error::AlreadyInitialized(dir.to_owned()));
     }
@@ -73,7 +79,7 @@ pub fn init_lasting(lifetimes: &Lifetimes, dir: &Path, hosts: &[String]) -> Resu
         files::Pair::named(dir, name).write(chain, &key.to_pem())
     };
 
-    let (root, issuer_key) = (Root::generate(lifetimes.root)?, Key::generate()?);
+    let issuer_key = Key::generate()?;
     let request = SigningRequest::from_pem(&issuer_key.signing_request()?)?;
     let issuer = root.sign_issuer(&request, lifetimes.issuer)?;
     save("issuer", &issuer, &issuer_key)?;

@@ -18,10 +18,13 @@ use std::{io, path::PathBuf};
 pub use authority::{Authority, Profile};
 pub use certificate::{Certificate, Fingerprint, Leaf};
 pub use credentials::Credentials;
-pub use init::{FIRST_CERTIFICATES, Lifetimes, init, init_lasting};
+pub use init::{FIRST_CERTIFICATES, Lifetimes, init, init_for_dev};
 pub use key::{Key, SigningRequest};
 pub use root::Root;
 pub use roots::Roots;
+
+/// Is in the name of dev mode's authorities, and in the text of its keys.
+pub const DEV_MARK: &str = "DevModeOnly";
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 

@@ -5,7 +5,7 @@ use std::{path::Path, time::Duration};
 use rcgen::{BasicConstraints, CertificateParams, IsCa, KeyUsagePurpose};
 
 use crate::{
-    Certificate, Error, Fingerprint, Key, Result, SigningRequest,
+    Certificate, DEV_MARK, Error, Fingerprint, Key, Result, SigningRequest,
     authority::{self, Signer},
     files,
 };
@@ -13,6 +13,7 @@ use crate::{
 const BUNDLE: &str = "ca.pem";
 const KEY: &str = "ca.key";
 const BRIDGE: &str = "bridge.pem";
+const ROLE: &str = "root";
 
 pub struct Root {
     signer: Signer,
@@ -23,8 +24,17 @@ pub struct Root {
 
 impl Root {
     pub fn generate(lifetime: Duration) -> Result<Self> {
+        Self::generate_as(ROLE, lifetime)
+    }
+
+    /// One that production mode refuses, as it does every successor.
+    pub(crate) fn generate_for_dev(lifetime: Duration) -> Result<Self> {
+        Self::generate_as(&dev_role(), lifetime)
+    }
+
+    fn generate_as(role: &str, lifetime: Duration) -> Result<Self> {
         let key = Key::generate()?;
-        let own = params("root", key.fingerprint(), lifetime).self_signed(&key.0)?;
+        let own = params(role, key.fingerprint(), lifetime).self_signed(&key.0)?;
         Self::from_pem(&own.pem(), &key.to_pem())
     }
 
@@ -66,11 +76,12 @@ impl Root {
 
     /// A new root, bridged from this one unless this one has expired.
     pub fn successor(&self, lifetime: Duration) -> Result<Self> {
-        let next = Self::generate(lifetime)?;
+        let role = if self.certificate().is_for_dev() { &dev_role() } else { ROLE };
+        let next = Self::generate_as(role, lifetime)?;
         if self.certificate().facts.has_expired() {
             return Ok(next);
         }
-        let params = params("root", next.certificate().facts.key, lifetime);
+        let params = params(role, next.certificate().facts.key, lifetime);
         let bridge = Certificate::from_pem(&self.signer.sign(params, next.signer.key())?)?;
         Ok(Self { bridge: Some(bridge), ..next })
     }
@@ -99,6 +110,10 @@ fn params(role: &str, key: Fingerprint, lifetime: Duration) -> CertificateParams
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
     params
+}
+
+fn dev_role() -> String {
+    format!("{DEV_MARK} {ROLE}")
 }
 
 fn short(key: Fingerprint) -> String {

@@ -29,7 +29,8 @@ pub struct Config {
 }
 
 impl Config {
-    pub(crate) fn validate(&self) -> anyhow::Result<()> {
+    /// Checks what the types alone cannot.
+    pub fn validate(&self) -> anyhow::Result<()> {
         let (portal, delivery, intake) =
             (self.portal.as_ref(), &self.delivery, self.intake.as_ref());
         for (key, pause) in [

@@ -35,7 +35,8 @@ pub struct Config {
 }
 
 impl Config {
-    pub(crate) fn validate(&self) -> anyhow::Result<()> {
+    /// Checks what the types alone cannot.
+    pub fn validate(&self) -> anyhow::Result<()> {
         ensure!(
             (1..=4).contains(&self.burn_in.level),
             "bad setting `burn_in.level`: must be from 1 to 4"

@@ -40,7 +40,8 @@ pub struct Config {
 }
 
 impl Config {
-    pub(crate) fn validate(&self) -> anyhow::Result<()> {
+    /// Checks what the types alone cannot.
+    pub fn validate(&self) -> anyhow::Result<()> {
         let Software { registry, kubernetes_versions, charts, .. } = &self.software;
         let is_plain = |it: char| it.is_ascii_alphanumeric() || "-.:".contains(it);
         ensure!(

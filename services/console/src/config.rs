@@ -11,6 +11,8 @@ use url::Url;
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Config {
+    /// Refuses dev keys and the simulator. The default depends on how the binary was built.
+    pub production: Option<bool>,
     #[serde(default = "default_listen")]
     pub listen: SocketAddr,
     /// Where browsers reach it. Defaults to `listen`.
@@ -88,6 +90,12 @@ fn default_lifetime() -> Duration {
 }
 
 impl Config {
+    /// Checks what the types alone cannot.
+    pub fn validate(&self) -> anyhow::Result<()> {
+        crate::cookies::Jar::new(&self.cookies, &self.url()?)?;
+        self.embedders().map(drop)
+    }
+
     pub(crate) fn url(&self) -> anyhow::Result<Url> {
         let scheme = if self.tls.is_some() { "https" } else { "http" };
         let url = self.url.clone().map_or(format!("{scheme}://{}", self.listen).parse(), Ok)?;

@@ -3,9 +3,10 @@
 use std::{collections::HashMap, time::Duration};
 
 use anyhow::{Context, ensure};
-use axum::http::HeaderMap;
+use axum::http::{HeaderMap, Method};
 use client::oidc::{self, Provider, Registration, Tokens, is_private};
 use domain::time::{self, Time};
+use mesh::{outside::Http, retry::Policy};
 use parking_lot::Mutex;
 use secrecy::ExposeSecret;
 use serde::{Deserialize, Serialize};
@@ -21,12 +22,15 @@ use crate::{
 const MAX_REALMS: usize = 1000;
 /// For a provider that does not say.
 const USUAL_TOKEN_SECONDS: u64 = 300;
+const TIMEOUT: Duration = Duration::from_secs(15);
 
 pub struct Providers {
     base_url: String,
     registration: Registration,
     pub platform_realm: String,
     lifetime: Duration,
+    /// In production mode, shows whether the provider is the simulator.
+    screened: Option<Http>,
     known: Mutex<HashMap<String, Provider>>,
 }
 
@@ -58,6 +62,9 @@ impl Providers {
             lifetime <= Duration::from_hours(24 * 30),
             "bad setting `login.lifetime`: at most 30 days"
         );
+        let screened = mesh::production::is_on().then(|| {
+            Http::new("login", &base_url, ca_file.as_deref(), TIMEOUT, Policy::UNAVAILABLE)
+        });
         let ca_pem = ca_file.map(|path| pki::files::read(&path)).transpose();
         let ca_pem = ca_pem.context("bad setting `login.ca_file`")?;
         Ok(Self {
@@ -65,6 +72,7 @@ impl Providers {
             registration: Registration { client_id, client_secret, ca_pem },
             platform_realm,
             lifetime,
+            screened: screened.transpose()?,
             known: Mutex::default(),
         })
     }
@@ -76,6 +84,10 @@ impl Providers {
     pub async fn of(&self, realm: &str) -> oidc::Result<Provider> {
         if let Some(provider) = self.known.lock().get(realm) {
             return Ok(provider.clone());
+        }
+        if let Some(http) = &self.screened {
+            let unfit = |_| oidc::Error::Unfit("is not answering, or is the simulator");
+            http.send(http.request(Method::HEAD, "/")).await.map_err(unfit)?;
         }
         let provider = Provider::discover(&self.issuer(realm), self.registration.clone()).await?;
         let mut known = self.known.lock();

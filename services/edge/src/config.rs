@@ -2,7 +2,8 @@
 
 use std::{net::SocketAddr, num::NonZeroU64, path::PathBuf, time::Duration};
 
-use anyhow::anyhow;
+use anyhow::{Context, anyhow, ensure};
+use redis::TlsCertificates;
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 use url::Url;
@@ -16,6 +17,14 @@ pub struct Config {
     pub ingress: Option<Ingress>,
     pub redis: Redis,
     pub rate_limit: RateLimit,
+}
+
+impl Config {
+    /// Checks what the types alone cannot.
+    pub fn validate(&self) -> anyhow::Result<()> {
+        crate::Limiter::new(self.rate_limit)?;
+        self.redis.client().map(drop)
+    }
 }
 
 /// The `[api]` section.
@@ -64,13 +73,25 @@ pub struct Ingress {
 pub struct Redis {
     /// Without it, each replica counts requests alone.
     pub url: Option<SecretString>,
+    /// The authorities that vouch for a `rediss://` server, in place of the system's.
+    pub ca_file: Option<PathBuf>,
 }
 
 impl Redis {
     pub(crate) fn client(&self) -> anyhow::Result<Option<redis::Client>> {
-        let client = self.url.as_ref().map(|url| redis::Client::open(url.expose_secret()));
+        let Some(url) = self.url.as_ref().map(ExposeSecret::expose_secret) else { return Ok(None) };
+        let client = match &self.ca_file {
+            None => redis::Client::open(url),
+            Some(path) => {
+                const BAD: &str = "bad setting `redis.ca_file`";
+                ensure!(url.starts_with("rediss:"), "{BAD}: it needs a rediss:// URL");
+                let roots = pki::files::read(path).and_then(|pem| pki::Roots::from_pem(&pem));
+                let root_cert = Some(roots.context(BAD)?.to_pem().into_bytes());
+                redis::Client::build_with_tls(url, TlsCertificates { client_tls: None, root_cert })
+            }
+        };
         // The parser's own message could quote the password.
-        client.transpose().map_err(|_| {
+        client.map(Some).map_err(|_| {
             anyhow!("bad setting `redis.url`: must be like redis://host:6379/0, or rediss://")
         })
     }

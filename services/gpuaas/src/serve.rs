@@ -7,10 +7,11 @@ use std::path::PathBuf;
 use anyhow::{Context, ensure};
 use clap::builder::PossibleValuesParser;
 use domain::Service;
-use mesh::config::load_with;
+use mesh::{Serving, config::Settings};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use self::site_manager_flags::SiteManagerFlags;
+use crate::migrate;
 
 /// Served like a service, though it is no member of the mesh.
 pub const SIMULATOR: &str = "simulator";
@@ -22,6 +23,9 @@ pub struct Options {
     /// A TOML file. Variables such as GPUAAS__DATABASE__URL override it.
     #[arg(long, short, env = "GPUAAS_CONFIG")]
     config: Option<PathBuf>,
+    /// Check the settings and exit, without opening a port or a connection.
+    #[arg(long)]
+    check: bool,
     /// Log at the debug level.
     #[arg(long)]
     debug: bool,
@@ -39,37 +43,87 @@ fn names() -> PossibleValuesParser {
 }
 
 pub async fn run(options: Options) -> anyhow::Result<()> {
-    raise_open_file_limit().context("cannot raise the limit on open files")?;
-    let Options { service, config, debug, sentry_dsn, site_manager } = options;
+    let Options { service: name, config, check, debug, sentry_dsn, site_manager } = options;
+    let service = name.parse::<Service>().ok();
+    let is_site_manager = service == Some(Service::SiteManager);
     ensure!(
-        service == Service::SiteManager.name() || !site_manager.any(),
+        is_site_manager || !site_manager.any(),
         "one of those flags is only for site-manager; see --help"
     );
-    let file = config.as_deref();
-    #[cfg(feature = "dev")]
-    if service == SIMULATOR {
-        tracing_subscriber::fmt().json().flatten_event(true).init();
-        return simulator::serve(load_with(file, &[])?).await;
-    }
-    let is_console = service == web_console::NAME;
-    let [log_key, sentry_key] =
-        if is_console { ["log", "sentry_dsn"] } else { ["mesh.log", "mesh.sentry_dsn"] };
+    let [production_key, log_key, sentry_key] = match name.as_str() {
+        web_console::NAME => ["production", "log", "sentry_dsn"],
+        _ => ["mesh.production", "mesh.log", "mesh.sentry_dsn"],
+    };
     let mut flags = Vec::new();
-    flags.extend(debug.then(|| (log_key, "debug".to_owned())));
-    flags.extend(sentry_dsn.filter(|dsn| !dsn.is_empty()).map(|dsn| (sentry_key, dsn)));
-    if is_console {
-        return web_console::serve(load_with(file, &flags)?).await;
+    if name != SIMULATOR {
+        flags.extend(debug.then(|| (log_key, "debug".to_owned())));
+        flags.extend(sentry_dsn.filter(|dsn| !dsn.is_empty()).map(|dsn| (sentry_key, dsn)));
+        flags.extend(site_manager.settings().filter(|_| is_site_manager));
     }
-    match service.parse()? {
-        Service::Edge => edge::serve(load_with(file, &flags)?).await,
-        Service::OrbiterAuth => orbiter_auth::serve(load_with(file, &flags)?).await,
-        Service::BaremetalManager => baremetal_manager::serve(load_with(file, &flags)?).await,
-        Service::CompassOrchestrator => compass_orchestrator::serve(load_with(file, &flags)?).await,
-        Service::NetworkManager => network_manager::serve(load_with(file, &flags)?).await,
-        Service::StoragePlugin => storage_plugin::serve(load_with(file, &flags)?).await,
-        Service::OrbiterMetering => orbiter_metering::serve(load_with(file, &flags)?).await,
-        Service::AlertRelay => alert_relay::serve(load_with(file, &flags)?).await,
-        Service::SiteManager => site_manager::serve(site_manager.load(file, flags)?).await,
+    let settings = Settings::read(config.as_deref(), &flags)?;
+    if settings.switch(production_key)?.unwrap_or(!cfg!(feature = "dev")) {
+        ensure!(name != SIMULATOR, "production mode refuses to serve the simulator");
+        mesh::production::enter(&settings)?;
+    }
+
+    let serving = match service {
+        Some(service) => prepare(service, &settings, site_manager)?,
+        None => prepare_outsider(&name, &settings)?,
+    };
+    if check {
+        if let Some(schema) = service.and_then(migrate::schema_of) {
+            schema.check(&migrate::database(&settings)?).await?;
+        }
+        return cli::print(&format!("The settings of {name} are valid.\n"));
+    }
+    raise_open_file_limit().context("cannot raise the limit on open files")?;
+    let outcome = serving.await;
+    if let Err(error) = &outcome {
+        mesh::report_exit(error).await;
+    }
+    outcome
+}
+
+/// Checks the settings. The service starts only once it is awaited.
+fn prepare(
+    service: Service,
+    settings: &Settings,
+    flags: SiteManagerFlags,
+) -> anyhow::Result<Serving> {
+    macro_rules! checked {
+        ($krate:ident) => {
+            checked!($krate, settings.parse()?)
+        };
+        ($krate:ident, $config:expr) => {{
+            let config: $krate::Config = $config;
+            config.validate().map(|()| $krate::serve(config))
+        }};
+    }
+    match service {
+        Service::Edge => checked!(edge),
+        Service::OrbiterAuth => checked!(orbiter_auth),
+        Service::BaremetalManager => checked!(baremetal_manager),
+        Service::CompassOrchestrator => checked!(compass_orchestrator),
+        Service::NetworkManager => checked!(network_manager),
+        Service::StoragePlugin => checked!(storage_plugin),
+        Service::OrbiterMetering => checked!(orbiter_metering),
+        Service::AlertRelay => checked!(alert_relay),
+        Service::SiteManager => checked!(site_manager, flags.apply(settings.parse()?)),
+    }
+}
+
+/// The same for what is no member of the mesh.
+fn prepare_outsider(name: &str, settings: &Settings) -> anyhow::Result<Serving> {
+    match name {
+        #[cfg(feature = "dev")]
+        SIMULATOR => {
+            tracing_subscriber::fmt().json().flatten_event(true).init();
+            Ok(Box::pin(simulator::serve(settings.parse()?)))
+        }
+        _ => {
+            let config: web_console::Config = settings.parse()?;
+            config.validate().map(|()| web_console::serve(config))
+        }
     }
 }
 

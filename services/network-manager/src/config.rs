@@ -139,7 +139,8 @@ impl UfmConfig {
 }
 
 impl Config {
-    pub(crate) fn validate(&self) -> anyhow::Result<()> {
+    /// Checks what the types alone cannot.
+    pub fn validate(&self) -> anyhow::Result<()> {
         self.ndfc.validate()?;
         self.ufm.as_ref().map(UfmConfig::validate).transpose()?;
         self.panos.as_ref().map(PanosConfig::validate).transpose()?;

@@ -91,6 +91,7 @@ impl Config {
     pub fn validate(&self) -> anyhow::Result<()> {
         let Self { identity, tokens, onboarding, .. } = self;
         identity.validate(&tokens.base_url, self.keycloak.as_ref().map(|it| &it.url))?;
+        self.audit.validate()?;
         check_url("tokens.base_url", &tokens.base_url)?;
         let (second, minute) = (Duration::from_secs(1), Duration::from_mins(1));
         for (key, duration, allowed) in [

@@ -17,6 +17,13 @@ pub struct Config {
     pub prometheus: Option<PrometheusConfig>,
 }
 
+impl Config {
+    /// Checks what the types alone cannot.
+    pub fn validate(&self) -> anyhow::Result<()> {
+        self.billing.validate()
+    }
+}
+
 /// The `[billing]` section.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]

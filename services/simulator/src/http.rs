@@ -7,7 +7,7 @@ use std::time::Duration;
 use axum::Router;
 use axum::extract::{Request, State};
 use axum::http::header::AUTHORIZATION;
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
@@ -127,7 +127,8 @@ async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin, router: Router) {
     let service = hyper::service::service_fn(|request: Request<Incoming>| {
         let router = router.clone();
         async move {
-            let Ok(response) = router.oneshot(request).await;
+            let Ok(mut response) = router.oneshot(request).await;
+            response.headers_mut().insert(crate::NAME, HeaderValue::from_static("true"));
             match response.extensions().get::<LoseReply>() {
                 Some(_) => Err(io::Error::other("the reply was lost on purpose")),
                 None => Ok(response),

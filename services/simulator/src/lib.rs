@@ -45,6 +45,9 @@ pub use crate::lustre::SshKeys;
 pub use crate::panos::panos_ca;
 use crate::world::Site;
 
+/// Marks each HTTP answer and the SSH banner, so that production mode can refuse them.
+const NAME: &str = "gpuaas-simulator";
+
 /// Runs the simulator until SIGINT or SIGTERM.
 pub async fn serve(config: Config) -> anyhow::Result<()> {
     let mut interrupt = signal(SignalKind::interrupt())?;

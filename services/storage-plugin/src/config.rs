@@ -24,6 +24,17 @@ pub struct Config {
     pub storage: Storage,
 }
 
+impl Config {
+    /// Checks what the types alone cannot.
+    pub fn validate(&self) -> anyhow::Result<()> {
+        ensure!(
+            self.nfs.is_none() || self.lustre.is_some(),
+            "bad setting `nfs`: it needs [lustre]"
+        );
+        self.storage.validate()
+    }
+}
+
 /// The `[storage]` section.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]

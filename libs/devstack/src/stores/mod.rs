@@ -6,7 +6,7 @@ pub(crate) mod prometheus;
 mod valkey;
 
 use std::net::Ipv4Addr;
-use std::path::{self, Path};
+use std::path::{self, Path, PathBuf};
 use std::{env, fs};
 
 use anyhow::{Context, Result};
@@ -144,6 +144,12 @@ impl Store {
             Self::Redis => "GPUAAS_REDIS_URL",
             Self::Prometheus => "GPUAAS_PROMETHEUS_URL",
         }
+    }
+
+    /// Installs it if need be, and gives the directory of its programs.
+    pub async fn programs(self) -> Result<PathBuf> {
+        install::install_own(&[self]).await?;
+        Ok(install::prefix(self)?.join("bin"))
     }
 
     pub(crate) fn package(self) -> Package {

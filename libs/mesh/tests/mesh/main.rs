@@ -5,6 +5,8 @@
 mod failover;
 mod login;
 mod outside;
+mod production;
 mod replicas;
 mod retry;
+mod sentry;
 mod settings;

@@ -44,3 +44,31 @@ fn an_error_names_the_key_and_never_the_value() {
         assert!(message.contains(named) && !message.contains("hunter2"), "{text}: {message}");
     }
 }
+
+#[test]
+fn any_setting_can_come_from_a_file() {
+    let dir = tempfile::tempdir().unwrap();
+    let from = |name: &str, text: &[u8]| {
+        std::fs::write(dir.path().join(name), text).unwrap();
+        format!("{{ from_file = {:?} }}", dir.path().join(name))
+    };
+    let (secret, off) = (from("secret", b"\xef\xbb\xbf hunter2\r\n"), from("off", b"false\n"));
+    let settings = load(&format!("vault.keys = ['a', {secret}]\nmesh.renew = {off}")).unwrap();
+    assert_eq!(settings.vault.unwrap().keys, ["a", "hunter2"]);
+    assert!(!settings.mesh.renew);
+
+    let binary = from("binary", b"hunter2\xff");
+    let absent = secret.replace("secret", "absent");
+    for (text, key, cause) in [
+        (format!("mesh.listen = {secret}"), "`mesh.listen`", "/secret does not fit"),
+        (format!("mesh.renew = {secret}"), "`mesh.renew`", "/secret does not fit"),
+        (format!("vault.keys = ['a', {absent}]"), "`vault.keys[1]`", "/absent: No such file"),
+        (format!("mesh.log = {binary}"), "`mesh.log`", "UTF-8"),
+        ("mesh.log = { from_file = 7 }".into(), "`mesh.log`", "PATH"),
+        (format!("mesh.log = {}", secret.replace('}', ", or = 1 }")), "`mesh.log`", "no more"),
+    ] {
+        let message = load(&text).unwrap_err();
+        assert!(message.contains(key) && message.contains(cause), "{text}: {message}");
+        assert!(!message.contains("hunter2"), "{message}");
+    }
+}

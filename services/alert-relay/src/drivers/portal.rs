@@ -59,6 +59,7 @@ impl Portal {
                         .context("bad setting `portal.token`")?,
                 ),
                 signer: signer.context("bad setting `portal.webhook_secret`")?,
+                screen: Some(mesh::production::Screen::default()),
             };
             Ok((route, Arc::new(Courier::Webhook(webhook.into()))))
         };

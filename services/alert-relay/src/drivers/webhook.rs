@@ -4,7 +4,12 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use domain::{Error, time};
-use mesh::{context::Origin, headers, outside::retry_after};
+use mesh::{
+    context::Origin,
+    headers,
+    outside::retry_after,
+    production::{Screen, Unanswered},
+};
 use reqwest::{
     Certificate, Client, ClientBuilder, Identity, StatusCode,
     header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue},
@@ -46,6 +51,8 @@ pub struct Webhook {
     pub url: Url,
     pub authorization: Option<HeaderValue>,
     pub signer: Signer,
+    /// Only for the portal, which the simulator plays too.
+    pub screen: Option<Screen>,
 }
 
 /// The token and the tenant's data go to the given address, and nowhere else.
@@ -95,6 +102,7 @@ impl Webhook {
                 .map_err(|problem| Error::invalid("bearer_token", problem))?,
             signer: Signer::new(&target.secret, target.former_secret.as_ref())
                 .map_err(Error::internal)?,
+            screen: None,
         })
     }
 
@@ -118,14 +126,25 @@ impl Webhook {
         if !traceparent.is_empty() {
             request = request.header(headers::TRACEPARENT, traceparent);
         }
-        match request.send().await {
+        let sending = async {
+            match &self.screen {
+                Some(screen) => screen.execute(&self.client, request.build()?).await,
+                None => Ok(request.send().await?),
+            }
+        };
+        match sending.await {
             Ok(response) if response.status().is_success() => Ok(()),
             Ok(response) => Err(Refusal {
                 reason: format!("the endpoint answered {}", response.status()),
                 retry_after: retry_after(response.headers()),
                 gone: response.status() == StatusCode::GONE,
             }),
-            Err(error) => Err(Refusal::new(domain::chain(&error.without_url()))),
+            Err(Unanswered::Transport(error)) => {
+                Err(Refusal::new(domain::chain(&error.without_url())))
+            }
+            Err(Unanswered::Simulator) => {
+                Err(Refusal::new(mesh::production::refusal("the portal").detail))
+            }
         }
     }
 }

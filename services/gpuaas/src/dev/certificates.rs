@@ -18,7 +18,7 @@ use crate::{
 /// Makes the first ones. A directory that lay idle gets new ones for those past their grace period.
 pub async fn provide(dir: &Path, config: &Config) -> anyhow::Result<()> {
     if !dir.join(BUNDLE).exists() {
-        return Ok(pki::init_lasting(&config.lifetimes, dir, &LOOPBACK_HOSTS.map(String::from))?);
+        return Ok(pki::init_for_dev(&config.lifetimes, dir, &LOOPBACK_HOSTS.map(String::from))?);
     }
     let services = Service::ALL.iter().copied().map(Holder::Service);
     let mut orders = Vec::new();

@@ -96,8 +96,8 @@ impl Plan {
             replicas: 1,
             mongo_members: 1,
             seeded: false,
-            sealing_key: Sealer::generate_key()?.expose_secret().to_owned(),
-            webhook_secret: format!("whsec_{}", Sealer::generate_key()?.expose_secret()),
+            sealing_key: marked_key()?,
+            webhook_secret: format!("whsec_{}", marked_key()?),
             ports: BTreeMap::new(),
             reserved: Vec::new(),
         })
@@ -203,6 +203,13 @@ impl Plan {
     pub fn sim_url(&self) -> String {
         format!("http://{}", self.address("sim"))
     }
+}
+
+/// A random key whose base64 begins with the mark that production mode refuses.
+fn marked_key() -> anyhow::Result<String> {
+    let mut key = Sealer::generate_key()?.expose_secret().to_owned();
+    key.replace_range(..pki::DEV_MARK.len(), pki::DEV_MARK);
+    Ok(key)
 }
 
 fn one() -> u8 {

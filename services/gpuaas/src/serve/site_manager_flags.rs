@@ -1,13 +1,8 @@
 //! The flags that deployments of NVIDIA's site manager pass.
 
-use std::{
-    env,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{env, path::PathBuf, time::Duration};
 
 use anyhow::Context;
-use mesh::config::load_with;
 use site_manager::{Config, config::Storage};
 use url::Url;
 
@@ -57,16 +52,17 @@ impl SiteManagerFlags {
         *self != Self::default()
     }
 
-    pub fn load(
-        self,
-        file: Option<&Path>,
-        mut flags: Vec<(&str, String)>,
-    ) -> anyhow::Result<Config> {
+    /// Those that can stand in for a setting, by its key.
+    pub fn settings(&self) -> impl Iterator<Item = (&'static str, String)> + use<> {
         let inherited = || env::var(NAMESPACE_VARIABLE).ok().filter(|name| !name.is_empty());
-        flags.extend(self.namespace.or_else(inherited).map(|it| ("kubernetes.namespace", it)));
-        flags.extend(self.creds_manager_url.map(|url| ("credentials_manager.url", url.into())));
-        let mut config: Config = load_with(file, &flags)?;
+        let namespace = self.namespace.clone().or_else(inherited);
+        let url = self.creds_manager_url.clone().map(String::from);
+        let given = [("kubernetes.namespace", namespace), ("credentials_manager.url", url)];
+        given.into_iter().filter_map(|(key, value)| Some((key, value?)))
+    }
 
+    /// Lays the others over the settings.
+    pub fn apply(self, mut config: Config) -> Config {
         let sites = &mut config.sites;
         sites.listen.set_port(self.listen_port.unwrap_or(sites.listen.port()));
         sites.otp_lifetime = self.otp_duration.unwrap_or(sites.otp_lifetime);
@@ -77,6 +73,6 @@ impl SiteManagerFlags {
         if self.tls_cert_path.is_some() {
             (sites.certificate, sites.key) = (self.tls_cert_path, self.tls_key_path);
         }
-        Ok(config)
+        config
     }
 }

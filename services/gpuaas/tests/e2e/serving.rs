@@ -125,3 +125,14 @@ async fn a_connection_that_never_asks_anything_is_closed() {
     let ended = tokio::time::timeout(std::time::Duration::from_mins(2), silent.read_u8()).await;
     assert!(ended.unwrap().is_err());
 }
+
+#[tokio::test]
+async fn the_error_that_ends_the_console_reaches_sentry() {
+    let (site, (dsn, received)) = (Site::shared().await, sentry().await);
+    // The stack's own console has the port.
+    let args = ["serve", "console", "-c", "config/console.toml"];
+    let error = failure(&gpuaas(&site.dir, &args, &[("SENTRY_DSN", &dsn)]).await);
+    assert!(error.contains("cannot listen"), "{error}");
+    eventually("a report", || async { received.lock().contains("cannot listen").then_some(()) })
+        .await;
+}

@@ -10,7 +10,7 @@ use russh::keys::ssh_key::LineEnding;
 use russh::keys::ssh_key::private::Ed25519Keypair;
 use russh::keys::{PrivateKey, PublicKey};
 use russh::server::{Auth, ChannelOpenHandle, Config, Handler, Msg, Session, VerifiedPublicKey};
-use russh::{Channel, ChannelId, Disconnect};
+use russh::{Channel, ChannelId, Disconnect, SshId};
 use tokio::net::{TcpListener, TcpStream};
 
 use super::conditions::Server;
@@ -75,6 +75,7 @@ impl SshServer {
 
     pub async fn run(self, site: Arc<Site>, listener: TcpListener) {
         let config = Arc::new(Config {
+            server_id: SshId::Standard(format!("SSH-2.0-{}", crate::NAME).into()),
             keys: vec![self.host_key],
             auth_rejection_time: Duration::ZERO,
             ..Config::default()

@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::{Context, ensure};
 use domain::{Error, Result};
-use mesh::retry::Policy;
+use mesh::{production, retry::Policy};
 use russh::{
     Channel, ChannelMsg, Preferred, client,
     keys::{Algorithm, PrivateKey, PrivateKeyWithHashAlg, PublicKey, PublicKeyOrCertificate},
@@ -82,10 +82,11 @@ impl Connection {
         let connecting =
             client::connect(config.into(), &server.address, Pinned(server.key.clone()));
         let mut handle = connecting.await.map_err(|error| match error {
-            russh::Error::UnknownKey => {
+            Unmet::Simulator => production::refusal(name),
+            Unmet::Ssh(russh::Error::UnknownKey) => {
                 Error::forbidden(format!("{name} did not present its pinned host key"))
             }
-            other => no_answer(name, other),
+            Unmet::Ssh(other) => no_answer(name, other),
         })?;
         let key = PrivateKeyWithHashAlg::new(Arc::clone(&login.key), None);
         let outcome = handle.authenticate_publickey(&login.username, key).await;
@@ -171,15 +172,39 @@ impl Drop for RetireOnDrop<'_> {
     }
 }
 
+#[derive(Debug)]
+enum Unmet {
+    Simulator,
+    Ssh(russh::Error),
+}
+
+impl From<russh::Error> for Unmet {
+    fn from(error: russh::Error) -> Self {
+        Self::Ssh(error)
+    }
+}
+
 struct Pinned(PublicKey);
 
 impl client::Handler for Pinned {
-    type Error = russh::Error;
+    type Error = Unmet;
+
+    async fn kex_done(
+        &mut self,
+        _: Option<&[u8]>,
+        _: &russh::Names,
+        session: &mut client::Session,
+    ) -> Result<(), Unmet> {
+        if production::refuses_ssh_server(session.remote_sshid()) {
+            return Err(Unmet::Simulator);
+        }
+        Ok(())
+    }
 
     async fn check_server_key(
         &mut self,
         presented: &PublicKeyOrCertificate,
-    ) -> Result<bool, russh::Error> {
+    ) -> Result<bool, Unmet> {
         Ok(match presented {
             PublicKeyOrCertificate::PublicKey { key, .. } => key.key_data() == self.0.key_data(),
             PublicKeyOrCertificate::Certificate(_) => false,
