@@ -30,7 +30,7 @@ async fn onboard(tenant: &str, quota: Value) -> (Site, Tenant) {
 
 impl Cluster<'_> {
     /// With a budget that lets it never be evicted, if it is `guarded`.
-    async fn run_pod(&self, name: &str, node: &str, gpus: u32, guarded: bool) {
+    pub async fn run_pod(&self, name: &str, node: &str, gpus: u32, guarded: bool) {
         let metadata = json!({"name": name, "namespace": "default", "labels": {"app": name}});
         let container = json!({"resources": {"limits": {"nvidia.com/gpu": gpus.to_string()}}});
         let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {"nodeName": node, "containers": [container]}});
@@ -45,7 +45,7 @@ impl Cluster<'_> {
     }
 
     /// As the API server has them, by name.
-    async fn objects(&self, resource: &str) -> serde_json::Map<String, Value> {
+    pub async fn objects(&self, resource: &str) -> serde_json::Map<String, Value> {
         let list = self.site.sim(&format!("/clusters/{}/proxy/api/v1/{resource}", self.id)).await;
         list["items"]
             .as_array()
@@ -70,7 +70,7 @@ impl Cluster<'_> {
     }
 
     /// Waits until the last that the portal has heard of it is as `wanted`, and gives all of that.
-    async fn await_registration(&self, wanted: impl Fn(&Value) -> bool) -> Vec<Value> {
+    pub async fn await_registration(&self, wanted: impl Fn(&Value) -> bool) -> Vec<Value> {
         eventually("a registration with the portal", || async {
             let inbox = self.site.sim("/inbox").await;
             let calls = inbox["items"].as_array().unwrap().iter();
@@ -86,7 +86,7 @@ impl Cluster<'_> {
 }
 
 impl Tenant {
-    async fn assert_has_no_cluster(&self) {
+    pub async fn assert_has_no_cluster(&self) {
         self.assert_holds_nothing().await;
         assert_eq!(self.quota().await["clusters"]["used"], 0);
     }

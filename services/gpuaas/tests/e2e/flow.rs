@@ -1,7 +1,5 @@
-//! From order to invoice.
+//! Orders on sites of several kinds, and what other tests expect of a finished lease.
 
-use aws_lc_rs::hmac;
-use base64::{Engine, engine::general_purpose::STANDARD};
 use domain::{money::Decimal, time::Time};
 use serde_json::{Value, json};
 
@@ -10,11 +8,11 @@ use crate::harness::{Site, Stack, Tenant, eventually, text};
 pub const SSH_KEY: &str =
     "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAABAgMEBQYHCAkKCwwNDg8QERITFBUWFxgZGhscHR4f me@laptop";
 
-fn time(value: &Value) -> Time {
+pub fn time(value: &Value) -> Time {
     text(value).parse().unwrap()
 }
 
-fn decimal(text: &str) -> Decimal {
+pub fn decimal(text: &str) -> Decimal {
     text.parse().unwrap()
 }
 
@@ -45,88 +43,6 @@ pub fn assert_clean(hardware: &Value) {
     ] {
         assert_eq!(hardware[field], clean, "{field} of {hardware}");
     }
-}
-
-#[tokio::test]
-async fn a_node_goes_from_order_to_invoice() {
-    let site = Site::shared().await;
-    let tenant = site.onboard("flow", json!({"gpus": 10, "storage_gb": 100})).await;
-    let network_id = text(&tenant.record["default_network_id"]);
-    let network = tenant.admin.get(&format!("/api/network-manager/networks/{network_id}")).await;
-    let network = network.expect(200);
-    let storage = tenant.admin.get("/api/storage/tenant/flow").await.expect(200);
-    assert_eq!((&storage["path"], &storage["quota_gb"]), (&json!("/lustre/flow"), &json!(100)));
-    let fabric = site.sim("/devices/ndfc").await.to_string();
-    assert!(fabric.contains(text(&network["vrf"])), "{fabric}");
-    let directory = site.sim_post("/lustre/exec", json!({"command": "test -d /lustre/flow"})).await;
-    assert_eq!(directory["exit"], 0);
-
-    let fields = json!({"flavor": "H100-8", "ssh_keys": [SSH_KEY], "labels": {"team.io/job": "a"}});
-    let caller = tenant.admin.with("x-correlation-id", "order-of-flow");
-    let order = caller.post(Tenant::ALLOCATE, &tenant.body(fields)).await.expect(202);
-    assert_eq!(
-        (&order["state"], &order["nodes"][0]["active_at"]),
-        (&json!("PENDING"), &json!(null))
-    );
-    let node = tenant.admin.await_node(&order, "ACTIVE").await;
-    assert_eq!(node["isolation"], json!(["VRF", "PKEY", "NODEMAP"]));
-    assert_eq!(node["labels"], json!({"team.io/job": "a"}));
-    assert_eq!(node["addresses"].as_array().unwrap().len(), 1);
-    assert_eq!(tenant.quota().await["gpus"], json!({"limit": 10, "used": 8, "level": "WARNING"}));
-
-    let hardware = site.hardware(&node).await;
-    let mut vlans =
-        ["control_plane", "gpu_worker", "load_balancer"].map(|it| &network["vlans"][it]);
-    vlans.sort_by_key(|vlan| vlan.as_u64());
-    assert_eq!(hardware["vlans"], json!(vlans));
-    assert_eq!(hardware["shared_vlans"], json!([901]));
-    assert_eq!(hardware["pkeys"], json!([network["pkey"]]));
-    assert_eq!(hardware["nodemap"], storage["nodemap"]);
-    assert_eq!(hardware["ssh_authorized_keys"], json!([SSH_KEY]));
-    assert_eq!((&hardware["powered"], &hardware["disk_dirty"]), (&json!(true), &json!(true)));
-
-    let releasing = tenant.admin.release(&node, json!({})).await.expect(202);
-    assert_eq!(releasing["state"], "RELEASING");
-    let node = tenant.admin.await_node(&node, "RELEASED").await;
-    assert_eq!(node["billed_until"], releasing["billed_until"]);
-    assert_eq!(site.hardware(&node).await["vlans"], json!([]));
-    tenant.assert_holds_nothing().await;
-    assert_eq!(tenant.admin.release(&node, json!({})).await.expect(202), node);
-    site.operator().await.await_machine(&node, "AVAILABLE").await;
-    assert_clean(&site.hardware(&node).await);
-
-    let webhooks = site.await_webhooks(text(&node["node_id"]), 2).await;
-    let states: Vec<_> =
-        webhooks.iter().map(|call| text(&call["event"]["data"]["state"])).collect();
-    assert_eq!(states, ["ACTIVE", "RELEASED"]);
-    assert_eq!(webhooks[0]["event"]["correlationid"], "order-of-flow");
-    assert_eq!(webhooks[1]["event"]["data"], node);
-    webhooks.iter().for_each(|call| assert_signed(&site, call));
-
-    let hours = await_exact_usage(&tenant, &node).await;
-    let period = time(&node["active_at"]).format("%Y-%m");
-    let bill =
-        tenant.admin.get(&format!("/api/metering/export/csv?tenant_id=flow&period={period}")).await;
-    assert!(bill.header("content-type").unwrap().starts_with("text/csv"), "{bill:?}");
-    let rows: Vec<std::collections::HashMap<String, String>> =
-        csv::Reader::from_reader(bill.text.as_bytes()).deserialize().map(Result::unwrap).collect();
-    let [row] = &rows[..] else { panic!("{}", bill.text) };
-    assert_eq!(
-        (row["node_id"].as_str(), row["currency"].as_str()),
-        (text(&node["node_id"]), "USD")
-    );
-    let expected = hours * Decimal::from(8 * 3);
-    assert!((decimal(&row["amount"]) - expected).abs() < decimal("0.000001"), "{row:?}");
-}
-
-fn assert_signed(site: &Site, call: &Value) {
-    assert_eq!(call["path"], "/ccp/webhooks/baremetal/state-change");
-    let header = |name: &str| text(&call["headers"][name]);
-    let secret = text(&site.manifest["webhook_secret"]).strip_prefix("whsec_").unwrap();
-    let key = hmac::Key::new(hmac::HMAC_SHA256, &STANDARD.decode(secret).unwrap());
-    let signed = [header("webhook-id"), header("webhook-timestamp"), text(&call["body"])].join(".");
-    let signature = STANDARD.encode(hmac::sign(&key, signed.as_bytes()));
-    assert_eq!(header("webhook-signature"), format!("v1,{signature}"));
 }
 
 #[tokio::test]
@@ -173,19 +89,6 @@ async fn one_tenants_nodes_reach_each_other_and_nobody_else() {
         token = text(&page["next_page_token"]).to_owned();
     }
     assert_eq!((paged, token), (nodes, String::new()));
-}
-
-#[tokio::test]
-async fn a_drain_is_billed_until_the_agent_has_finished() {
-    let site = Site::shared().await;
-    let tenant = site.onboard("drain", json!({})).await;
-    let node = tenant.active_node(json!({})).await;
-    let draining = tenant.admin.release(&node, json!({"drain": true})).await.expect(202);
-    assert_eq!((&draining["phase"], &draining["billed_until"]), (&json!("DRAINING"), &json!(null)));
-    let node = tenant.admin.await_node(&node, "RELEASED").await;
-    let drained_in = time(&node["billed_until"]) - time(&draining["progress"]["since"]);
-    assert!(drained_in.num_seconds() < 20, "the deadline ended the drain, not the agent");
-    await_exact_usage(&tenant, &node).await;
 }
 
 #[tokio::test]

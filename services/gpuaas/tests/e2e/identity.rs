@@ -60,7 +60,7 @@ impl Site {
         self.portal().bearing(&self.token_of(tenant, subject, role, claims).await)
     }
 
-    async fn exchange(&self, realm: &str, token: &str) -> Answer {
+    pub async fn exchange(&self, realm: &str, token: &str) -> Answer {
         let form = [
             ("grant_type", "urn:ietf:params:oauth:grant-type:token-exchange"),
             ("subject_token_type", "urn:ietf:params:oauth:token-type:access_token"),

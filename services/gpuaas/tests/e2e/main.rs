@@ -1,7 +1,7 @@
 //! Drives the REST API against real processes and stores, and checks the simulated devices.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
-mod access;
+mod acceptance;
 mod alerts;
 mod apps;
 mod audit;
@@ -24,14 +24,19 @@ mod healing;
 mod identity;
 mod isolation;
 mod joining;
+mod manual;
 mod mesh;
 mod monitoring;
 mod outages;
+mod parsers;
+mod production;
 mod rate_limits;
+mod released;
 mod repeats;
 mod replicas;
 mod secrets;
 mod serving;
 mod sites;
 mod syslog;
+mod upgrades;
 mod walls;

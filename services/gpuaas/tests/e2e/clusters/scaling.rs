@@ -8,57 +8,6 @@ use crate::harness::{
 };
 
 #[tokio::test]
-async fn workers_come_and_go_by_count_by_name_and_by_pool() {
-    let (site, tenant) = onboard("elastic", json!({})).await;
-    let cluster = tenant.active_cluster(&site, json!({})).await;
-    assert_eq!(cluster.change("/scale", json!({"worker_count": 4})).await["gpus_total"], 32);
-    cluster.await_registration(|it| it["node_count"] == 5 && it["state"] == "ACTIVE").await;
-
-    // The idle go first.
-    cluster.run_pod("busy", "workers-4", 8, false).await;
-    cluster.until(|it| it["gpus_available"] == 24).await;
-    let named = cluster.node("workers-1").await;
-    let shrunk = cluster
-        .change("/scale", json!({"worker_count": 2, "remove_node_ids": [named["node_id"]]}))
-        .await;
-    assert_eq!(names(&shrunk), ["control-plane-1", "workers-2", "workers-4"]);
-    assert!(cluster.objects("nodes").await.keys().eq(names(&shrunk)));
-    assert_eq!(tenant.quota().await["nodes"]["used"], 3);
-    tenant.admin.await_node(&named, "RELEASED").await;
-
-    let pool = json!({"name": "serving", "flavor": "h100-8", "worker_count": 1, "labels": {"team": "ml"}, "taints": ["only=ml:NoSchedule"]});
-    cluster.change("/pools", pool).await;
-    assert_eq!(
-        cluster.change("/scale", json!({"pool": "serving", "worker_count": 2})).await["worker_count"],
-        4
-    );
-    let node = cluster.objects("nodes").await["serving-2"].clone();
-    assert_eq!(
-        [&node["metadata"]["labels"]["team"], &node["spec"]["taints"][0]["key"]],
-        ["ml", "only"]
-    );
-    cluster.post("/scale", json!({"worker_count": 1})).await.refused(
-        400,
-        "INVALID_ARGUMENT",
-        "name a `pool`",
-    );
-
-    tenant.admin.delete(&cluster.path("/pools/workers")).await.expect(202);
-    assert_eq!(
-        names(&cluster.await_state("ACTIVE").await),
-        ["control-plane-1", "serving-1", "serving-2"]
-    );
-    assert!(cluster.objects("pods").await.is_empty());
-    tenant.admin.delete(&cluster.path("/pools/serving")).await.refused(
-        409,
-        "CONFLICT",
-        "keeps one pool",
-    );
-    cluster.delete().await;
-    tenant.assert_has_no_cluster().await;
-}
-
-#[tokio::test]
 async fn a_budget_holds_a_drain_until_force_is_asked_for() {
     let (site, tenant) = onboard("guarded", json!({})).await;
     let cluster = tenant.active_cluster(&site, json!({})).await;

@@ -1,7 +1,8 @@
-//! Tokens, roles and the walls between tenants and projects.
+//! The portal's tokens and ours, roles, and the walls between tenants and projects.
 
+use aws_lc_rs::signature::{RSA_PKCS1_2048_8192_SHA256, RsaPublicKeyComponents};
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{
     harness::{Site, Tenant, text},
@@ -23,10 +24,32 @@ async fn assert_refused(site: &Site, token: &str, cause: &str) {
 }
 
 #[tokio::test]
+async fn a_portal_token_is_exchanged_for_one_that_the_published_keys_verify() {
+    let site = Site::shared().await;
+    site.onboard("federated", json!({})).await;
+    let claims = json!({"domain_id": "federated", "roles": ["Tenant Viewer"]});
+    let tokens = site.exchange("federated", &site.token("federated", claims).await).await;
+    let tokens = tokens.expect(200);
+    let token = text(&tokens["access_token"]);
+    site.portal().bearing(token).get(FLAVORS).await.expect(200);
+
+    let decode = |part: &str| URL_SAFE_NO_PAD.decode(part).unwrap();
+    let (signed, signature) = token.rsplit_once('.').unwrap();
+    let header: Value = serde_json::from_slice(&decode(signed.split('.').next().unwrap())).unwrap();
+    assert_eq!(header["alg"], "RS256");
+    let set =
+        site.portal().get("/realms/federated/protocol/openid-connect/certs").await.expect(200);
+    let key =
+        set["keys"].as_array().unwrap().iter().find(|key| key["kid"] == header["kid"]).unwrap();
+    let key = RsaPublicKeyComponents { n: decode(text(&key["n"])), e: decode(text(&key["e"])) };
+    key.verify(&RSA_PKCS1_2048_8192_SHA256, signed.as_bytes(), &decode(signature)).unwrap();
+}
+
+#[tokio::test]
 async fn only_a_valid_token_opens_the_api() {
     let site = Site::shared().await;
     site.onboard("door", json!({})).await;
-    let claims = |extra: serde_json::Value| {
+    let claims = |extra: Value| {
         let mut claims = json!({"domain_id": "door", "roles": ["Tenant Viewer"]});
         claims.as_object_mut().unwrap().extend(extra.as_object().unwrap().clone());
         claims
