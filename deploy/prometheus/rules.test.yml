@@ -766,3 +766,47 @@ tests:
         eval_time: 10m15s
         exp_samples:
           - { labels: '{severity="warning", audience="operators"}', value: 1 }
+
+  - name: EventsUnreadable
+    interval: 1m
+    input_series:
+      - { series: 'gpuaas_events_unreadable_total{job="gpuaas", service="long-ago"}', values: 1+0x90 }
+      - { series: 'gpuaas_events_unreadable_total{job="gpuaas", service="again"}', values: 1+0x70 2+0x19 }
+      - { series: 'gpuaas_events_unreadable_total{job="gpuaas", service="first"}', values: _x71 1+0x19 }
+    promql_expr_test:
+      - expr: count by (severity, audience, fault, service) (ALERTS{alertname="EventsUnreadable", alertstate="firing"})
+        eval_time: 70m
+        exp_samples: []
+      - expr: count by (severity, audience, fault, service) (ALERTS{alertname="EventsUnreadable", alertstate="firing"})
+        eval_time: 71m
+        exp_samples:
+          - { labels: '{severity="warning", audience="operators", service="again"}', value: 1 }
+          - { labels: '{severity="warning", audience="operators", service="first"}', value: 1 }
+
+  - name: BillingFailing
+    interval: 1m
+    input_series:
+      - { series: 'gpuaas_billing_failures_total{job="gpuaas", task="below"}', values: 0 1+0x50 }
+      - { series: 'gpuaas_billing_failures_total{job="gpuaas", task="above"}', values: 0+1x51 }
+    promql_expr_test:
+      - expr: count by (severity, audience, fault, task) (ALERTS{alertname="BillingFailing", alertstate="firing"})
+        eval_time: 45m45s
+        exp_samples: []
+      - expr: count by (severity, audience, fault, task) (ALERTS{alertname="BillingFailing", alertstate="firing"})
+        eval_time: 46m
+        exp_samples:
+          - { labels: '{severity="warning", audience="operators", task="above"}', value: 1 }
+
+  - name: AuditLogFailing
+    interval: 1m
+    input_series:
+      - { series: 'gpuaas_audit_chores_failed_total{job="gpuaas", chore="below"}', values: 0 1+0x50 }
+      - { series: 'gpuaas_audit_chores_failed_total{job="gpuaas", chore="above"}', values: 0+1x51 }
+    promql_expr_test:
+      - expr: count by (severity, audience, fault, chore) (ALERTS{alertname="AuditLogFailing", alertstate="firing"})
+        eval_time: 20m45s
+        exp_samples: []
+      - expr: count by (severity, audience, fault, chore) (ALERTS{alertname="AuditLogFailing", alertstate="firing"})
+        eval_time: 21m
+        exp_samples:
+          - { labels: '{severity="critical", audience="operators", chore="above"}', value: 1 }

@@ -26,6 +26,7 @@ groups:
         labels: { severity: warning, audience: both }
         annotations:
           summary: GPU {{ $labels.gpu }} is at {{ $value | printf "%.0f" }} °C
+          runbook: docs/runbooks.md#gputemperaturehigh
 
       - alert: GpuTemperatureCritical
         expr: gpu:temperature_celsius > 90
@@ -33,6 +34,7 @@ groups:
         labels: { severity: critical, audience: both }
         annotations:
           summary: GPU {{ $labels.gpu }} is at {{ $value | printf "%.0f" }} °C
+          runbook: docs/runbooks.md#gputemperaturecritical
 
       - alert: GpuMemoryHigh
         expr: gpu:memory_used_ratio > 0.90
@@ -40,12 +42,14 @@ groups:
         labels: { severity: warning, audience: dashboard }
         annotations:
           summary: GPU {{ $labels.gpu }} has {{ $value | humanizePercentage }} of its memory in use
+          runbook: docs/runbooks.md#gpumemoryhigh
 
       - alert: GpuMemoryCritical
         expr: gpu:memory_used_ratio > 0.95
         labels: { severity: critical, audience: dashboard }
         annotations:
           summary: GPU {{ $labels.gpu }} has {{ $value | humanizePercentage }} of its memory in use
+          runbook: docs/runbooks.md#gpumemorycritical
 
       # A later XID overwrites the gauge, and a lost GPU may vanish. Only a reset or a reboot ends this.
       - alert: GpuFatalXid
@@ -59,6 +63,7 @@ groups:
         labels: { severity: critical, audience: both, fault: fatal }
         annotations:
           summary: GPU {{ $labels.gpu }} raised XID {{ $labels.xid }}
+          runbook: docs/runbooks.md#gpufatalxid
 
       # Showing no GPU at all is more likely the exporter's fault: see GpuReadingsMissing.
       - alert: GpuMissing
@@ -72,12 +77,14 @@ groups:
         labels: { severity: critical, audience: both, fault: fatal }
         annotations:
           summary: the node shows fewer GPUs than it should have
+          runbook: docs/runbooks.md#gpumissing
 
       - alert: GpuApplicationXid
         expr: gpu:last_xid{xid=~"13|31|32|68|69|94"}
         labels: { severity: warning, audience: tenant }
         annotations:
           summary: an application on GPU {{ $labels.gpu }} failed with XID {{ $labels.xid }}
+          runbook: docs/runbooks.md#gpuapplicationxid
 
       - alert: GpuUncorrectableEcc
         expr: |
@@ -88,6 +95,7 @@ groups:
         labels: { severity: critical, audience: both, fault: fatal }
         annotations:
           summary: GPU {{ $labels.gpu }} had an uncorrectable memory error
+          runbook: docs/runbooks.md#gpuuncorrectableecc
 
       - alert: GpuRowRemapFailed
         expr: |
@@ -98,6 +106,7 @@ groups:
         labels: { severity: critical, audience: both, fault: fatal }
         annotations:
           summary: GPU {{ $labels.gpu }} could not remap a faulty row of memory
+          runbook: docs/runbooks.md#gpurowremapfailed
 
       - alert: GpuCorrectedEccHigh
         expr: |
@@ -106,6 +115,7 @@ groups:
         labels: { severity: warning, audience: operators }
         annotations:
           summary: GPU {{ $labels.gpu }} corrected {{ $value | printf "%.0f" }} memory errors in an hour
+          runbook: docs/runbooks.md#gpucorrectedecchigh
 
       - alert: NvlinkErrors
         expr: |
@@ -115,6 +125,7 @@ groups:
         labels: { severity: warning, audience: both }
         annotations:
           summary: GPU {{ $labels.gpu }} has errors on its NVLinks
+          runbook: docs/runbooks.md#nvlinkerrors
 
   - name: nodes
     rules:
@@ -142,30 +153,35 @@ groups:
         labels: { severity: warning, audience: operators }
         annotations:
           summary: a cluster's node has {{ $value | humanizePercentage }} of its CPUs in use
+          runbook: docs/runbooks.md#nodecpuhigh
 
       - alert: NodeCpuCritical
         expr: node:cpu_used_ratio > 0.90
         labels: { severity: critical, audience: operators }
         annotations:
           summary: a cluster's node has {{ $value | humanizePercentage }} of its CPUs in use
+          runbook: docs/runbooks.md#nodecpucritical
 
       - alert: NodeMemoryHigh
         expr: node:memory_used_ratio > 0.70
         labels: { severity: warning, audience: operators }
         annotations:
           summary: the node has {{ $value | humanizePercentage }} of its memory in use
+          runbook: docs/runbooks.md#nodememoryhigh
 
       - alert: NodeMemoryCritical
         expr: node:memory_used_ratio > 0.85
         labels: { severity: critical, audience: operators }
         annotations:
           summary: the node has {{ $value | humanizePercentage }} of its memory in use
+          runbook: docs/runbooks.md#nodememorycritical
 
       - alert: InfinibandLinkDown
         expr: max by (job, machine_id, node_id) (increase(node_infiniband_link_downed_total[10m])) > 0
         labels: { severity: warning, audience: both }
         annotations:
           summary: an InfiniBand link of the node went down
+          runbook: docs/runbooks.md#infinibandlinkdown
 
       - alert: InfinibandErrors
         expr: |
@@ -175,6 +191,7 @@ groups:
         labels: { severity: warning, audience: operators }
         annotations:
           summary: an InfiniBand link of the node has errors
+          runbook: docs/runbooks.md#infinibanderrors
 
       - alert: ExporterSilent
         expr: max by (job, machine_id, node_id, exporter) (up{job="nodes"}) == 0 and on (node_id) node:agent_up
@@ -182,6 +199,7 @@ groups:
         labels: { severity: warning, audience: operators }
         annotations:
           summary: the {{ $labels.exporter }} exporter is silent, so the node's health is unknown
+          runbook: docs/runbooks.md#exportersilent
 
       - alert: GpuReadingsMissing
         expr: |
@@ -192,6 +210,7 @@ groups:
         labels: { severity: warning, audience: operators }
         annotations:
           summary: the dcgm exporter shows no GPU or a blank one, so health is unknown
+          runbook: docs/runbooks.md#gpureadingsmissing
 
       - alert: NodeNotScraped
         expr: node:agent_up unless on (node_id) up{job="nodes"}
@@ -199,6 +218,7 @@ groups:
         labels: { severity: warning, audience: operators }
         annotations:
           summary: service discovery has not shown the node, so its health is unknown
+          runbook: docs/runbooks.md#nodenotscraped
 
       - alert: NodeAgentSilent
         expr: node:agent_up == 0
@@ -206,6 +226,7 @@ groups:
         labels: { severity: warning, audience: operators }
         annotations:
           summary: the node's agent is not connected
+          runbook: docs/runbooks.md#nodeagentsilent
 
   - name: clusters and storage
     rules:
@@ -232,12 +253,14 @@ groups:
         labels: { severity: warning, audience: both }
         annotations:
           summary: cluster {{ $labels.cluster_name }} has a node that is not Ready
+          runbook: docs/runbooks.md#clusternodenotready
 
       - alert: ClusterNodesNotReady
         expr: cluster:nodes_not_ready >= 2
         labels: { severity: critical, audience: both }
         annotations:
           summary: cluster {{ $labels.cluster_name }} has {{ $value | printf "%.0f" }} nodes that are not Ready
+          runbook: docs/runbooks.md#clusternodesnotready
 
       - alert: ClusterAgentSilent
         expr: max by (job, tenant_id, project_id, cluster_id, cluster_name) (gpuaas_cluster_agent_up) == 0
@@ -245,18 +268,21 @@ groups:
         labels: { severity: warning, audience: both }
         annotations:
           summary: the agent of cluster {{ $labels.cluster_name }} is silent, so its health is unknown
+          runbook: docs/runbooks.md#clusteragentsilent
 
       - alert: StorageQuotaHigh
         expr: storage:used_ratio > 0.80
         labels: { severity: warning, audience: tenant }
         annotations:
           summary: storage is {{ $value | humanizePercentage }} full
+          runbook: docs/runbooks.md#storagequotahigh
 
       - alert: StorageQuotaCritical
         expr: storage:used_ratio > 0.90
         labels: { severity: critical, audience: tenant }
         annotations:
           summary: storage is {{ $value | humanizePercentage }} full
+          runbook: docs/runbooks.md#storagequotacritical
 
       - alert: StorageUsageUnknown
         expr: count by (job) (max by (job, directory_id, volume_id) (gpuaas_storage_reading_fresh) == 0)
@@ -264,18 +290,21 @@ groups:
         labels: { severity: warning, audience: operators }
         annotations:
           summary: the usage of {{ $value | printf "%.0f" }} directories and volumes cannot be read
+          runbook: docs/runbooks.md#storageusageunknown
 
       - alert: StorageLatencyHigh
         expr: storage:latency_milliseconds > 10
         labels: { severity: warning, audience: operators }
         annotations:
           summary: an operation on {{ $labels.target }} takes {{ $value | printf "%.0f" }} ms
+          runbook: docs/runbooks.md#storagelatencyhigh
 
       - alert: StorageLatencyCritical
         expr: storage:latency_milliseconds > 15
         labels: { severity: critical, audience: operators }
         annotations:
           summary: an operation on {{ $labels.target }} takes {{ $value | printf "%.0f" }} ms
+          runbook: docs/runbooks.md#storagelatencycritical
 
   - name: control plane
     rules:
@@ -285,6 +314,7 @@ groups:
         labels: { severity: info, audience: operators }
         annotations:
           summary: the rules are being evaluated
+          runbook: docs/runbooks.md#watchdog
 
       - alert: ServiceDown
         expr: up{job="gpuaas"} == 0 or absent(up{job="gpuaas"})
@@ -292,6 +322,7 @@ groups:
         labels: { severity: critical, audience: operators }
         annotations:
           summary: a replica of {{ or $labels.service "the control plane" }} is not being scraped
+          runbook: docs/runbooks.md#servicedown
 
       - alert: CollectorFailing
         expr: max by (job, service, collector) (gpuaas_collector_up) == 0
@@ -299,6 +330,7 @@ groups:
         labels: { severity: warning, audience: operators }
         annotations:
           summary: the series of {{ $labels.collector }} cannot be read from {{ $labels.service }}
+          runbook: docs/runbooks.md#collectorfailing
 
       - alert: RecordsOverdue
         expr: max by (job, service, kind) (gpuaas_records_overdue) > 0
@@ -306,6 +338,7 @@ groups:
         labels: { severity: warning, audience: operators }
         annotations:
           summary: some {{ $labels.kind }} are stuck beyond their deadline
+          runbook: docs/runbooks.md#recordsoverdue
 
       - alert: OutboxLagging
         expr: max by (job, service, consumer) (gpuaas_outbox_lag_seconds) > 60
@@ -313,6 +346,7 @@ groups:
         labels: { severity: critical, audience: operators }
         annotations:
           summary: events have waited {{ $value | printf "%.0f" }} s for {{ $labels.consumer }}
+          runbook: docs/runbooks.md#outboxlagging
 
       - alert: DeadLetters
         expr: max by (job) (gpuaas_platform_dead_letters) > 0
@@ -320,6 +354,7 @@ groups:
         labels: { severity: warning, audience: operators }
         annotations:
           summary: the dead-letter queue holds {{ $value | printf "%.0f" }} of the platform's deliveries
+          runbook: docs/runbooks.md#deadletters
 
       - alert: BreakerOpen
         expr: max by (job, service, dependency) (gpuaas_breaker_open) == 1
@@ -327,6 +362,7 @@ groups:
         labels: { severity: warning, audience: operators }
         annotations:
           summary: the breaker to {{ $labels.dependency }} is open
+          runbook: docs/runbooks.md#breakeropen
 
       # A certificate of 90 days is renewed with 27 left. A node that is switched off renews later.
       - alert: CertificateExpiring
@@ -338,6 +374,7 @@ groups:
         labels: { severity: critical, audience: operators }
         annotations:
           summary: a certificate of {{ or $labels.certificate $labels.kind }} ends in {{ $value | humanizeDuration }}
+          runbook: docs/runbooks.md#certificateexpiring
 
       - alert: AuthorityExpiring
         expr: min by (job, role) (gpuaas_authority_expiry_timestamp_seconds) - time() < 90 * 86400
@@ -345,6 +382,7 @@ groups:
         labels: { severity: warning, audience: operators }
         annotations:
           summary: the CA's {{ $labels.role }} ends in {{ $value | humanizeDuration }}
+          runbook: docs/runbooks.md#authorityexpiring
 
       - alert: PoolLow
         expr: max by (job, pool) (gpuaas_pool_used / gpuaas_pool_size) > 0.80
@@ -352,6 +390,7 @@ groups:
         labels: { severity: warning, audience: operators }
         annotations:
           summary: the pool of {{ $labels.pool }} is {{ $value | humanizePercentage }} full
+          runbook: docs/runbooks.md#poollow
 
       - alert: NoSpareMachine
         expr: max by (job, flavor) (gpuaas_machines{state="AVAILABLE"}) == 0
@@ -359,6 +398,7 @@ groups:
         labels: { severity: warning, audience: operators }
         annotations:
           summary: no {{ $labels.flavor }} is free to replace a faulty one
+          runbook: docs/runbooks.md#nosparemachine
 
       - alert: RepairsWaiting
         expr: |
@@ -367,9 +407,38 @@ groups:
         labels: { severity: critical, audience: operators }
         annotations:
           summary: repairs wait for a free machine, or for room under a cap
+          runbook: docs/runbooks.md#repairswaiting
 
       - alert: AlertsRejected
         expr: sum by (job) (increase(gpuaas_alerts_rejected_total[10m])) > 0
         labels: { severity: warning, audience: operators }
         annotations:
           summary: alert-relay got malformed alerts, and its log says why
+          runbook: docs/runbooks.md#alertsrejected
+
+      # The counter appears at its first event, which `increase` alone would miss.
+      - alert: EventsUnreadable
+        expr: |
+          sum by (job, service) (increase(gpuaas_events_unreadable_total[1h]) > 0
+            or (gpuaas_events_unreadable_total unless last_over_time(gpuaas_events_unreadable_total[1h] offset 1h)))
+        labels: { severity: warning, audience: operators }
+        annotations:
+          summary: an event could not be read by {{ $labels.service }}, and was set aside
+          runbook: docs/runbooks.md#eventsunreadable
+
+      # Each of these two holds for longer than its window, so one failure is not enough.
+      - alert: BillingFailing
+        expr: sum by (job, task) (increase(gpuaas_billing_failures_total[30m])) > 0
+        for: 45m
+        labels: { severity: warning, audience: operators }
+        annotations:
+          summary: orbiter-metering keeps failing to {{ $labels.task }}
+          runbook: docs/runbooks.md#billingfailing
+
+      - alert: AuditLogFailing
+        expr: sum by (job, chore) (increase(gpuaas_audit_chores_failed_total[15m])) > 0
+        for: 20m
+        labels: { severity: critical, audience: operators }
+        annotations:
+          summary: the audit log's chore "{{ $labels.chore }}" keeps failing
+          runbook: docs/runbooks.md#auditlogfailing
