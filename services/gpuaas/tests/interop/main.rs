@@ -6,11 +6,15 @@
 mod alerts;
 mod apps;
 mod asyncapi;
+mod backups;
 mod bootstrap;
 mod browser;
+mod chart;
 mod clusters;
 mod credentials_manager;
 mod daemon;
+mod deploy;
+mod failover;
 mod focus;
 mod grpcurl;
 // The end-to-end tests use the rest of it.
@@ -25,7 +29,9 @@ mod oidc;
 mod openapi;
 mod openssl;
 mod panos;
+mod portal_guide;
 mod python_client;
+mod release;
 mod s3;
 mod schemathesis;
 mod smtp;
