@@ -20,6 +20,9 @@ pub trait Database: Clone + Send + Sync + 'static {
 
     fn sealer(&self) -> &Sealer;
 
+    /// Whether a restore has a [hold](crate::hold) on it.
+    fn is_held(&self) -> impl Future<Output = Result<bool>> + Send;
+
     /// Marked whenever this process commits an event.
     fn outbox_signal(&self) -> &watch::Sender<()>;
 
@@ -95,10 +98,20 @@ pub async fn signing_key(db: &impl Database, name: &str) -> Result<Vec<u8>> {
     Ok(db.sealer().open(name, &db.keep_secret(name, candidate).await?)?)
 }
 
+/// Begins the name of an empty secret, which ends in the fingerprint of a key that has sealed here.
+pub const KEY_IN_USE: &str = "sealing-key/";
+
+/// By this a restore knows which keys a backup needs.
+pub(crate) async fn note_sealing_key(db: &impl Database) -> Result<()> {
+    let name = format!("{KEY_IN_USE}{}", db.sealer().fingerprint());
+    let note = || async { db.keep_secret(&name, db.sealer().seal(&name, &[])?).await };
+    retry(|| async { note().await.map_err(Error::lost_race) }).await.map(drop)
+}
+
 /// Services start in any order, and so may their database.
-pub(crate) async fn wait_until_up<F>(mut probe: impl FnMut() -> F) -> Result<()>
+pub(crate) async fn wait_until_up<T, F>(mut probe: impl FnMut() -> F) -> Result<T>
 where
-    F: Future<Output = Result<()>>,
+    F: Future<Output = Result<T>>,
 {
     loop {
         match probe().await {

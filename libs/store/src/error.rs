@@ -50,6 +50,8 @@ impl From<sqlx::Error> for Error {
             (_, "23505") => Self::Duplicate,
             // Serialization failure, and deadlock.
             (_, "40001" | "40P01") => Self::Contended,
+            // A migration added a column under a prepared statement, which sqlx has now forgotten.
+            (sqlx::Error::Database(cause), "0A000") if is_stale_plan(&**cause) => Self::Contended,
             (sqlx::Error::Io(_) | sqlx::Error::PoolTimedOut, _) => Self::Unavailable(error.into()),
             // A primary that has become a standby, and a transaction that we were frozen in.
             (_, "25006" | "25P03") => Self::Unavailable(error.into()),
@@ -60,6 +62,11 @@ impl From<sqlx::Error> for Error {
             _ => Self::broken(error),
         }
     }
+}
+
+fn is_stale_plan(error: &dyn sqlx::error::DatabaseError) -> bool {
+    let error = error.try_downcast_ref::<sqlx::postgres::PgDatabaseError>();
+    error.and_then(|error| error.routine()) == Some("RevalidateCachedQuery")
 }
 
 impl From<mongodb::error::Error> for Error {

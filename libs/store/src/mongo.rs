@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, ensure};
 use domain::{Scope, Service};
 use futures::TryStreamExt;
 use mongodb::{
@@ -17,9 +17,52 @@ use tokio::sync::{Semaphore, watch};
 
 use crate::{
     Config, Database, Error, Result, Sealed, Sealer, Transaction,
-    database::{Actions, wait_until_up},
+    database::{Actions, note_sealing_key, wait_until_up},
+    hold,
     idempotency::FirstAnswer,
+    schema::Version,
 };
+
+/// The collection whose one document, of the same id, is the stored [`Version`].
+pub const SCHEMA: &str = "schema";
+
+/// The URL's database, for a tool that is no service. Nothing is dialled until it is used.
+pub async fn open_database(url: &str, application_name: &str) -> anyhow::Result<mongodb::Database> {
+    let mut options = parse(url).await?;
+    options.app_name = Some(application_name.to_owned());
+    database(options)
+}
+
+async fn parse(url: &str) -> anyhow::Result<ClientOptions> {
+    ensure!(
+        !url.starts_with("mongodb+srv:"),
+        "mongodb+srv:// is not supported; list the members, as in mongodb://a,b,c/NAME"
+    );
+    // The parser's own message could quote the password.
+    let mut options = (ClientOptions::parse(url).await.ok())
+        .filter(|options| options.default_database.is_some())
+        .ok_or_else(|| anyhow!("expected a mongodb:// URL with a database"))?;
+    options.read_concern = Some(ReadConcern::majority());
+    options.write_concern = Some(WriteConcern::majority());
+    options.server_selection_timeout.get_or_insert(Duration::from_secs(5));
+    // Together they bound how long calls wait on a member that has gone silent.
+    options.connect_timeout.get_or_insert(Duration::from_secs(10));
+    options.heartbeat_freq.get_or_insert(Duration::from_secs(5));
+    Ok(options)
+}
+
+/// How a service connects.
+pub(crate) async fn options(config: &Config) -> anyhow::Result<ClientOptions> {
+    let mut options =
+        parse(config.url.expose_secret()).await.context("bad setting `database.url`")?;
+    options.app_name = options.default_database.as_deref().map(crate::application_name);
+    options.max_pool_size = Some(config.max_connections.get());
+    Ok(options)
+}
+
+fn database(options: ClientOptions) -> anyhow::Result<mongodb::Database> {
+    Client::with_options(options)?.default_database().context("the URL names no database")
+}
 
 #[derive(Clone)]
 pub struct Mongo {
@@ -34,25 +77,43 @@ impl Mongo {
     /// Waits for the server, then creates the shared collections.
     pub async fn connect(config: &Config) -> anyhow::Result<Self> {
         let sealer = Arc::new(Sealer::new(config)?);
-        let bad_url =
-            || anyhow!("bad setting `database.url`: expected a mongodb:// URL with a database");
-        let mut options =
-            ClientOptions::parse(config.url.expose_secret()).await.map_err(|_| bad_url())?;
-        options.read_concern = Some(ReadConcern::majority());
-        options.write_concern = Some(WriteConcern::majority());
-        options.max_pool_size = Some(config.max_connections.get());
-        options.server_selection_timeout.get_or_insert(Duration::from_secs(5));
-        let database = Client::with_options(options)?.default_database().ok_or_else(bad_url)?;
+        let options = options(config).await?;
+        let database = wait_until_up(|| async {
+            // A client of its own for each try, since a restore waits until none is connected.
+            let database = database(options.clone()).map_err(Error::broken)?;
+            if !config.ignores_hold && is_held(&database).await? {
+                database.client().clone().shutdown().await;
+                return Err(hold::waiting());
+            }
+            Ok(database)
+        });
+        let database = database.await.context("bad setting `database.url`")?;
 
         let lone_writes = Semaphore::new(config.max_connections.get().div_ceil(2) as usize).into();
         let mongo = Self { database, sealer, outbox_signal: watch::Sender::new(()), lone_writes };
         wait_until_up(|| async {
             mongo.index("outbox", doc! { "consumer": 1, "position": 1 }).await?;
-            mongo.expiring("first_answers").await
+            mongo.expiring("first_answers").await?;
+            note_sealing_key(&mongo).await
         })
         .await
         .context("bad setting `database.url`")?;
         mongo.warn_of_long_transactions().await;
+        Ok(mongo)
+    }
+
+    /// Like [`Self::connect`], for the service that owns the database. It raises the stored version
+    /// to `ours`, and fails if that is too new.
+    pub async fn connect_at(config: &Config, ours: Version) -> anyhow::Result<Self> {
+        let mongo = Self::connect(config).await?;
+        let raise = doc! { "$max": { "version": ours.version, "floor": ours.floor } };
+        let stored = mongo
+            .collection::<Version>(SCHEMA)
+            .find_one_and_update(doc! { "_id": SCHEMA }, raise)
+            .upsert(true)
+            .return_document(ReturnDocument::After)
+            .await;
+        ours.admit(stored.context("cannot read the schema's version")?.unwrap_or(ours))?;
         Ok(mongo)
     }
 
@@ -118,6 +179,10 @@ impl Mongo {
     fn answers(&self) -> Collection<StoredAnswer> {
         self.collection("first_answers")
     }
+}
+
+async fn is_held(database: &mongodb::Database) -> Result<bool> {
+    Ok(database.collection::<Document>(hold::NAME).find_one(doc! {}).await?.is_some())
 }
 
 /// A filter for what `scope` may see, where the [`Owner`](domain::Owner) lies at the path `owner`.
@@ -197,6 +262,10 @@ impl Database for Mongo {
 
     fn sealer(&self) -> &Sealer {
         &self.sealer
+    }
+
+    async fn is_held(&self) -> Result<bool> {
+        is_held(&self.database).await
     }
 
     fn outbox_signal(&self) -> &watch::Sender<()> {

@@ -1,67 +1,104 @@
 //! PostgreSQL holds what is counted.
 
+mod commit;
+mod hosts;
+mod migrations;
+mod relay;
+
 use std::{
     ops::{Deref, DerefMut},
     sync::Arc,
     time::Duration,
 };
 
-use anyhow::{Context, anyhow};
+use anyhow::Context;
 use domain::Service;
 use secrecy::ExposeSecret;
-use sqlx::{
-    ConnectOptions, Connection, PgConnection, PgPool,
-    migrate::Migrator,
-    postgres::{PgConnectOptions, PgPoolOptions},
-};
+use sqlx::{Connection, PgConnection, PgPool, migrate::Migrator, postgres::PgPoolOptions};
 use tokio::sync::watch;
 
+pub use self::migrations::shared_migrations;
+use self::{hosts::Hosts, relay::Relay};
 use crate::{
     Config, Database, Result, Sealed, Sealer, Transaction,
-    database::{Actions, wait_until_up},
+    database::{Actions, note_sealing_key, wait_until_up},
+    hold,
     idempotency::FirstAnswer,
 };
+
+/// One connection to whichever of the URL's hosts is the primary, for a tool that is no service.
+pub async fn connect_primary(url: &str, application_name: &str) -> anyhow::Result<PgConnection> {
+    let hosts = Hosts::parse(url)?.map(|host| host.application_name(application_name));
+    Ok(hosts.find_primary().await?.connection)
+}
+
+/// How a service connects.
+pub(crate) fn hosts(config: &Config) -> anyhow::Result<Hosts> {
+    let hosts = Hosts::parse(config.url.expose_secret()).context("bad setting `database.url`")?;
+    Ok(hosts.map(|host| {
+        let name = crate::application_name(host.get_database().unwrap_or(host.get_username()));
+        host.application_name(&name).options([
+            ("client_min_messages", "warning"),
+            // Compiling a large sum takes longer than running it.
+            ("jit", "off"),
+            // Frees the rows that a frozen or cut-off replica has locked.
+            ("idle_in_transaction_session_timeout", "15s"),
+        ])
+    }))
+}
 
 #[derive(Clone)]
 pub struct Postgres {
     pool: PgPool,
     sealer: Arc<Sealer>,
     outbox_signal: watch::Sender<()>,
+    _relay: Option<Arc<Relay>>,
 }
 
 impl Postgres {
-    /// Waits for the server, then applies the shared migrations and the service's own.
-    pub async fn connect(config: &Config, migrations: &Migrator) -> anyhow::Result<Self> {
-        let sealer = Arc::new(Sealer::new(config)?);
-        let url = config.url.expose_secret();
-        let options: PgConnectOptions = (url.parse().ok())
-            .filter(|_| url.starts_with("postgres"))
-            .ok_or_else(|| anyhow!("bad setting `database.url`: expected a postgres:// URL"))?;
-        let options = options.options([
-            ("client_min_messages", "warning"),
-            // Compiling a large sum takes longer than running it.
-            ("jit", "off"),
-            // Frees the rows that a frozen or cut-off replica has locked.
-            ("idle_in_transaction_session_timeout", "15s"),
-        ]);
-        wait_until_up(|| async { Ok(options.connect().await?.close().await?) })
+    /// Waits for a primary, then applies the shared migrations and the service's own.
+    pub async fn connect(config: &Config, own: &Migrator) -> anyhow::Result<Self> {
+        let (sealer, hosts) = (Arc::new(Sealer::new(config)?), hosts(config)?);
+        let primary = wait_until_up(|| async {
+            let mut primary = hosts.find_primary().await?;
+            if !config.ignores_hold && is_held(&mut primary.connection).await? {
+                primary.connection.close().await?;
+                return Err(hold::waiting());
+            }
+            Ok(primary)
+        })
+        .await;
+        let mut primary = primary.context("bad setting `database.url`")?;
+        migrations::apply(&shared_migrations(), &mut primary.connection)
             .await
-            .context("bad setting `database.url`")?;
+            .context("cannot migrate the shared tables")?;
+        migrations::apply(own, &mut primary.connection)
+            .await
+            .context("cannot migrate the database")?;
+
         let pool = PgPoolOptions::new()
             .max_connections(config.max_connections.get())
             .acquire_timeout(Duration::from_secs(5))
-            .connect_lazy_with(options);
-
-        let mut shared = sqlx::migrate!();
-        shared.dangerous_set_table_name("_store_migrations");
-        shared.run(&pool).await.context("cannot migrate the shared tables")?;
-        migrations.run(&pool).await.context("cannot migrate the database")?;
-        Ok(Self { pool, sealer, outbox_signal: watch::Sender::new(()) })
+            .connect_lazy_with(hosts[primary.index].clone());
+        let relay = if hosts.is_one_local_server() {
+            primary.connection.close().await?;
+            None
+        } else {
+            Some(Arc::new(Relay::start(hosts, primary, pool.clone())?))
+        };
+        let db = Self { pool, sealer, outbox_signal: watch::Sender::new(()), _relay: relay };
+        wait_until_up(|| note_sealing_key(&db)).await?;
+        Ok(db)
     }
 
     pub fn pool(&self) -> &PgPool {
         &self.pool
     }
+}
+
+async fn is_held(db: impl sqlx::PgExecutor<'_>) -> Result<bool> {
+    let query = sqlx::query_scalar("SELECT to_regclass($1) IS NOT NULL");
+    Ok(query.bind(hold::NAME).fetch_one(db).await?)
 }
 
 /// One field of every row, to bind as an array. With `unnest`, one statement then writes them all.
@@ -95,7 +132,7 @@ impl Transaction for Tx {
     }
 
     async fn commit(self) -> Result<()> {
-        self.inner.commit().await?;
+        commit::confirmed(self.inner).await?;
         self.actions.into_iter().for_each(|action| action());
         Ok(())
     }
@@ -115,6 +152,10 @@ impl Database for Postgres {
 
     fn sealer(&self) -> &Sealer {
         &self.sealer
+    }
+
+    async fn is_held(&self) -> Result<bool> {
+        is_held(&self.pool).await
     }
 
     fn outbox_signal(&self) -> &watch::Sender<()> {
@@ -152,7 +193,9 @@ impl Database for Postgres {
     }
 
     async fn find_answer(&self, id: &str) -> Result<Option<FirstAnswer>> {
-        let query = sqlx::query_as("SELECT * FROM first_answers WHERE id = $1");
+        // The lock is a write, and so waits for the standby. That may yet lack an answer which
+        // shows here, if the wait of its own commit was cut short.
+        let query = sqlx::query_as("SELECT * FROM first_answers WHERE id = $1 FOR KEY SHARE");
         Ok(query.bind(id).fetch_optional(&self.pool).await?)
     }
 

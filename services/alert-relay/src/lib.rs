@@ -41,6 +41,7 @@ pub use crate::{
         SmtpSecurity,
     },
     drivers::Resolver,
+    store::MIGRATIONS,
 };
 use crate::{
     drivers::Couriers,
@@ -58,6 +59,7 @@ pub fn serve(config: Config) -> mesh::Serving {
 async fn run(config: Config) -> anyhow::Result<()> {
     let mut mesh = Mesh::start(Service::AlertRelay, config.mesh.clone())?;
     let relay = Relay::connect(&config, mesh.roots(), mesh.credentials()).await?;
+    ::store::hold::watch(&mut mesh, relay.db());
     ::store::audit::start(&mut mesh, relay.db())?;
     ::store::outbox::start(&mut mesh, relay.db(), &[Service::BaremetalManager])?;
     mesh.export("deliveries", relay.db().clone(), gauges::read);
@@ -107,7 +109,7 @@ impl Relay {
     ) -> anyhow::Result<Self> {
         config.validate()?;
         let couriers = Arc::new(Couriers::new(config, resolver, roots, own)?);
-        let db = Postgres::connect(&config.database, &store::MIGRATIONS).await?;
+        let db = Postgres::connect(&config.database, &MIGRATIONS).await?;
         let endpoints = Records::open(&db).await?;
         for route in PortalRoute::ALL {
             let endpoint = Endpoint::new(route.id().parse()?, None);

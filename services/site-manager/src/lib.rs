@@ -34,7 +34,7 @@ use crate::{
     sites::{Certifier, Sites},
     store::{CustomResources, SiteStore, Table},
 };
-pub use crate::{ca::Ca, config::Config};
+pub use crate::{ca::Ca, config::Config, store::MIGRATIONS};
 
 /// Runs the service until it is told to stop.
 pub fn serve(config: Config) -> mesh::Serving {
@@ -49,6 +49,7 @@ async fn run(config: Config) -> anyhow::Result<()> {
         config.authority.grace,
     )?;
     let ca = Arc::new(Ca::open(&config, store::connect(&config.database).await?).await?);
+    ::store::hold::watch(&mut mesh, &ca.db);
     ::store::audit::start(&mut mesh, &ca.db)?;
     start_ca(&mut mesh, &ca, own).await?;
 

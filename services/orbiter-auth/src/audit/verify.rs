@@ -6,7 +6,7 @@ use anyhow::{Context, ensure};
 use futures::TryStreamExt;
 use secrecy::ExposeSecret;
 use sqlx::{Connection, FromRow, PgConnection, QueryBuilder, Row};
-use store::Sealer;
+use store::{Sealer, postgres::connect_primary};
 
 use super::{
     Checkpoint, Config, Damage, EVERY_TENANT, PublicKey, chain::Link, export::Bucket, head::Head,
@@ -44,7 +44,7 @@ pub async fn verify(
     evidence: &Evidence,
 ) -> anyhow::Result<Summary> {
     let sealer = &Sealer::new(database)?;
-    let connection = PgConnection::connect(database.url.expose_secret()).await;
+    let connection = connect_primary(database.url.expose_secret(), "gpuaas audit").await;
     let mut connection = connection.context("cannot reach `database.url`")?;
 
     // The service works on meanwhile. In this order, the bucket holds all that the first head calls

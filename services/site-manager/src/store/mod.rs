@@ -15,9 +15,11 @@ pub use self::{
 };
 use crate::model::{Site, State, Status};
 
+pub static MIGRATIONS: sqlx::migrate::Migrator = sqlx::migrate!();
+
 /// Waits for the database, and migrates it.
 pub async fn connect(config: &store::Config) -> anyhow::Result<Postgres> {
-    Postgres::connect(config, &sqlx::migrate!()).await
+    Postgres::connect(config, &MIGRATIONS).await
 }
 
 /// Where sites are kept.
