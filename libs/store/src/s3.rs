@@ -1,14 +1,16 @@
-//! S3 buckets.
+//! S3 buckets. What is written to one is either sealed first, or encrypted by the server.
 
-use std::{path::Path, time::Duration};
+use std::{io, path::Path, time::Duration};
 
 use anyhow::{Context, ensure};
 use object_store::{
     ClientOptions, RetryConfig,
     aws::{AmazonS3, AmazonS3Builder},
-    client::{HttpClient, HttpConnector},
+    client::{
+        HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse, HttpService,
+    },
 };
-use reqwest::redirect;
+use reqwest::{Method, redirect};
 use secrecy::{ExposeSecret, SecretString};
 use url::Url;
 
@@ -27,8 +29,30 @@ pub struct Bucket<'a> {
 }
 
 impl Bucket<'_> {
-    /// `section` is where the settings came from.
+    /// For objects that the caller seals. `section` is where the settings came from.
     pub fn open(&self, section: &str) -> anyhow::Result<AmazonS3> {
+        let direct = Direct { client: self.client(section)?, must_encrypt: false };
+        Ok(self.builder(section)?.with_http_connector(direct).build()?)
+    }
+
+    /// For objects that others must read. The server is asked to encrypt each, under the KMS key or
+    /// else one of its own, and a write fails unless it answers that it has.
+    pub fn open_encrypting(
+        &self,
+        section: &str,
+        kms_key_id: Option<&str>,
+    ) -> anyhow::Result<AmazonS3> {
+        let builder = match kms_key_id {
+            Some(id) => self.builder(section)?.with_sse_kms_encryption(id),
+            None => {
+                self.builder(section)?.with_config("aws_server_side_encryption".parse()?, "AES256")
+            }
+        };
+        let direct = Direct { client: self.client(section)?, must_encrypt: true };
+        Ok(builder.with_http_connector(direct).build()?)
+    }
+
+    fn builder(&self, section: &str) -> anyhow::Result<AmazonS3Builder> {
         let &Self { url, bucket, region, access_key_id, secret_access_key, .. } = self;
         let bad = |key| format!("bad setting `{section}.{key}`");
         let plain = !url.authority().contains('@') && url.query().or(url.fragment()).is_none();
@@ -58,34 +82,51 @@ impl Bucket<'_> {
             .with_region(region)
             .with_access_key_id(access_key_id)
             .with_secret_access_key(secret_access_key)
-            .with_retry(RetryConfig { max_retries: RETRIES, ..RetryConfig::default() })
-            .with_http_connector(self.connector().with_context(|| bad("ca_file"))?)
-            .build()?)
+            .with_retry(RetryConfig { max_retries: RETRIES, ..RetryConfig::default() }))
     }
 
-    fn connector(&self) -> anyhow::Result<Direct> {
+    fn client(&self, section: &str) -> anyhow::Result<reqwest::Client> {
+        let bad_roots = || format!("bad setting `{section}.ca_file`");
         let mut client = reqwest::Client::builder()
             .timeout(TIMEOUT)
             .no_proxy()
             .redirect(redirect::Policy::none());
         if let Some(path) = self.ca_file {
-            client = client.tls_certs_only(mesh::outside::read_roots(path)?);
+            client =
+                client.tls_certs_only(mesh::outside::read_roots(path).with_context(bad_roots)?);
         } else if self.url.scheme() == "http" {
             // Loading the system's roots fails where there are none.
             client = client.tls_certs_only([]);
         }
         // object_store needs each reply's own length, which decompression would hide.
-        Ok(Direct(client.no_gzip().no_deflate().build()?))
+        client.no_gzip().no_deflate().build().with_context(bad_roots)
     }
 }
 
 /// Goes to the configured server and nowhere else, whereas the crate's own client would follow
 /// redirects and the environment's proxy.
-#[derive(Debug)]
-struct Direct(reqwest::Client);
+#[derive(Clone, Debug)]
+struct Direct {
+    client: reqwest::Client,
+    must_encrypt: bool,
+}
 
 impl HttpConnector for Direct {
     fn connect(&self, _: &ClientOptions) -> object_store::Result<HttpClient> {
-        Ok(HttpClient::new(self.0.clone()))
+        Ok(HttpClient::new(self.clone()))
+    }
+}
+
+#[tonic::async_trait]
+impl HttpService for Direct {
+    async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
+        let must_confirm = self.must_encrypt && request.method() == Method::PUT;
+        let response = HttpService::call(&self.client, request).await?;
+        let is_confirmed = response.headers().contains_key("x-amz-server-side-encryption");
+        if must_confirm && response.status().is_success() && !is_confirmed {
+            let cause = io::Error::other("the server did not confirm that it encrypted the object");
+            return Err(HttpError::new(HttpErrorKind::Unknown, cause));
+        }
+        Ok(response)
     }
 }

@@ -8,10 +8,12 @@ use object_store::{
     aws::{AmazonS3, AmazonS3Builder},
     client::{HttpClient, HttpConnector},
 };
+use secrecy::ExposeSecret;
 use tempfile::TempDir;
 
 use crate::tools;
 
+pub const KMS_KEY: &str = "tests";
 const USER: &str = "auditor";
 const PASSWORD: &str = "a-password-for-tests";
 
@@ -49,7 +51,13 @@ impl Minio {
         Self { s3: s3.build().unwrap(), supervisor: Supervisor::new(), bucket, port, dir }
     }
 
+    /// With the KMS key [`KMS_KEY`], under which it encrypts an object when it is asked to.
     pub async fn start(&mut self) {
+        let key = store::Sealer::generate_key().unwrap();
+        self.start_with(Some(format!("{KMS_KEY}:{}", key.expose_secret()))).await;
+    }
+
+    pub async fn start_with(&mut self, kms: Option<String>) {
         let (dir, address) = (self.dir.path(), format!("127.0.0.1:{}", self.port.number()));
         // A folder on its drive is a bucket.
         fs::create_dir_all(dir.join("drive").join(self.bucket)).unwrap();
@@ -62,6 +70,7 @@ impl Minio {
             .env("MINIO_UPDATE", "off")
             .env("MINIO_BROWSER", "off")
             .env("MINIO_CALLHOME_ENABLE", "off");
+        let minio = kms.into_iter().fold(minio, |it, key| it.env("MINIO_KMS_SECRET_KEY", key));
         self.supervisor.start([minio]).await.unwrap();
         let health = format!("http://{address}/minio/health/cluster");
         let probe = || async { Ok(client().get(&health).send().await?.error_for_status()?) };
@@ -74,6 +83,13 @@ impl Minio {
         format!(
             "url = 'http://127.0.0.1:{port}'\nbucket = '{bucket}'\naccess_key_id = '{USER}'\nsecret_access_key = '{PASSWORD}'"
         )
+    }
+
+    /// Whether the text is in any file on its drive.
+    pub fn drive_shows(&self, text: &str) -> bool {
+        let mut grep = std::process::Command::new("grep");
+        let found = grep.args(["-rqF", text]).arg(self.dir.path().join("drive").join(self.bucket));
+        found.status().unwrap().success()
     }
 
     pub async fn read(&self, path: &str) -> String {

@@ -18,11 +18,15 @@ use proto::{
 use secrecy::ExposeSecret;
 use store::{Postgres, Sealer};
 use tempfile::TempDir;
-use tokio::process::Command;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpListener,
+    process::Command,
+};
 
 use crate::{
     harness::BINARY,
-    minio::Minio,
+    minio::{KMS_KEY, Minio},
     tools::{self, Outcome},
 };
 
@@ -104,9 +108,9 @@ impl Site {
 
     /// The number of each object's first record.
     async fn objects(&self) -> Vec<u64> {
-        let first = |name: &str| name.trim_end_matches(".jsonl").parse::<u64>().unwrap();
+        let first = |name: &str| name.trim_end_matches(".jsonl").parse::<u64>().ok();
         let listed = self.minio.s3.list(None).map_ok(|it| first(it.location.filename().unwrap()));
-        listed.try_collect().await.unwrap()
+        listed.try_collect::<Vec<_>>().await.unwrap().into_iter().flatten().collect()
     }
 
     async fn read(&self, first: u64) -> String {
@@ -162,6 +166,52 @@ async fn an_export_outlives_the_database_and_verifies_on_its_own() {
     let verdict = site.audit(&alone(field(&summary, "Public key:"))).await.succeeded();
     assert_eq!(verdict, "The export is whole: records 1 to 4202.\n");
     site.audit(&alone(&"ab".repeat(32))).await.failed("signed for another log");
+}
+
+#[tokio::test]
+async fn the_export_is_encrypted_or_does_not_happen() {
+    let mut site = Site::without_minio().await;
+    site.minio.start_with(None).await;
+    site.record(3).await;
+    site.audit("export").await.failed("cannot write an encrypted object");
+    assert_eq!(site.objects().await, [0; 0]);
+
+    // A server that takes no notice of the request to encrypt.
+    let careless = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let mut export = site.command("export");
+    export.env("GPUAAS__AUDIT__EXPORT__URL", format!("http://{}", careless.local_addr().unwrap()));
+    let serving = async {
+        loop {
+            let (mut tcp, mut head) = (careless.accept().await.unwrap().0, Vec::new());
+            while !head.windows(4).any(|it| it == b"\r\n\r\n") {
+                assert!(tcp.read_buf(&mut head).await.unwrap() > 0);
+            }
+            assert!(!String::from_utf8_lossy(&head).contains(".jsonl"), "it was sent records");
+            let answer =
+                "HTTP/1.1 200 OK\r\netag: \"1\"\r\nconnection: close\r\n\r\n<ListBucketResult/>";
+            tcp.write_all(answer.as_bytes()).await.unwrap();
+        }
+    };
+    tokio::select! {
+        () = serving => {}
+        outcome = tools::run(&mut export) => outcome.failed("did not confirm that it encrypted"),
+    }
+
+    site.minio = Minio::new("logs");
+    site.minio.start().await;
+    let settings = fs::read_to_string(&site.config).unwrap();
+    let (before, _) = settings.split_once("[audit.export]").unwrap();
+    for key in ["", &format!("kms_key_id = '{KMS_KEY}'")] {
+        let export = format!("[audit.export]\n{}\n{key}", site.minio.settings());
+        fs::write(&site.config, before.to_owned() + &export).unwrap();
+        site.audit("export").await.succeeded();
+        site.record(3).await;
+    }
+    assert_eq!(site.objects().await, [1, 4]);
+    assert!(!site.minio.drive_shows("CreateSite"));
+    // The same records would show, had we not asked.
+    site.write(7, &site.read(4).await).await;
+    assert!(site.minio.drive_shows("CreateSite"));
 }
 
 #[tokio::test]

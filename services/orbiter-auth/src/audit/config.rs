@@ -58,6 +58,8 @@ pub struct Export {
     pub secret_access_key: SecretString,
     /// Authorities to trust for the server's certificate, in place of the system's.
     pub ca_file: Option<PathBuf>,
+    /// The key under which the server encrypts each object. Without it, the server uses its own.
+    pub kms_key_id: Option<String>,
     #[serde(default = "six_hours", with = "humantime_serde")]
     pub every: Duration,
 }
@@ -76,7 +78,7 @@ impl Default for Config {
 }
 
 impl Config {
-    pub(super) fn validate(&self) -> anyhow::Result<()> {
+    pub(crate) fn validate(&self) -> anyhow::Result<()> {
         for (key, period) in [
             ("pending_timeout", Some(self.pending_timeout)),
             ("checkpoint_every", Some(self.checkpoint_every)),

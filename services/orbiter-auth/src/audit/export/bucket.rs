@@ -2,13 +2,17 @@
 
 use anyhow::{Context, ensure};
 use futures::TryStreamExt;
-use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, aws::AmazonS3, path::Path};
+use object_store::{
+    ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, PutPayload, aws::AmazonS3, path::Path,
+};
 
 use super::Segment;
 use crate::audit::{Damage, PublicKey, config::Export};
 
 /// Above a full segment of the largest records.
 const MAX_OBJECT_BYTES: u64 = 256 << 20;
+/// An empty object, which shows what the server does with one before it is given any record.
+const TRIAL: &str = "encryption-check";
 
 #[derive(Clone)]
 pub struct Bucket {
@@ -22,7 +26,7 @@ impl Bucket {
         let ca_file = settings.ca_file.as_deref();
         let bucket =
             store::s3::Bucket { url, bucket, region, access_key_id, secret_access_key, ca_file };
-        let s3 = bucket.open("audit.export")?;
+        let s3 = bucket.open_encrypting("audit.export", settings.kms_key_id.as_deref())?;
         Ok(Self { s3, prefix: Path::parse(prefix).context("bad setting `audit.export.prefix`")? })
     }
 
@@ -48,6 +52,8 @@ impl Bucket {
 
     /// Fails if the object exists, so a replica that lost its turn cannot undo another's work.
     pub async fn create(&self, segment: &Segment) -> anyhow::Result<()> {
+        let trial = self.s3.put(&self.path(TRIAL), PutPayload::new()).await;
+        trial.context("cannot write an encrypted object to the bucket")?;
         let path = self.path(&segment.name());
         let put = self.s3.put_opts(&path, segment.encode()?.into(), PutMode::Create.into()).await;
         put.map(drop).with_context(|| format!("cannot write {path} to the bucket"))
