@@ -3,6 +3,7 @@
 mod holder;
 pub mod issue;
 pub mod keep;
+mod secrets;
 mod sign_issuer;
 
 use std::path::PathBuf;
@@ -28,6 +29,8 @@ pub enum Command {
     Keep(keep::Options),
     /// Issue a certificate straight from site-manager's database, even while every service is down.
     Issue(issue::Options),
+    /// Write certificates into Kubernetes Secrets, wherever one is missing or half spent.
+    Secrets(secrets::Options),
     /// Sign the next intermediate with an offline root, and print its chain.
     SignIssuer(sign_issuer::Options),
 }
@@ -42,6 +45,7 @@ pub async fn run(command: Command) -> anyhow::Result<()> {
         }
         Command::Keep(options) => keep::run(options).await,
         Command::Issue(options) => issue::run(options).await,
+        Command::Secrets(options) => secrets::run(options).await,
         Command::SignIssuer(options) => sign_issuer::run(&options),
     }
 }
