@@ -18,6 +18,7 @@ pub mod patrol;
 pub mod readings;
 mod record;
 mod records;
+pub mod recovery;
 pub mod sabotage;
 mod signals;
 pub mod storage;

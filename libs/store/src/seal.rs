@@ -1,7 +1,10 @@
 //! Secrets at rest, under AES-256-GCM.
 
 use anyhow::Context;
-use aws_lc_rs::aead::{AES_256_GCM, Aad, NONCE_LEN, Nonce, RandomizedNonceKey};
+use aws_lc_rs::{
+    aead::{AES_256_GCM, Aad, NONCE_LEN, Nonce, RandomizedNonceKey},
+    digest::{SHA256, digest},
+};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use domain::{Error, Result};
 use secrecy::{ExposeSecret, SecretString};
@@ -29,8 +32,23 @@ impl From<Sealed> for String {
 
 /// Seals with the present key, and opens with that or any earlier one.
 pub struct Sealer {
-    present: RandomizedNonceKey,
-    earlier: Vec<RandomizedNonceKey>,
+    present: Key,
+    earlier: Vec<Key>,
+}
+
+struct Key {
+    cipher: RandomizedNonceKey,
+    /// Names it without giving it away.
+    fingerprint: String,
+}
+
+impl Key {
+    fn read(text: &SecretString) -> Option<Self> {
+        let bytes = STANDARD.decode(text.expose_secret().trim()).ok()?;
+        let cipher = RandomizedNonceKey::new(&AES_256_GCM, &bytes).ok()?;
+        let digest = digest(&SHA256, &[b"gpuaas key fingerprint", &bytes[..]].concat());
+        Some(Self { cipher, fingerprint: hex::encode(&digest.as_ref()[..8]) })
+    }
 }
 
 impl Sealer {
@@ -45,10 +63,9 @@ impl Sealer {
         earlier: &[SecretString],
     ) -> anyhow::Result<Self> {
         let key = |setting: &str, text: &SecretString| {
-            let bytes = STANDARD.decode(text.expose_secret().trim()).ok();
-            bytes.and_then(|bytes| RandomizedNonceKey::new(&AES_256_GCM, &bytes).ok()).with_context(
-                || format!("bad setting `{section}.{setting}`: expected 32 bytes in base64"),
-            )
+            Key::read(text).with_context(|| {
+                format!("bad setting `{section}.{setting}`: expected 32 bytes in base64")
+            })
         };
         let earlier = earlier.iter().map(|text| key("old_sealing_keys", text));
         Ok(Self {
@@ -64,22 +81,43 @@ impl Sealer {
         Ok(STANDARD.encode(bytes).into())
     }
 
+    /// Of the present key.
+    pub fn fingerprint(&self) -> &str {
+        &self.present.fingerprint
+    }
+
+    pub fn has_key(&self, fingerprint: &str) -> bool {
+        self.keys().any(|key| key.fingerprint == fingerprint)
+    }
+
     /// `place` says where the secret belongs. Copied anywhere else, it does not open.
     pub fn seal(&self, place: &str, secret: &[u8]) -> Result<Sealed> {
-        let mut text = secret.to_vec();
-        let nonce = self.present.seal_in_place_append_tag(Aad::from(place), &mut text);
-        let nonce = nonce.map_err(Error::internal)?;
-        Ok(Sealed(STANDARD.encode([nonce.as_ref(), &text[..]].concat())))
+        Ok(Sealed(STANDARD.encode(self.seal_bytes(place, secret)?)))
     }
 
     pub fn open(&self, place: &str, sealed: &Sealed) -> Result<Vec<u8>> {
-        let unopened = || Error::internal(format!("no sealing key opens the secret of {place}"));
-        let bytes = STANDARD.decode(&sealed.0).map_err(|_| unopened())?;
-        let (nonce, text) = bytes.split_first_chunk::<NONCE_LEN>().ok_or_else(unopened)?;
-        let open = |key: &RandomizedNonceKey| {
+        let bytes = STANDARD.decode(&sealed.0).ok();
+        bytes
+            .and_then(|bytes| self.open_bytes(place, &bytes))
+            .ok_or_else(|| Error::internal(format!("no sealing key opens the secret of {place}")))
+    }
+
+    /// Like [`Self::seal`], for what is too large to spell out.
+    pub fn seal_bytes(&self, place: &str, secret: &[u8]) -> Result<Vec<u8>> {
+        let mut text = secret.to_vec();
+        let nonce = self.present.cipher.seal_in_place_append_tag(Aad::from(place), &mut text);
+        Ok([nonce.map_err(Error::internal)?.as_ref(), &text[..]].concat())
+    }
+
+    pub fn open_bytes(&self, place: &str, sealed: &[u8]) -> Option<Vec<u8>> {
+        let (nonce, text) = sealed.split_first_chunk::<NONCE_LEN>()?;
+        self.keys().find_map(|key| {
             let (nonce, mut text) = (Nonce::assume_unique_for_key(*nonce), text.to_vec());
-            key.open_in_place(nonce, Aad::from(place), &mut text).ok().map(|secret| secret.to_vec())
-        };
-        std::iter::once(&self.present).chain(&self.earlier).find_map(open).ok_or_else(unopened)
+            key.cipher.open_in_place(nonce, Aad::from(place), &mut text).ok().map(|it| it.to_vec())
+        })
+    }
+
+    fn keys(&self) -> impl Iterator<Item = &Key> {
+        std::iter::once(&self.present).chain(&self.earlier)
     }
 }

@@ -16,6 +16,7 @@ mod healing;
 mod model;
 mod placement;
 mod reconcile;
+pub mod recovery;
 mod sheet;
 mod store;
 
@@ -34,6 +35,18 @@ use crate::{
     store::Store,
 };
 
+/// What reads input that nobody vouches for. `fuzz/` drives it.
+pub mod parsers {
+    pub use crate::{
+        drivers::{
+            maas::{Host, Status},
+            redfish::{hardware, service::Service as Bmc},
+        },
+        model::{Details, Sighting},
+        sheet::{Known, Sheet},
+    };
+}
+
 const CONSUMERS: &[Service] =
     &[Service::OrbiterMetering, Service::AlertRelay, Service::SiteManager];
 
@@ -44,6 +57,14 @@ const ALL_CONSUMERS: &[Service] = &[
     Service::SiteManager,
     Service::CompassOrchestrator,
 ];
+
+/// Of the documents that this release writes. `docs/upgrades.md` says when to raise it.
+pub const SCHEMA: ::store::schema::Version = ::store::schema::Version { version: 1, floor: 1 };
+
+/// Makes the collections and indexes, as a start does.
+pub async fn migrate(database: &::store::Config) -> anyhow::Result<()> {
+    Store::open(database, false).await.map(drop)
+}
 
 pub fn serve(config: Config) -> mesh::Serving {
     Box::pin(run(config))
@@ -56,6 +77,7 @@ async fn run(config: Config) -> anyhow::Result<()> {
     let redfish = config.redfish.as_ref().map(Redfish::new).transpose()?;
     let peers = Peers::new(&mesh)?;
     let store = Store::open(&config.database, !config.burn_in.needs_approval).await?;
+    ::store::hold::watch(&mut mesh, &store.db);
     ::store::audit::start(&mut mesh, &store.db)?;
 
     let agents =

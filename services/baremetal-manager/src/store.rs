@@ -52,7 +52,7 @@ struct Tally<K> {
 
 impl Store {
     pub async fn open(config: &store::Config, approves_new_machines: bool) -> anyhow::Result<Self> {
-        let db = Mongo::connect(config).await?;
+        let db = Mongo::connect_at(config, crate::SCHEMA).await?;
         let text = |field: &str| doc! { field: { "$type": "string" } };
         for (kind, field, among) in [
             (Order::KIND, "resource.repeat_key", ""),

@@ -10,6 +10,7 @@ mod gauges;
 mod model;
 mod recipes;
 mod reconcile;
+pub mod recovery;
 mod store;
 
 use std::sync::Arc;
@@ -25,8 +26,21 @@ use crate::{
     store::Store,
 };
 
+/// What reads input that nobody vouches for. `fuzz/` drives it.
+pub mod parsers {
+    pub use crate::model::{apps::Manifest, job};
+}
+
 const CONSUMERS: &[Service] =
     &[Service::AlertRelay, Service::OrbiterMetering, Service::SiteManager];
+
+/// Of the documents that this release writes. `docs/upgrades.md` says when to raise it.
+pub const SCHEMA: ::store::schema::Version = ::store::schema::Version { version: 1, floor: 1 };
+
+/// Makes the collections and indexes, as a start does.
+pub async fn migrate(database: &::store::Config) -> anyhow::Result<()> {
+    Store::open(database).await.map(drop)
+}
 
 pub fn serve(config: Config) -> mesh::Serving {
     Box::pin(run(config))
@@ -37,6 +51,7 @@ async fn run(mut config: Config) -> anyhow::Result<()> {
     let mut mesh = Mesh::start(Service::CompassOrchestrator, std::mem::take(&mut config.mesh))?;
     let archive = config.snapshots.as_ref().map(Archive::open).transpose()?;
     let store = Store::open(&config.database).await?;
+    ::store::hold::watch(&mut mesh, &store.db);
     ::store::audit::start(&mut mesh, &store.db)?;
     ::store::outbox::start(&mut mesh, &store.db, CONSUMERS)?;
 

@@ -25,7 +25,7 @@ pub struct Store {
 
 impl Store {
     pub async fn open(config: &store::Config) -> anyhow::Result<Self> {
-        let db = Mongo::connect(config).await?;
+        let db = Mongo::connect_at(config, crate::SCHEMA).await?;
         clusters::prepare(&db).await?;
         observations::prepare(&db).await?;
         snapshots::prepare(&db).await?;

@@ -36,7 +36,11 @@ use crate::{
     front::Front, gateway::Gateway, ingress::Proxy, passports::Passports, socket::Sockets,
 };
 
-const VERSION: &str = env!("CARGO_PKG_VERSION");
+/// A release's build adds its commit, as in `0.1.0+COMMIT`.
+pub const VERSION: &str = match option_env!("GPUAAS_VERSION") {
+    Some(release) => release,
+    None => env!("CARGO_PKG_VERSION"),
+};
 
 /// Serves until SIGINT or SIGTERM.
 pub fn serve(config: Config) -> mesh::Serving {

@@ -2,6 +2,7 @@
 
 mod access;
 mod audit;
+mod backups;
 mod certificates;
 mod cluster_agent;
 #[cfg(feature = "dev")]
@@ -9,7 +10,9 @@ mod demo;
 #[cfg(feature = "dev")]
 mod dev;
 mod link;
+mod migrate;
 mod process;
+mod restore;
 mod saved;
 mod serve;
 mod site;
@@ -25,7 +28,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// The control plane of a GPU cloud.
 #[derive(Parser)]
-#[command(name = "gpuaas", version, after_help = cli::examples![
+#[command(name = "gpuaas", version = edge::VERSION, after_help = cli::examples![
     "tenant create acme --projects lab",
     "node order h100-8 --name train",
     "node shell train",
@@ -45,11 +48,20 @@ enum Command {
     Completion { shell: Shell },
     /// Run one service until SIGINT or SIGTERM.
     Serve(Box<serve::Options>),
+    /// Bring one service's database up to this release, and exit.
+    Migrate(migrate::Options),
+    /// Write an encrypted copy of every database and of the CA to S3.
+    Backup(backups::Options),
+    /// Bring the site back from a backup.
+    Restore(restore::Options),
     /// Manage the internal certificate authority.
     #[command(subcommand)]
     Pki(certificates::Command),
     /// Report on a Kubernetes cluster, from a pod in it.
     ClusterAgent(cluster_agent::Options),
+    /// Do nothing until SIGINT or SIGTERM. It keeps a pod open for `kubectl exec`.
+    #[command(hide = true)]
+    Pause,
     /// Print the OpenAPI document of the REST API.
     Openapi,
     /// Print the AsyncAPI document of the events.
@@ -86,10 +98,14 @@ async fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Audit(audit::Command::Client(command)) => return Ok(command.run().await),
         Command::Completion { shell } => cli::print(&completion(shell)?),
         Command::Serve(options) => serve::run(*options).await,
+        Command::Migrate(options) => migrate::run(options).await,
+        Command::Backup(options) => backups::run(options).await,
+        Command::Restore(options) => restore::run(options).await,
         Command::Pki(command) => certificates::run(command).await,
         Command::Site(site::Command::Join(options)) => site::run(*options).await,
         Command::ClusterAgent(options) => cluster_agent::run(options).await,
         Command::Audit(audit::Command::Stored(command)) => audit::run(*command).await,
+        Command::Pause => process::until_stopped(std::future::pending()).await,
         Command::Openapi => cli::print(&format!("{:#}\n", edge::openapi()?)),
         Command::Asyncapi => cli::print(&format!("{:#}\n", edge::asyncapi())),
         Command::Permissions => cli::print(&access::permissions()?),

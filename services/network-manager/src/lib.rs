@@ -11,6 +11,7 @@ mod firewall;
 mod inspect;
 mod model;
 mod reconcile;
+pub mod recovery;
 mod store;
 
 use std::sync::Arc;
@@ -34,6 +35,24 @@ use crate::{
 };
 use mesh::Gauge;
 
+/// What reads input that nobody vouches for. `fuzz/` drives it.
+pub mod parsers {
+    pub use crate::drivers::{
+        counters::samples,
+        ndfc::{Attachments, Kind, Object, State},
+        panos::{Answer, Element},
+        ufm::Subnet,
+    };
+}
+
+/// Of the documents that this release writes. `docs/upgrades.md` says when to raise it.
+pub const SCHEMA: ::store::schema::Version = ::store::schema::Version { version: 1, floor: 1 };
+
+/// Makes the collections and indexes, as a start does.
+pub async fn migrate(database: &::store::Config) -> anyhow::Result<()> {
+    Store::open(database).await.map(drop)
+}
+
 /// Runs the service until SIGINT or SIGTERM.
 pub fn serve(config: Config) -> mesh::Serving {
     Box::pin(run(config))
@@ -43,6 +62,7 @@ async fn run(config: Config) -> anyhow::Result<()> {
     let mut mesh = Mesh::start(Service::NetworkManager, config.mesh.clone())?;
     let (api, loops) = open(&config).await?;
     let db = loops.store.networks.db();
+    ::store::hold::watch(&mut mesh, db);
     ::store::audit::start(&mut mesh, db)?;
     ::store::outbox::start(&mut mesh, db, &[Service::OrbiterMetering, Service::AlertRelay])?;
     mesh.export("pools", (db.clone(), Arc::clone(&api.stock)), pool_gauges);

@@ -12,6 +12,7 @@ pub mod janitor;
 mod jwt;
 pub mod model;
 mod reconcile;
+pub mod recovery;
 mod refusal;
 mod signing;
 pub mod store;
@@ -46,7 +47,7 @@ use crate::{
     reconcile::{Belongings, Lifecycle, Removals},
     store::Store,
 };
-pub use crate::{config::Config, refusal::Attempt};
+pub use crate::{config::Config, refusal::Attempt, store::MIGRATIONS};
 
 /// Runs the service until it is told to stop.
 pub fn serve(config: Config) -> mesh::Serving {
@@ -67,6 +68,7 @@ async fn run(config: Config) -> anyhow::Result<()> {
     ::reconcile::start(&mut mesh, config.reconcile, store.tenants(), lifecycle);
     ::reconcile::start(&mut mesh, config.reconcile, store.removals(), removals);
     ::store::outbox::start(&mut mesh, store.db(), Tenant::CONSUMERS)?;
+    ::store::hold::watch(&mut mesh, store.db());
     ::store::audit::start(&mut mesh, store.db())?;
     mesh.spawn("the key refresh", Arc::clone(&federation).keep_keys_fresh());
     mesh.spawn("the revocation feed", feed.clone().run(store.clone()));

@@ -11,6 +11,7 @@ mod config;
 mod drivers;
 mod export;
 mod model;
+pub mod recovery;
 mod rollup;
 mod store;
 
@@ -32,15 +33,29 @@ pub use config::{BillingConfig, Config};
 pub use drivers::prometheus::PrometheusConfig;
 pub use rollup::Rollup;
 
+pub use crate::store::MIGRATIONS;
+
+/// What reads input that nobody vouches for. `fuzz/` drives it.
+pub mod parsers {
+    pub use crate::{
+        drivers::prometheus::{Matrix, gpu_values},
+        model::{
+            activity::{steps::Steps, track::Reading},
+            slurm::Job,
+        },
+    };
+}
+
 /// Runs the service until it is told to stop.
 pub fn serve(config: Config) -> mesh::Serving {
     Box::pin(run(config))
 }
 
 async fn run(config: Config) -> anyhow::Result<()> {
-    config.billing.validate()?;
+    config.validate()?;
     let mut mesh = Mesh::start(Service::OrbiterMetering, config.mesh)?;
     let api = Api::connect(&config.database).await?.with_billing(config.billing);
+    ::store::hold::watch(&mut mesh, &api.db);
     ::store::audit::start(&mut mesh, &api.db)?;
     ::store::outbox::start(&mut mesh, &api.db, store::events::CONSUMERS)?;
     mesh.spawn_endless("keeping the books", api.clone().sweep());

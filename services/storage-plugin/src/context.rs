@@ -1,4 +1,4 @@
-use anyhow::{Context as _, ensure};
+use anyhow::ensure;
 use domain::{Error, Result, Scope};
 
 use crate::{
@@ -24,9 +24,7 @@ impl Context {
         quotas: impl Quotas + 'static,
     ) -> anyhow::Result<Self> {
         config.storage.validate()?;
-        let lustre = config.lustre.as_ref().map(Lustre::new).transpose()?;
-        let needed = || config.lustre.as_ref().context("bad setting `nfs`: it needs [lustre]");
-        let gateways = config.nfs.as_ref().map(|nfs| Gateways::new(nfs, needed()?)).transpose()?;
+        let (lustre, gateways) = crate::drivers::open(config)?;
         let store = Store::open(&config.database).await?;
         let directories = store.live_directories(&Scope::Platform).await?;
         ensure!(

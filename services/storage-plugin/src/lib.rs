@@ -12,6 +12,7 @@ pub mod gauges;
 mod inspect;
 pub mod model;
 pub mod reconcile;
+pub mod recovery;
 pub mod store;
 mod view;
 
@@ -27,6 +28,14 @@ pub use crate::{config::Config, context::Context};
 const CONSUMERS: &[Service] =
     &[Service::BaremetalManager, Service::OrbiterMetering, Service::AlertRelay];
 
+/// Of the documents that this release writes. `docs/upgrades.md` says when to raise it.
+pub const SCHEMA: ::store::schema::Version = ::store::schema::Version { version: 1, floor: 1 };
+
+/// Makes the collections and indexes, as a start does.
+pub async fn migrate(database: &::store::Config) -> anyhow::Result<()> {
+    store::Store::open(database).await.map(drop)
+}
+
 /// Runs the service until SIGINT or SIGTERM.
 pub fn serve(config: Config) -> mesh::Serving {
     Box::pin(run(config))
@@ -36,6 +45,7 @@ async fn run(config: Config) -> anyhow::Result<()> {
     let mut mesh = Mesh::start(Service::StoragePlugin, config.mesh.clone())?;
     let quotas = QuotaServiceClient::new(mesh.channel(Service::OrbiterMetering)?);
     let context = Arc::new(Context::open(&config, quotas).await?);
+    ::store::hold::watch(&mut mesh, &context.store.db);
     ::store::audit::start(&mut mesh, &context.store.db)?;
     ::store::outbox::start(&mut mesh, &context.store.db, CONSUMERS)?;
     let loops = reconcile::run_all(Arc::clone(&context), config.reconcile, mesh.shutdown());

@@ -108,9 +108,10 @@ impl Api {
         else {
             return Err(lease_over());
         };
-        let enrolled =
-            self.store().nodes.get_unhurried(id).await?.and_then(|node| node.resource.agent());
-        enrolled.filter(|agent| agent.key == leaf.key).ok_or_else(lease_over)
+        // No node is ever deleted, so the records are lost. An agent that gave up would be too.
+        let unknown = || Error::unavailable("the lease is not on record, and may yet be restored");
+        let node = self.store().nodes.get_unhurried(id).await?.ok_or_else(unknown)?;
+        node.resource.agent().filter(|agent| agent.key == leaf.key).ok_or_else(lease_over)
     }
 
     fn bind_token(

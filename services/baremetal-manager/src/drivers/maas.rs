@@ -3,7 +3,7 @@
 //! Each machine is allocated under its lease's id, as MAAS's `agent_name`. That label makes a lost
 //! reply recoverable, and is checked before anything destructive.
 
-use std::{net::Ipv4Addr, time::Duration};
+use std::{collections::HashMap, net::Ipv4Addr, time::Duration};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use domain::{Error, MacAddress, MachineId, NodeId, Result};
@@ -17,7 +17,8 @@ use reqwest::{
     header::{AUTHORIZATION, HeaderValue},
 };
 use secrecy::{ExposeSecret, SecretString};
-use serde::Deserialize;
+use serde::{Deserialize, de::DeserializeOwned};
+use store::Sealed;
 
 use crate::config::MaasConfig;
 
@@ -25,6 +26,8 @@ use crate::config::MaasConfig;
 const TIMEOUT: Duration = Duration::from_secs(70);
 /// The list has no pages.
 const LISTING_TIMEOUT: Duration = Duration::from_mins(10);
+/// The workload annotation that holds a receipt. MAAS clears it at the release.
+const RECEIPT: &str = "gpuaas-receipt";
 
 pub struct Maas {
     http: Http,
@@ -159,8 +162,32 @@ impl Maas {
     }
 
     pub async fn hosts(&self) -> Result<Vec<Host>> {
-        let request = self.machines(Method::GET, "").timeout(LISTING_TIMEOUT);
-        self.send(request).await?.accepted("list the machines")?.json()
+        self.list().await
+    }
+
+    /// By machine.
+    pub async fn receipts(&self) -> Result<HashMap<String, Sealed>> {
+        #[derive(Deserialize)]
+        struct Annotated {
+            system_id: String,
+            #[serde(default)]
+            workload_annotations: HashMap<String, Sealed>,
+        }
+
+        let receipt = |Annotated { system_id, mut workload_annotations }| {
+            Some((system_id, workload_annotations.remove(RECEIPT)?))
+        };
+        Ok(self.list().await?.into_iter().filter_map(receipt).collect())
+    }
+
+    pub async fn leave_receipt(
+        &self,
+        id: &MachineId,
+        receipt: Sealed,
+        claim: &Claim,
+    ) -> Result<()> {
+        let form = [(RECEIPT, &*String::from(receipt))];
+        self.operate(id, "set_workload_annotations", &form, claim).await.map(drop)
     }
 
     /// The machine, but only while MAAS names this lease on it.
@@ -262,6 +289,11 @@ impl Maas {
         let request = self.machines(Method::GET, &format!("{id}/?op=query_power_state"));
         let power: Power = self.send(request).await?.accepted("read the power state")?.json()?;
         Ok(power.state)
+    }
+
+    async fn list<T: DeserializeOwned>(&self) -> Result<Vec<T>> {
+        let request = self.machines(Method::GET, "").timeout(LISTING_TIMEOUT);
+        self.send(request).await?.accepted("list the machines")?.json()
     }
 
     async fn find(&self, id: &MachineId, filters: &[(&str, &str)]) -> Result<Option<Host>> {

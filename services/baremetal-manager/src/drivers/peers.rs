@@ -182,14 +182,14 @@ impl Peers {
         node: Option<&Node>,
         at_once: bool,
     ) -> Result<MapMachineResponse> {
-        let address = node.and_then(|node| node.attachment.as_ref()?.address.split('/').next());
+        let address = node.and_then(|node| node.attachment.as_ref()?.ip());
         let request = MapMachineRequest {
             machine_id: hold.machine_id.to_string(),
             generation: hold.generation,
             ib_address: hold.cabling.address(),
             tenant_id: node.map(|node| node.owner.tenant_id.to_string()).unwrap_or_default(),
             project_id: node.map(|node| node.owner.project_id.to_string()).unwrap_or_default(),
-            worker_address: address.unwrap_or_default().to_owned(),
+            worker_address: address.map(|it| it.to_string()).unwrap_or_default(),
             at_once,
         };
         Ok(self.storage.clone().map_machine(request).await?.into_inner())

@@ -98,6 +98,12 @@ pub struct Attachment {
     pub vlan: u32,
 }
 
+impl Attachment {
+    pub fn ip(&self) -> Option<Ipv4Addr> {
+        self.address.split('/').next()?.parse().ok()
+    }
+}
+
 /// How the agent on the present machine proves itself.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Enrollment {
@@ -237,6 +243,15 @@ impl Node {
         // Another replica's clock may be ahead of ours.
         let now = self.active_at.map(|active_at| active_at.max(time::now()));
         self.billed_until = self.billed_until.or(now);
+    }
+
+    /// Ends a lease that lost its machine at some time after `at`, and bills none of that time.
+    pub fn lapse(&mut self, at: Time) {
+        let failure = || Ending::Failed("its progress was lost with a database".into());
+        self.ending.get_or_insert(self.active_at.map_or_else(failure, |_| Ending::Released));
+        self.billed_until = self.billed_until.or(self.active_at.map(|since| since.max(at)));
+        self.forgo_successor();
+        self.evict();
     }
 
     pub fn agent(&self) -> Option<AgentId> {

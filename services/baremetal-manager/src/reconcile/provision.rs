@@ -1,8 +1,11 @@
 //! A lease's way up to ACTIVE.
 
+use std::time::Duration;
+
 use domain::{Error, Result, time};
 use reconcile::Outcome;
 use store::Database;
+use tokio::time::timeout;
 
 use super::{
     ask_again,
@@ -11,10 +14,11 @@ use super::{
 use crate::{
     cloud_init::Settings,
     drivers::{Settling, maas::Status},
-    model::{Enrollment, Node, NodePhase, Setup},
+    model::{Enrollment, Node, NodePhase, Receipt, Setup},
 };
 
 const TAKEN: &str = "the machine is no longer ours in MAAS";
+const RECEIPT_PATIENCE: Duration = Duration::from_secs(5);
 
 impl NodeFlow {
     /// Gathers and stores all that cloud-init will carry, so that every attempt sends the same.
@@ -119,9 +123,25 @@ impl NodeFlow {
                 (node.isolation, node.lacks_system) = (isolation, false);
                 node.active_at.get_or_insert_with(time::now);
                 node.finish(None);
+                self.leave_receipt(node, step).await;
                 let has_more = node.hold.maintenance.is_some() || node.incident.is_some();
                 Ok(if has_more { Outcome::Advance } else { Outcome::Done })
             }
+        }
+    }
+
+    /// No node waits for this: without a receipt, a restore only quarantines it.
+    async fn leave_receipt(&self, node: &Node, step: &Step) {
+        let (Some(receipt), machine_id) = (Receipt::of(node), &node.hold.machine_id) else {
+            return;
+        };
+        let left = async {
+            let sealed = receipt.seal(self.0.store.db.sealer(), machine_id)?;
+            self.0.maas.leave_receipt(machine_id, sealed, &step.claim).await
+        };
+        let late = |_| Err(Error::unavailable("MAAS did not answer in time"));
+        if let Err(error) = timeout(RECEIPT_PATIENCE, left).await.unwrap_or_else(late) {
+            tracing::warn!(node_id = %node.id, error = domain::chain(&error), "cannot leave a receipt");
         }
     }
 

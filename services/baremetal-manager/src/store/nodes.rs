@@ -128,6 +128,12 @@ impl Store {
         Ok(order.ok_or_else(|| domain::Error::internal("a node has no order"))?.resource.setup)
     }
 
+    pub async fn unended_nodes(&self) -> Result<Vec<Node>> {
+        let filter = doc! { "resource.phase": { "$ne": name(NodePhase::Ended) } };
+        let found = self.nodes.collection().find(filter).await?;
+        Ok(found.map_ok(|record| record.resource).try_collect().await?)
+    }
+
     pub async fn delete_order(&self, tx: &mut Tx, id: &OrderId) -> Result<()> {
         let orders = self.orders.collection();
         orders.delete_one(doc! { "_id": id.as_str() }).session(tx.session()).await?;

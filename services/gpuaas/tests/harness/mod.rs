@@ -4,6 +4,7 @@
 pub mod alerts;
 mod api;
 pub mod apps;
+pub mod backups;
 mod children;
 pub mod cluster;
 pub mod command;

@@ -40,6 +40,24 @@ impl Fabric {
         Ok(Self { vrfs, networks, attachments, route_targets: ndfc.route_targets() })
     }
 
+    pub fn objects(&self) -> impl Iterator<Item = &Object> {
+        self.vrfs.iter().chain(&self.networks)
+    }
+
+    pub fn has_vrf(&self, plan: &Plan) -> bool {
+        self.vrfs.iter().any(|vrf| vrf.is(&plan.vrf))
+    }
+
+    /// Those that machines join and that are named as we name them, each with its VRF's name.
+    pub fn tenant_networks(&self) -> impl Iterator<Item = (&String, Segment)> {
+        self.networks.iter().filter_map(|Object { name, vrf, vlan, vni, .. }| {
+            let vrf = vrf
+                .as_ref()
+                .filter(|vrf| Purpose::JOINED.iter().any(|it| it.name_in(vrf) == *name))?;
+            Some((vrf, Segment { name: name.clone(), vlan: (*vlan)?, vni: (*vni)? }))
+        })
+    }
+
     pub(super) fn compare(&self, devices: &Devices, books: &Books, out: &mut Comparison) {
         self.compare_machines(&devices.shared, books, out);
 
@@ -139,7 +157,7 @@ impl Fabric {
         uplinks: &BTreeSet<&Port>,
         out: &mut Comparison,
     ) {
-        let (mut expected, mut actual) = self.objects(plan);
+        let (mut expected, mut actual) = self.lines(plan);
         if expected != actual {
             out.repairs.vrfs.push(plan.clone());
         }
@@ -179,7 +197,7 @@ impl Fabric {
     }
 
     /// The VRF and its networks: as planned, and as found.
-    fn objects(&self, plan: &Plan) -> (BTreeSet<String>, BTreeSet<String>) {
+    fn lines(&self, plan: &Plan) -> (BTreeSet<String>, BTreeSet<String>) {
         let (mut expected, mut actual) = (BTreeSet::new(), BTreeSet::new());
         let networks = Purpose::ALL.map(|it| ("network", &self.networks, plan.segment(it)));
         for (kind, found, segment) in networks.into_iter().chain([("VRF", &self.vrfs, &plan.vrf)]) {
@@ -233,7 +251,7 @@ impl Fabric {
         }
     }
 
-    fn ports_of(&self, network: &Segment) -> BTreeSet<Port> {
+    pub fn ports_of(&self, network: &Segment) -> BTreeSet<Port> {
         let on_switch = self.attachments.of(&network.name).flat_map(|(switch, attachment)| {
             attachment.ports.iter().map(|name| Port { switch: switch.clone(), name: name.clone() })
         });

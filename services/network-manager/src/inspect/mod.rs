@@ -14,7 +14,7 @@ use domain::{MachineId, NetworkId, Port, Result, Scope, TenantId};
 use proto::common::v1::{ForeignMember, Inspection, IsolationLayer, Wall};
 use reconcile::patrol::Finding;
 
-pub use self::{inspector::Inspector, site::check_site};
+pub use self::{ethernet::Fabric, inspector::Inspector, site::check_site};
 use crate::{
     drivers::{
         Devices,
@@ -39,7 +39,7 @@ pub struct Books {
 
 /// What one device says.
 pub enum Reading {
-    Ndfc(ethernet::Fabric),
+    Ndfc(Fabric),
     Ufm(Subnet),
     Panos(Shelves),
 }
@@ -133,7 +133,7 @@ impl Books {
 impl Reading {
     pub async fn take(devices: &Devices, device: Device) -> Result<Self> {
         Ok(match device {
-            Device::Ndfc => Self::Ndfc(ethernet::Fabric::read(&devices.ndfc).await?),
+            Device::Ndfc => Self::Ndfc(Fabric::read(&devices.ndfc).await?),
             Device::Ufm => Self::Ufm(devices.ufm()?.subnet().await?),
             Device::Panos => Self::Panos(devices.panos()?.running().await?),
         })

@@ -6,12 +6,13 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use domain::{
-    Error, MachineId, NetworkId, Port, PortGuid, ProjectId, Result, Service, TenantId, time::Time,
+    Error, MachineId, NetworkId, Port, PortGuid, ProjectId, Result, Service, TenantId,
+    time::{self, Time},
 };
 use reconcile::Resource;
 use serde::{Deserialize, Serialize};
 
-use super::{Device, Layout, PKey, Standing, Vlan};
+use super::{Device, Layout, PKey, Plan, Standing, Vlan};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Machine {
@@ -60,6 +61,17 @@ pub struct Seat {
     /// Who pays for the traffic, and from when.
     pub project_id: Option<ProjectId>,
     pub since: Time,
+}
+
+impl Seat {
+    pub fn new(
+        (tenant_id, project_id): (TenantId, Option<ProjectId>),
+        (network_id, plan): (NetworkId, &Plan),
+        host: u32,
+    ) -> Self {
+        let (layout, vlan, pkey) = (plan.layout, plan.gpu_worker.vlan, plan.pkey());
+        Self { tenant_id, network_id, host, layout, vlan, pkey, project_id, since: time::now() }
+    }
 }
 
 /// What an earlier join may have left on the devices.
@@ -116,6 +128,14 @@ impl Machine {
             ufm: Standing::Verified,
             miscabled: false,
         }
+    }
+
+    /// One that was seen in its seat, or on no tenant's network. The writers read that back.
+    pub fn found(id: MachineId, generation: u64, cabling: Cabling, seat: Option<Seat>) -> Self {
+        let placement = if seat.is_some() { Placement::Joined } else { Placement::Parked };
+        let mut machine = Self { generation, placement, cabling, seat, ..Self::unplaced(id) };
+        machine.begin_task();
+        machine
     }
 
     /// Whether this very wish is the one on record.

@@ -3,7 +3,7 @@ use reconcile::Resource;
 use serde::{Deserialize, Serialize};
 use strum::{IntoStaticStr, VariantNames};
 
-use super::{Device, Link, Plan, Setback};
+use super::{Device, Link, PKey, Plan, Setback};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Network {
@@ -157,6 +157,15 @@ impl Network {
             link.note(device, finding);
         }
         self.link.take_if(|link| link.is_gone());
+    }
+
+    /// Ends one whose values another has taken. Its teardown must leave that one's partition alone.
+    pub fn displace(&mut self, is_anothers: impl Fn(PKey) -> bool) {
+        if let Some(plan) = &mut self.plan {
+            plan.partition.take_if(|partition| is_anothers(partition.pkey));
+        }
+        self.link = None;
+        self.end(Ending::Failed("it was deleted after the backup that was restored".into()));
     }
 
     /// Starts the one teardown, or changes how one under way ends.

@@ -15,5 +15,7 @@ mod wiring;
 mod writers;
 
 pub use networks::Networks;
+pub use ports::rewire;
 pub use traffic::Meter;
+pub use wiring::Wiring;
 pub use writers::Writers;

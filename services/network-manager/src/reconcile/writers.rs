@@ -10,6 +10,7 @@ use store::Mongo;
 use tokio::time::{Instant, sleep_until};
 
 use super::{firewall, members, partition, patrol, ports, spares, uplink, vrf};
+use crate::recovery;
 use crate::{
     drivers::Devices,
     firewall::Linked,
@@ -224,7 +225,12 @@ impl Writers {
             return Ok(pause);
         }
         schedule.begin(device.as_ref()).await?;
-        if let Err(error) = patrol::walk(&self.devices, claim, &self.store, device).await {
+        let Self { devices, store, stock, .. } = self;
+        let round = async {
+            patrol::walk(devices, claim, store, device).await?;
+            recovery::forget_removed(devices, store, stock, device).await
+        };
+        if let Err(error) = round.await {
             tracing::warn!(?device, error = domain::chain(&error), "cannot patrol a device");
         }
         *next_at.lock() = Instant::now() + BETWEEN_ROUNDS;

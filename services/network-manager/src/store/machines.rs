@@ -1,11 +1,11 @@
 use domain::{MachineId, Scope};
 use futures::{TryStreamExt, future::try_join_all};
 use mongodb::bson::doc;
-use reconcile::{Change, Record, Records, Resource};
+use reconcile::{Change, Record, Records, Resource, recovery::Rehoming};
 use store::{Database, Error, Mongo, Result, Transaction, mongo::Tx};
 
 use super::{Store, placements::Placed, pools};
-use crate::model::{Device, Machine, Seat, Wish};
+use crate::model::{Cabling, Device, Machine, Seat, Wish};
 
 /// Keeps a transaction short, since handlers and the other writer may want the same machines.
 const FINDINGS_PER_COMMIT: usize = 128;
@@ -67,6 +67,36 @@ impl Store {
         let filter = doc! { "$or": TENANTS.map(|key| doc! { key: &tenant }).to_vec() };
         let seated = self.machines.collection().find(filter).await?;
         Ok(seated.map_ok(|record| record.resource).try_collect().await?)
+    }
+
+    /// Replaces what is on record of these machines with where they were found.
+    pub async fn reseat(&self, found: &[(&Rehoming, Option<Seat>)]) -> Result<()> {
+        // All get up before any sits down, since one may have another's address by now.
+        let standing = found.iter().map(|&(rehoming, _)| (rehoming, None));
+        let seated = found.iter().filter(|(_, seat)| seat.is_some()).cloned();
+        for round in [Vec::from_iter(standing), Vec::from_iter(seated)] {
+            for found in round.chunks(FINDINGS_PER_COMMIT) {
+                store::retry(|| self.try_reseat(found)).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn try_reseat(&self, found: &[(&Rehoming, Option<Seat>)]) -> Result<()> {
+        let mut tx = self.db.begin().await?;
+        let ids: Vec<_> = found.iter().map(|(rehoming, _)| &rehoming.machine_id).collect();
+        let (stored, mut edits) =
+            (self.machines.get_all_in(&mut tx, &ids).await?, Edits::default());
+        for (Rehoming { machine_id, generation, ports, guids, .. }, seat) in found {
+            if let Some(seat) = seat {
+                pools::hold_host(&self.db, &mut tx, machine_id.as_str(), seat).await?;
+            }
+            let cabling = Cabling { ports: ports.clone(), guids: guids.clone() };
+            let machine = Machine::found(machine_id.clone(), *generation, cabling, seat.clone());
+            edits.put(stored.get(machine_id.as_str()), machine);
+        }
+        edits.write(&self.machines, &mut tx).await?;
+        tx.commit().await
     }
 
     /// Notes a writer's findings, but for those whose machine has a new task by now.

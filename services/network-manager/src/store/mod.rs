@@ -19,7 +19,7 @@ use store::{Batcher, Database, Error, Mongo, Pace, Result, Transaction};
 use self::placements::Placements;
 pub use self::{
     machines::Finding,
-    pools::{Level, Stock, levels},
+    pools::{Level, Stock, Value, levels},
     spares::{Spare, SpareState},
 };
 use crate::model::{Device, Machine, Network};
@@ -38,7 +38,7 @@ pub struct Store {
 
 impl Store {
     pub async fn open(config: &store::Config) -> anyhow::Result<Self> {
-        let db = Mongo::connect(config).await?;
+        let db = Mongo::connect_at(config, crate::SCHEMA).await?;
         let (networks, machines) = (Records::open(&db).await?, Records::open(&db).await?);
         let placements = Placements { networks: networks.clone(), machines: machines.clone() };
         let placements = Batcher::start(Pace::Unhurried, placements);

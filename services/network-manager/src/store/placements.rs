@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use domain::{Error, NetworkId, TenantId, time};
+use domain::{Error, NetworkId, TenantId};
 use reconcile::{Record, Records};
 use store::{Batch, Database, Mongo, Result, Transaction, mongo::Tx};
 
@@ -89,15 +89,8 @@ impl Placements {
             let holders: Vec<_> = wishes.iter().map(|wish| wish.machine_id.as_str()).collect();
             let hosts =
                 pools::draw_hosts(self.machines.db(), tx, id, plan.layout, &holders).await?;
-            let seat = |(wish, host): (&&Wish, _)| Seat {
-                tenant_id: tenant_id.clone(),
-                network_id: id.clone(),
-                host,
-                layout: plan.layout,
-                vlan: plan.gpu_worker.vlan,
-                pkey: plan.pkey(),
-                project_id: wish.project_id.clone(),
-                since: time::now(),
+            let seat = |(wish, host): (&&Wish, _)| {
+                Seat::new((tenant_id.clone(), wish.project_id.clone()), (id.clone(), plan), host)
             };
             seats.extend(holders.into_iter().zip(wishes.iter().zip(hosts).map(seat)));
         }

@@ -2,6 +2,8 @@
 //!
 //! Values are drawn at random, so concurrent requests rarely want the same one.
 
+mod reserved;
+
 use std::{
     collections::{HashMap, HashSet},
     net::Ipv4Addr,
@@ -16,6 +18,7 @@ use mongodb::{
 };
 use store::{Error, Mongo, Result, mongo::Tx};
 
+pub use self::reserved::Value;
 use crate::{
     Config,
     config::Pools,
@@ -257,6 +260,14 @@ pub async fn hosts_in(db: &Mongo, network_id: &NetworkId) -> Result<u64> {
     Ok(holdings(db).count_documents(doc! { "space": addresses_of(network_id) }).await?)
 }
 
+/// For a machine that has the address already.
+pub async fn hold_host(db: &Mongo, tx: &mut Tx, holder: &str, seat: &Seat) -> Result<()> {
+    let (space, value) = (addresses_of(&seat.network_id), i64::from(seat.host));
+    let holding = doc! { "space": space, "value": value, "holder": holder };
+    holdings(db).insert_one(holding).session(tx.session()).await?;
+    Ok(())
+}
+
 pub async fn free_hosts(db: &Mongo, tx: &mut Tx, seats: &[Seat]) -> Result<()> {
     let mut hosts = HashMap::<_, Vec<_>>::new();
     for seat in seats {
@@ -269,7 +280,8 @@ pub async fn free_hosts(db: &Mongo, tx: &mut Tx, seats: &[Seat]) -> Result<()> {
 }
 
 pub async fn free_pkey(db: &Mongo, tx: &mut Tx, PKey(pkey): PKey) -> Result<()> {
-    free(db, tx, doc! { "space": PKEY, "value": pkey }).await
+    let held = doc! { "space": PKEY, "value": pkey, reserved::MARK: { "$exists": false } };
+    free(db, tx, held).await
 }
 
 /// Frees everything of a plan but its PKey, which is the tenant's.

@@ -11,6 +11,7 @@ mod operator;
 mod patrol;
 mod placements;
 mod pools;
+mod recovery;
 mod relay;
 mod settings;
 mod site;

@@ -137,6 +137,10 @@ impl Site {
         (self.api, self.loops) = launch(&self.config).await;
     }
 
+    pub fn stop(&mut self) {
+        self.loops = CancellationToken::new().drop_guard();
+    }
+
     pub async fn ensure(&self, tenant: &str, id: &NetworkId) -> Result<Network> {
         let request = EnsureNetworkRequest { tenant_id: tenant.into(), network_id: id.to_string() };
         Ok(self.api.ensure_network(Request::new(request)).await?.into_inner())

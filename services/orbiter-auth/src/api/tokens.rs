@@ -109,9 +109,7 @@ impl TokenService for TokenApi {
                 SigningKeys::new(self.store.db()).rotate(db.tx(), purpose, Duration::ZERO).await?;
             }
             if request.revoke {
-                SigningKeys::destroy_retired(db.tx(), Duration::ZERO).await?;
-                db.delete_every_login().await?;
-                db.begin_every_epoch().await?;
+                db.revoke_every_token().await?;
             }
             let keys = self.published(&mut db).await?;
             Ok((db, keys))

@@ -4,6 +4,7 @@
 
 mod bucket;
 mod segment;
+mod taking_back;
 mod turn;
 
 use anyhow::Context;

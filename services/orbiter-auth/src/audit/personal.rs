@@ -15,6 +15,7 @@ pub(super) use self::key::KeyRow;
 use self::key::{Key, Secret};
 use super::{
     EVERY_TENANT, Log,
+    chain::Record,
     entry::{Arrival, Entry},
     head::Head,
     set_wall,
@@ -53,6 +54,24 @@ fn holder(entry: &Entry) -> String {
         "" => strangers(entry.time.date_naive()),
         actor_id => person(&entry.actor_tenant_id, actor_id),
     }
+}
+
+/// For records that outlived their keys. Their details count as erased, and not as damaged.
+pub(super) async fn erase_lost_keys(
+    tx: &mut PgConnection,
+    sealer: &Sealer,
+    records: &[Record],
+) -> Result<()> {
+    let used = records.iter().filter_map(|it| Some((it.entry.key_id?, &it.entry)));
+    let mut lost: HashMap<_, _> = used.collect();
+    let kept = sqlx::query_scalar("SELECT key_id FROM audit_keys WHERE key_id = ANY($1)");
+    for key_id in kept.bind(Vec::from_iter(lost.keys().copied())).fetch_all(&mut *tx).await? {
+        lost.remove::<uuid::Uuid>(&key_id);
+    }
+    let row = |(key_id, entry): (_, &Entry)| {
+        KeyRow::lost(sealer, key_id, &entry.tenant_id, holder(entry))
+    };
+    Ok(KeyRow::save(tx, &lost.into_iter().map(row).collect::<Result<Vec<_>>>()?).await?)
 }
 
 /// Needs the head's lock, which keeps an erasure from passing between a key's reading and its use.

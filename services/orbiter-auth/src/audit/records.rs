@@ -24,7 +24,29 @@ pub(super) async fn append(
     }
     let now = time::now();
     let records: Vec<_> = entries.into_iter().map(|entry| head.last.extend(entry, now)).collect();
-    insert(tx, &records).await?;
+    store(tx, head, &records).await
+}
+
+/// Puts back records that were chained before, if they lead from a locked head to the checkpoint.
+pub(super) async fn rejoin(
+    tx: &mut PgConnection,
+    head: &mut Head,
+    records: &[Record],
+    end: &Checkpoint,
+) -> anyhow::Result<()> {
+    head.last.leads_to(end.link, records)?;
+    (head.last, head.exported) = (end.link, end.link.seq);
+    end.insert(tx).await?;
+    let forget = sqlx::query(
+        "DELETE FROM audit_pending WHERE (entry_id, service) IN (SELECT * FROM unnest($1, $2))",
+    );
+    let forget = forget.bind(column(records, |it| &*it.entry.entry_id));
+    forget.bind(column(records, |it| &*it.entry.service)).execute(&mut *tx).await?;
+    Ok(store(tx, head, records).await?)
+}
+
+async fn store(tx: &mut PgConnection, head: &Head, records: &[Record]) -> sqlx::Result<()> {
+    insert(tx, records).await?;
     for record in records.iter().filter(|record| record.seq % SPAN == 0) {
         Checkpoint::sign(&head.signer, record.link()).insert(tx).await?;
     }

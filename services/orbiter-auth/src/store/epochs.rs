@@ -1,10 +1,13 @@
 //! The counters that make passports stale.
 
+use std::time::Duration;
+
 use domain::{Epochs, TenantId};
 use store::{Result, Transaction, postgres::Tx};
 use tokio::sync::watch;
 
 use super::{Store, Walled};
+use crate::signing::SigningKeys;
 
 impl Walled {
     /// Voids the passports of the scope's tenant, or of the platform's own callers. Another
@@ -23,8 +26,15 @@ impl Walled {
         Ok(query.bind(keys).fetch_all(&mut *self.tx).await?.into_iter().collect())
     }
 
+    /// For after a rotation: whatever an earlier key signed counts no more, nor does any login.
+    pub(crate) async fn revoke_every_token(&mut self) -> Result<()> {
+        SigningKeys::destroy_retired(&mut self.tx, Duration::ZERO).await?;
+        self.delete_every_login().await?;
+        self.begin_every_epoch().await
+    }
+
     /// Voids every passport there is.
-    pub(crate) async fn begin_every_epoch(&mut self) -> Result<()> {
+    async fn begin_every_epoch(&mut self) -> Result<()> {
         let statement = sqlx::query(
             "INSERT INTO epochs SELECT id, 1, clock_timestamp() FROM tenants ORDER BY id
              ON CONFLICT (tenant) DO UPDATE SET epoch = epochs.epoch + 1, began_at = excluded.began_at",

@@ -26,6 +26,8 @@ use self::turns::Turns;
 pub use self::{logins::Login, memberships::Holding, walled::Walled};
 use crate::model::{Removal, Tenant};
 
+pub static MIGRATIONS: sqlx::migrate::Migrator = sqlx::migrate!();
+
 #[derive(Clone)]
 pub struct Store {
     pub(crate) tenants: Records<Tenant, Postgres>,
@@ -38,7 +40,7 @@ pub struct Store {
 impl Store {
     /// Waits for the database, and migrates it.
     pub async fn open(config: &store::Config) -> anyhow::Result<Self> {
-        let db = Postgres::connect(config, &sqlx::migrate!()).await?;
+        let db = Postgres::connect(config, &MIGRATIONS).await?;
         let walled = sqlx::query_scalar::<_, bool>("SELECT row_security_active('projects')");
         if !walled.fetch_one(db.pool()).await? {
             tracing::warn!("the database role bypasses row-level security; use an ordinary one");

@@ -79,6 +79,12 @@ impl Mapping {
         }
     }
 
+    /// One whose wish the devices already follow. The patrol mends whatever they lack.
+    pub fn found(machine_id: MachineId, wish: Wish, place: Option<Place>) -> Self {
+        let phase = if place.is_some() { MappingPhase::Mapped } else { MappingPhase::Unmapped };
+        Self { phase, place, ..Self::new(machine_id, wish) }
+    }
+
     pub fn is_settled(&self) -> bool {
         matches!(self.phase, MappingPhase::Mapped | MappingPhase::Unmapped)
     }

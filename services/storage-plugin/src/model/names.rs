@@ -26,6 +26,12 @@ impl NodemapName {
         Self(format!("{}_{}", hint.to_ascii_lowercase(), hex::encode(&digest.as_ref()[..5])))
     }
 
+    /// Whether it has the shape of a derived one, and so is none of the site's own.
+    pub fn is_derived(&self) -> bool {
+        let is_digest = |text: &str| text.len() == 10 && hex::decode(text).is_ok();
+        self.0.split_once('_').is_some_and(|(hint, digest)| hint.len() <= 5 && is_digest(digest))
+    }
+
     /// A name that Lustre printed.
     pub(crate) fn reported(name: &str) -> Option<Self> {
         let valid = (1..=16).contains(&name.len())

@@ -36,7 +36,7 @@ pub struct Store {
 
 impl Store {
     pub async fn open(config: &store::Config) -> anyhow::Result<Self> {
-        let db = Mongo::connect(config).await?;
+        let db = Mongo::connect_at(config, crate::SCHEMA).await?;
         let live = doc! { "resource.live": true };
         db.unique(Directory::KIND, doc! { "resource.tenant_id": 1 }, live).await?;
         for (kind, key) in [

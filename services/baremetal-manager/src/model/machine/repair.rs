@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use domain::{Error, Result, time};
+use domain::{Error, NodeId, Result, time};
 
 use super::{Details, Machine, MachinePhase, Window};
-use crate::model::Outage;
+use crate::model::{Outage, Receipt};
 
 const MAX_OUTAGES: usize = 16;
 
@@ -42,6 +42,31 @@ impl Machine {
             self.settle();
         }
         Ok(())
+    }
+
+    /// Whatever is on record, it must pass a burn-in from its start, and with that an erase.
+    pub fn doubt(&mut self) {
+        self.proven = false;
+        if matches!(self.phase, MachinePhase::StartingBurnIn | MachinePhase::BurningIn) {
+            self.phase = MachinePhase::PoweringOff;
+        }
+        self.settle();
+    }
+
+    /// Quarantines it under a lease that MAAS does not name, so that nothing powers it off or
+    /// erases it until an operator has released it there.
+    pub fn impound(&mut self, lease: NodeId, fault: &str) {
+        (self.phase, self.lease) = (MachinePhase::Quarantined, Some(lease));
+        (self.trial, self.holder, self.proven) = (None, None, false);
+        self.quarantine(fault);
+    }
+
+    /// For a lease that began in records that were lost.
+    pub fn adopt(&mut self, receipt: &Receipt) {
+        (self.phase, self.lease) = (MachinePhase::Leased, Some(receipt.node_id.clone()));
+        (self.trial, self.is_new) = (None, false);
+        self.holder = Some(receipt.owner.tenant_id.clone());
+        self.boot_mac = Some(receipt.enrollment.boot_mac.clone());
     }
 
     pub fn approve(&mut self) {
@@ -100,11 +125,9 @@ impl Machine {
             if self.is_attached() {
                 return Err(self.is("in service with other details"));
             }
-            (self.proven, self.generation) = (false, self.generation + 1);
-            // The burn-in under way would judge what is no longer there.
-            if matches!(self.phase, MachinePhase::StartingBurnIn | MachinePhase::BurningIn) {
-                self.phase = MachinePhase::PoweringOff;
-            }
+            self.generation += 1;
+            // A burn-in under way would judge what is no longer there.
+            self.doubt();
         }
         (self.flavor, self.cabling, self.topology) = (flavor, cabling, topology);
         (self.mac_address, self.bmc) = (mac_address, bmc);

@@ -6,7 +6,7 @@ use proto::{
 };
 use reconcile::{Announcement, Record, Resource};
 
-use super::{Ending, Node, NodePhase, Operation, Window};
+use super::{Attachment, Ending, Node, NodePhase, Operation, Window};
 use crate::model::Incident;
 
 impl Node {
@@ -28,7 +28,7 @@ impl Node {
             Some(Operation::PowerOn) => NodeOperation::PowerOn,
             Some(Operation::Reinstall) => NodeOperation::Reinstall,
         };
-        let address = node.attachment.iter().filter_map(|it| it.address.split('/').next());
+        let address = node.attachment.as_ref().and_then(Attachment::ip);
         api::Node {
             node_id: node.id.to_string(),
             machine_id: node.hold.machine_id.to_string(),
@@ -40,7 +40,7 @@ impl Node {
             state: node.state().into(),
             phase: node.phase().to_owned(),
             reason: reason.unwrap_or_default().to_owned(),
-            addresses: address.map(str::to_owned).collect(),
+            addresses: address.iter().map(ToString::to_string).collect(),
             network_id: node.network_id.to_string(),
             gpu_count: node.flavor.gpu_count,
             vcpus: node.flavor.vcpus,

@@ -23,6 +23,7 @@ pub struct Object {
     pub vlan: Option<Vlan>,
     /// The VRF that routes a network.
     pub vrf: Option<String>,
+    pub gateway: Option<Ipv4Net>,
     /// Its ports cannot reach each other.
     pub isolated: bool,
     /// Those of a VRF beside its automatic ones.
@@ -30,7 +31,7 @@ pub struct Object {
 }
 
 impl Object {
-    fn read(kind: Kind, object: &Value) -> Self {
+    pub fn read(kind: Kind, object: &Value) -> Self {
         let field = |suffix| &object[format!("{kind}{suffix}")];
         // The template's settings are a string that holds JSON.
         let settings = field("TemplateConfig").as_str().unwrap_or_default();
@@ -44,6 +45,7 @@ impl Object {
             vni: number(field("Id")).map(Vni),
             vlan: number(vlan).map(Vlan),
             vrf: object["vrf"].as_str().map(str::to_owned),
+            gateway: settings["gatewayIpAddress"].as_str().and_then(|it| it.parse().ok()),
             isolated: settings["type"] == "Isolated",
             route_targets: route_targets(&settings),
         }

@@ -39,6 +39,10 @@ impl Segment {
         self.header.checkpoint.link
     }
 
+    pub(super) fn into_parts(self) -> (Vec<Record>, Checkpoint) {
+        (self.records, self.header.checkpoint)
+    }
+
     /// The number of its first record. Names sort in the chain's order.
     pub(super) fn name(&self) -> String {
         format!("{:020}.jsonl", self.after().seq + 1)

@@ -62,6 +62,17 @@ impl Key {
 }
 
 impl KeyRow {
+    pub(super) fn lost(
+        sealer: &Sealer,
+        key_id: Uuid,
+        tenant_id: &str,
+        holder: String,
+    ) -> Result<Self> {
+        let erased_at = Some(domain::time::now());
+        let secret = sealer.seal(&place(key_id, tenant_id, &holder, erased_at), &[])?;
+        Ok(Self { key_id, tenant_id: tenant_id.to_owned(), holder, erased_at, secret })
+    }
+
     pub(super) fn open(&self, sealer: &Sealer) -> Option<Key> {
         let bytes = sealer.open(&self.place(), &self.secret).ok()?;
         let secret = match self.erased_at {

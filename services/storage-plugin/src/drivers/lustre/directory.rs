@@ -42,6 +42,10 @@ impl Lustre {
         Ok(())
     }
 
+    pub async fn has(&self, plot: &Plot) -> Result<bool> {
+        Ok(self.marking(&plot.path).await?.is_some())
+    }
+
     /// Makes the place for volumes. Nobody but root may list it.
     pub async fn create_volume_root(&self, claim: &Claim) -> Result<()> {
         self.client.write(claim, &["mkdir", "-p", "-m", "711", &self.mounted(VOLUMES)]).await

@@ -9,7 +9,7 @@ mod nodemap;
 pub mod output;
 mod overview;
 mod site;
-mod stats;
+pub mod stats;
 
 use std::sync::Arc;
 
@@ -90,6 +90,10 @@ impl Lustre {
 
     pub fn plot(&self, volume: &VolumeId, project: LustreProject) -> Plot {
         Plot { path: self.mounted(&format!("{VOLUMES}/{volume}")), project }
+    }
+
+    pub fn is_volume(&self, path: &str) -> bool {
+        std::path::Path::new(path).parent() == Some(self.mounted(VOLUMES).as_ref())
     }
 
     fn mounted(&self, fileset: &str) -> String {
