@@ -4,7 +4,7 @@
 //! plans from what is really there, and a run that was interrupted leaves nothing to repair.
 
 mod action;
-mod file;
+pub mod file;
 mod holdings;
 mod plan;
 

@@ -28,6 +28,11 @@ use domain::CorrelationId;
 use self::{commands::*, failure::report, options::Options, session::Session};
 pub use self::{options::Invocation, output::print};
 
+/// What reads input that nobody vouches for. `fuzz/` drives it.
+pub mod parsers {
+    pub use crate::{apply::file::File, yaml::Document};
+}
+
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Log in to a site, and save that as a context

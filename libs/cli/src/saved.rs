@@ -25,7 +25,11 @@ pub fn bytes(path: &Path) -> Result<Vec<u8>> {
 
 /// With Unix's line ends. A byte-order mark may say UTF-16, as `>` in PowerShell writes it.
 pub fn lines(path: &Path) -> Result<String> {
-    Ok(encoding_rs::UTF_8.decode(&bytes(path)?).0.replace("\r\n", "\n"))
+    Ok(decode(&bytes(path)?))
+}
+
+pub(crate) fn decode(bytes: &[u8]) -> String {
+    encoding_rs::UTF_8.decode(bytes).0.replace("\r\n", "\n")
 }
 
 /// Without white space around it.

@@ -21,7 +21,11 @@ pub struct Document {
 
 impl Document {
     pub fn read(path: &Path) -> Result<Self> {
-        let document = Self { path: path.to_owned(), text: saved::given(path, saved::lines)? };
+        Self::decode(path, &saved::given(path, saved::bytes)?)
+    }
+
+    pub fn decode(path: &Path, bytes: &[u8]) -> Result<Self> {
+        let document = Self { path: path.to_owned(), text: saved::decode(bytes) };
         let is_damaged = |line: &str| line.contains([char::REPLACEMENT_CHARACTER, '\0']);
         match document.text.lines().position(is_damaged) {
             None => Ok(document),
@@ -33,7 +37,11 @@ impl Document {
     }
 
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Failure> {
-        let options = serde_saphyr::options! { with_snippet: false };
+        let options = serde_saphyr::options! {
+            // Aliases included.
+            budget: serde_saphyr::budget! { max_total_scalar_bytes: 16 << 20 },
+            with_snippet: false,
+        };
         serde_saphyr::from_str_with_options(&self.text, options).map_err(|error| {
             let said = error.render_with_formatter(&UserMessageFormatter);
             let at = error.location().map_or(0, |at| at.line());

@@ -16,11 +16,16 @@ use self::column::{Column, Field};
 pub use self::{known::Known, merge::Merged};
 
 const MAX_ROWS: usize = 50_000;
+/// A short row gets a cell for every column, so a small file can hold a great many.
+const MAX_CELLS: usize = 250_000;
+const MAX_COLUMNS: usize = 256;
+const LONGEST_CELL: usize = 4096;
 const MAX_IGNORED: usize = 64;
 
 #[derive(Default)]
 pub struct Sheet {
     rows: Vec<Row>,
+    cells_read: usize,
     /// The headers that mean nothing to us.
     pub ignored: Vec<String>,
 }
@@ -60,6 +65,13 @@ impl Sheet {
     }
 
     fn add(&mut self, place: Place, cells: Vec<Cell>) -> Result<()> {
+        self.cells_read += cells.len();
+        if self.cells_read > MAX_CELLS {
+            return Err(place.invalid(format!("a sheet has at most {MAX_CELLS} cells; split it")));
+        }
+        if let Some(long) = cells.iter().find(|cell| cell.text.len() > LONGEST_CELL) {
+            return Err(long.place.invalid(format!("is longer than {LONGEST_CELL} bytes")));
+        }
         let mut row = Row { place, cells, disowned: None };
         for cell in row.cells.iter_mut().filter(|cell| text::is_placeholder(&cell.text)) {
             cell.text.clear();

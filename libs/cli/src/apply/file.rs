@@ -139,15 +139,19 @@ impl TryFrom<String> for Gigabytes {
 
 impl File {
     pub fn read(path: &Path) -> Result<Self> {
-        let document = Document::read(path)?;
-        let mut file = Self { wanted: document.parse()?, document };
-        file.check()?;
+        let mut file = Self::parse(Document::read(path)?)?;
         let Wanted { nodes, clusters, .. } = &mut file.wanted;
         let of_clusters = clusters.iter_mut().map(|it| &mut it.ssh_keys);
         for keys in nodes.iter_mut().map(|it| &mut it.ssh_keys).chain(of_clusters) {
             *keys = read_keys(&file.document, keys)?;
         }
         Ok(file)
+    }
+
+    /// Opens none of the files that it names.
+    pub fn parse(document: Document) -> Result<Self, Failure> {
+        let file = Self { wanted: document.parse()?, document };
+        file.check().map(|()| file)
     }
 
     /// The file's tenant and project win over a context's, but a flag must not contradict them.

@@ -16,7 +16,6 @@ use crate::{
 };
 
 const MAX_IN_REQUEST: usize = 1000;
-const MAX_IN_SHEET: usize = 5000;
 
 /// What a registration comes to.
 #[derive(Default)]
@@ -67,13 +66,6 @@ impl Api {
         let flavors: Vec<_> = flavors.into_iter().map(|flavor| flavor.name).collect();
         let Merged { machines, retired, places } =
             &sheet.merge(&Known::new(&flavors, &registered, &sightings))?;
-        if machines.len() > MAX_IN_SHEET {
-            return Err(Error::invalid(
-                "sheet",
-                format!("has more than {MAX_IN_SHEET} machines; split it"),
-            )
-            .into());
-        }
         let reply = |plan: Plan| api::ImportMachinesResponse {
             dry_run,
             ignored_columns: sheet.ignored.clone(),

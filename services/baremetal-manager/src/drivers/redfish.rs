@@ -2,14 +2,15 @@
 //!
 //! Each BMC is a computer of its own, so there is no breaker for one to open against the others.
 
-mod hardware;
-mod service;
+pub mod hardware;
+pub mod service;
 mod session;
 
 use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context, ensure};
 use domain::{Error, Result};
+use mesh::production::{self, Screen, Unanswered};
 use reqwest::{Client, redirect};
 use secrecy::SecretString;
 use serde::Deserialize;
@@ -84,6 +85,10 @@ impl Redfish {
                 "the BMC's URL is not https, and `redfish.allow_http` is off",
             ));
         }
+        Screen::default().admit(&self.client, bmc).await.map_err(|error| match error {
+            Unanswered::Simulator => production::refusal("the BMC"),
+            silent => Error::unavailable("the BMC is not answering").caused_by(silent),
+        })?;
         let service = Service::new(&self.client, bmc);
         let (mut session, root) = Session::open(service, &self.config).await?;
         let hardware = hardware::read(&mut session, &root).await;

@@ -105,17 +105,26 @@ impl Details {
 }
 
 impl Cabling {
+    pub const MAX_PORTS: usize = 32;
+
     /// Puts it in the one order in which cablings are compared.
     pub fn checked(mut self, field: &str) -> Result<Self> {
-        const MAX_PORTS: usize = 32;
-        if !(1..=MAX_PORTS).contains(&self.ports.len()) || self.ib_guids.len() > MAX_PORTS {
-            let problem =
-                format!("a machine has 1 to {MAX_PORTS} switch ports, and as many GUIDs at most");
-            return Err(Error::invalid(field, problem));
+        if self.ports.is_empty() || self.is_too_large() {
+            return Err(Self::wrong_size(field));
         }
         self.ports.sort();
         self.ib_guids.sort();
         Ok(self)
+    }
+
+    pub fn is_too_large(&self) -> bool {
+        self.ports.len().max(self.ib_guids.len()) > Self::MAX_PORTS
+    }
+
+    pub fn wrong_size(field: &str) -> Error {
+        let most = Self::MAX_PORTS;
+        let problem = format!("a machine has 1 to {most} switch ports, and as many GUIDs at most");
+        Error::invalid(field, problem)
     }
 
     pub fn switch_ports(&self) -> Vec<SwitchPort> {

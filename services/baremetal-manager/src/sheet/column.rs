@@ -19,6 +19,10 @@ pub enum Field {
     Bmc,
 }
 
+/// Each cell gets a copy of its column's number, and is told by its header.
+const LONGEST_GROUP: usize = 8;
+const LONGEST_HEADER: usize = 256;
+
 /// Headers in lower case, without punctuation or numbering.
 const HEADERS: [(Field, &str); 12] = [
     (Field::MachineId, "machineid systemid maasid maassystemid"),
@@ -69,6 +73,9 @@ pub struct Column {
 
 impl Column {
     pub fn named(header: &str) -> Option<Self> {
+        if header.len() > LONGEST_HEADER {
+            return None;
+        }
         // A remark may follow, as in `Switch (serial)`, or a part of the name, as in `MAC (BMC)`.
         let (name, remark) = header.split_once('(').unwrap_or((header, ""));
         Self::exactly(header).or_else(|| {
@@ -88,7 +95,7 @@ impl Column {
             }
         }
         let known = HEADERS.iter().find(|(_, names)| names.split(' ').any(|it| it == name));
-        known.map(|&(field, _)| Self { field, group })
+        known.filter(|_| group.len() <= LONGEST_GROUP).map(|&(field, _)| Self { field, group })
     }
 }
 

@@ -10,7 +10,7 @@ use serde::{
 use serde_json::value::RawValue;
 
 use super::{
-    Cell, Place, Sheet,
+    Cell, MAX_COLUMNS, Place, Sheet,
     column::{Column, Field},
     text::tidy,
 };
@@ -96,6 +96,10 @@ impl<'a> Reader<'a> {
             if items.is_empty() {
                 let place = self.place(value, &key);
                 cells.push(Cell { column: column.clone(), text: String::new(), place });
+            }
+            if cells.len() + items.len() > MAX_COLUMNS {
+                let problem = format!("a machine has at most {MAX_COLUMNS} values");
+                return Err(self.place(value, &key).invalid(problem));
             }
             for item in items {
                 if column.field == Field::Ports && is_object(item) {

@@ -1,9 +1,9 @@
 //! From rows to machines. Rows that name one machine add up, and what they leave blank stays as it
 //! is registered.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, hash_map::Entry};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, hash_map::Entry};
 
-use domain::{MacAddress, MachineId, Result, parse};
+use domain::{Error, MacAddress, MachineId, Result, parse};
 
 use super::{Cell, Known, Place, Row, Sheet, column::Field, values};
 use crate::model::{Cabling, Details, Topology};
@@ -20,9 +20,12 @@ pub struct Merged {
 struct Draft<'a> {
     first_row: &'a Row,
     cabling: Cabling,
-    macs: Vec<MacAddress>,
+    first_mac: Option<MacAddress>,
+    macs: HashSet<MacAddress>,
     single: HashMap<Field, &'a Cell>,
 }
+
+const MAX_MACHINES: usize = 5000;
 
 /// A machine has one of each.
 const SINGLE: [Field; 6] = [
@@ -57,6 +60,10 @@ impl Sheet {
                     }
                 }
             }
+            if drafts.len() > MAX_MACHINES {
+                let problem = format!("has more than {MAX_MACHINES} machines; split it");
+                return Err(Error::invalid("sheet", problem));
+            }
         }
         let machines = drafts.into_iter().map(|(id, draft)| draft.complete(id, known));
         Ok(Merged { machines: machines.collect::<Result<_>>()?, retired, places })
@@ -73,7 +80,13 @@ fn continued(row: &Row, above: Option<MachineId>) -> Result<MachineId> {
 
 impl<'a> Draft<'a> {
     fn at(first_row: &'a Row) -> Self {
-        Self { first_row, cabling: Cabling::default(), macs: Vec::new(), single: HashMap::new() }
+        Self {
+            first_row,
+            cabling: Cabling::default(),
+            first_mac: None,
+            macs: HashSet::new(),
+            single: HashMap::new(),
+        }
     }
 
     /// Returns each part that the row brings, which nothing else may have.
@@ -90,9 +103,9 @@ impl<'a> Draft<'a> {
         }
         for cell in row.filled(Field::MacAddress) {
             for mac in values::macs(cell)? {
-                if !self.macs.contains(&mac) {
+                if self.macs.insert(mac.clone()) {
                     parts.push((format!("MAC address {mac}"), cell.place.clone()));
-                    self.macs.push(mac);
+                    self.first_mac.get_or_insert(mac);
                 }
             }
         }
@@ -122,11 +135,15 @@ impl<'a> Draft<'a> {
             self.cabling.ib_guids.extend(more.ib_guids);
             self.cabling.ib_address = self.cabling.ib_address.or(more.ib_address);
         }
+        if self.cabling.is_too_large() {
+            return Err(Cabling::wrong_size(&self.first_row.place.to_string()));
+        }
         Ok(parts)
     }
 
     fn complete(self, id: MachineId, known: &Known) -> Result<Details> {
-        let (Self { first_row, cabling, macs, single }, old) = (self, known.registered.get(&id));
+        let (Self { first_row, cabling, first_mac, single, .. }, old) =
+            (self, known.registered.get(&id));
         let given = |field| single.get(&field).copied();
         let flavor = known.flavor(&id, given(Field::Flavor), &first_row.place)?;
         let (old_cabling, old_topology) =
@@ -147,7 +164,7 @@ impl<'a> Draft<'a> {
                 rack: label(Field::Rack, old_topology.rack)?,
                 nvlink_domain: label(Field::NvlinkDomain, old_topology.nvlink_domain)?,
             },
-            mac_address: macs.into_iter().next().or_else(|| old?.mac_address.clone()),
+            mac_address: first_mac.or_else(|| old?.mac_address.clone()),
             bmc: bmc.transpose()?.or_else(|| old?.bmc.clone()),
         })
     }

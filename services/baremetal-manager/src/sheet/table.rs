@@ -5,12 +5,11 @@ use std::collections::HashMap;
 use csv::ReaderBuilder;
 use domain::{Error, Result};
 
-use super::{Cell, Place, Sheet, column::Column, text::tidy};
+use super::{Cell, MAX_COLUMNS, Place, Sheet, column::Column, text::tidy};
 
 const SEPARATORS: [u8; 4] = *b",;\t|";
 /// How many rows of titles and notes may precede the header.
 const MAX_PREAMBLE: usize = 50;
-const MAX_COLUMNS: usize = 256;
 
 struct Record {
     line: usize,
@@ -76,7 +75,7 @@ fn columns(header: &Record) -> Vec<Option<Column>> {
     let mut seen = HashMap::new();
     let mut numbered = |Column { field, group }| {
         let repeats = seen.entry((field, group.clone())).and_modify(|it| *it += 1).or_insert(0);
-        Column { field, group: group + &"'".repeat(*repeats) }
+        Column { field, group: if *repeats == 0 { group } else { format!("{group}'{repeats}") } }
     };
     header.cells.iter().map(|name| Column::named(name).map(&mut numbered)).collect()
 }

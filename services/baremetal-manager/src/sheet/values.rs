@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use domain::{MacAddress, Port, PortGuid, Result, quoted};
 
 use super::{Cell, Place, Row, column::Field};
-use crate::model::Topology;
+use crate::model::{Cabling, Topology};
 
 /// A breakout cable splits a port in eight at most. A larger third number is a date's year.
 const MAX_LANE: u16 = 8;
@@ -97,6 +97,10 @@ pub fn ports(row: &Row) -> Result<Vec<(Port, Place)>> {
         let is_unused = [&group.switches, &group.ports].into_iter().flatten().all(Vec::is_empty);
         if !is_unused {
             cabled.extend(pair(switches.map_or(&[], |it| it), ports.map_or(&[], |it| it))?);
+        }
+        // A shared column multiplies the others.
+        if cabled.len() > Cabling::MAX_PORTS {
+            return Err(Cabling::wrong_size(&row.place.to_string()));
         }
     }
     match shared.switches.iter().chain(&shared.ports).flatten().next() {

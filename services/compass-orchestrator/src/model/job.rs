@@ -32,9 +32,7 @@ pub fn read(cluster_id: &ClusterId, line: &str) -> Line {
         // One that was cancelled while it waited is given a start, but no resources.
         (Some(start), Some(end)) if !tres.is_empty() => {
             match (id.parse::<u32>(), time(submit), elapsed.parse()) {
-                (Ok(id), Some(submit), Ok(elapsed_seconds))
-                    if start <= end && tres.len() <= LONGEST_TRES =>
-                {
+                (Ok(id), Some(submit), Ok(elapsed_seconds)) if start <= end && is_plain(tres) => {
                     // Job numbers wrap around, and a requeued job keeps its number.
                     let key =
                         format!("{cluster_id}/{id}/{}/{}", submit.timestamp(), start.timestamp());
@@ -58,6 +56,10 @@ pub fn read(cluster_id: &ClusterId, line: &str) -> Line {
         }
         _ => Line::Idle,
     }
+}
+
+fn is_plain(tres: &str) -> bool {
+    tres.len() <= LONGEST_TRES && !tres.contains(char::is_control)
 }
 
 #[cfg(test)]

@@ -26,27 +26,32 @@ impl Counters {
         Ok(Self { http, counter: counter.clone(), bytes_per_count: *bytes_per_count })
     }
 
-    /// Leaves out each port whose row cannot be relied on.
     pub async fn read(&self) -> Result<HashMap<PortGuid, Sample>> {
         let reply = self.http.send(self.http.request(Method::GET, "/csv/metrics")).await?;
-        let reply = reply.accepted("list the counters")?;
-        let mut table = csv::ReaderBuilder::new();
-        let mut table = table.trim(csv::Trim::All).from_reader(reply.text().as_bytes());
-        let header = table.headers().cloned().unwrap_or_default();
-        let column = |name: &str| {
-            let missing = || Error::unavailable(format!("UFM's telemetry has no column {name}"));
-            header.iter().position(|found| found == name).ok_or_else(missing)
-        };
-        let (guid, at, count) =
-            (column("port_guid")?, column("timestamp")?, column(&self.counter)?);
-
-        let sample = |row: csv::StringRecord| {
-            // A counter that overflows stays at all ones.
-            let count = row.get(count)?.parse::<u64>().ok().filter(|&count| count != u64::MAX)?;
-            let bytes = count.checked_mul(self.bytes_per_count.get())?;
-            let at = Time::from_timestamp_micros(row.get(at)?.parse().ok()?)?;
-            Some((read_guid(row.get(guid)?)?, Sample { bytes, at }))
-        };
-        Ok(table.records().flatten().filter_map(sample).collect())
+        samples(reply.accepted("list the counters")?.text(), &self.counter, self.bytes_per_count)
     }
+}
+
+/// Leaves out each port whose row cannot be relied on.
+pub fn samples(
+    table: &str,
+    counter: &str,
+    bytes_per_count: NonZeroU64,
+) -> Result<HashMap<PortGuid, Sample>> {
+    let mut table = csv::ReaderBuilder::new().trim(csv::Trim::All).from_reader(table.as_bytes());
+    let header = table.headers().cloned().unwrap_or_default();
+    let column = |name: &str| {
+        let missing = || Error::unavailable(format!("UFM's telemetry has no column {name}"));
+        header.iter().position(|found| found == name).ok_or_else(missing)
+    };
+    let (guid, at, count) = (column("port_guid")?, column("timestamp")?, column(counter)?);
+
+    let sample = |row: csv::StringRecord| {
+        // A counter that overflows stays at all ones.
+        let count = row.get(count)?.parse::<u64>().ok().filter(|&count| count != u64::MAX)?;
+        let bytes = count.checked_mul(bytes_per_count.get())?;
+        let at = Time::from_timestamp_micros(row.get(at)?.parse().ok()?)?;
+        Some((read_guid(row.get(guid)?)?, Sample { bytes, at }))
+    };
+    Ok(table.records().flatten().filter_map(sample).collect())
 }

@@ -38,7 +38,7 @@ pub struct Ufm {
 
 /// Every field is absent where UFM says "no such partition" with `{}`.
 #[derive(Default, Deserialize)]
-struct Partition {
+pub struct Partition {
     partition: Option<String>,
     membership: Option<String>,
     guids: Option<Vec<Port>>,
@@ -87,27 +87,13 @@ impl Ufm {
     pub async fn members(&self, pkey: PKey) -> Result<Option<Members>> {
         let Partition { partition, guids, .. } = self.partition(pkey, "guids_data").await?;
         let exists = partition.is_some() || guids.is_some();
-        Ok(exists.then(|| guids_of(guids.unwrap_or_default()).collect()))
+        exists.then(|| members_of(guids)).transpose()
     }
 
     pub async fn subnet(&self) -> Result<Subnet> {
         let reply = self.http.send(self.request(Method::GET, "pkeys?guids_data=true")).await?;
-        let listed: HashMap<String, Partition> = reply.accepted("list its partitions")?.json()?;
-        let is_secured = self.weak_keys().await?.is_empty();
-        let mut subnet =
-            Subnet { partitions: BTreeMap::new(), default_is_limited: false, is_secured };
-        for (key, partition) in listed {
-            let unreadable = || Error::unavailable("UFM listed a partition without a key");
-            // The highest bit says how a port is a member, and not of what.
-            let pkey = PKey((read_hex(&key).ok_or_else(unreadable)? & 0x7fff) as u32);
-            if pkey == DEFAULT_PARTITION {
-                subnet.default_is_limited = partition.is_limited();
-            } else {
-                let members = guids_of(partition.guids.unwrap_or_default());
-                subnet.partitions.entry(pkey).or_default().extend(members);
-            }
-        }
-        Ok(subnet)
+        let listed = reply.accepted("list its partitions")?.json()?;
+        Subnet::read(listed, self.weak_keys().await?.is_empty())
     }
 
     pub async fn version(&self) -> Result<String> {
@@ -165,8 +151,9 @@ impl Ufm {
         };
         if !unknown().is_empty() {
             let request = self.request(Method::GET, "ports?sys_type=Computer");
-            let ports = self.http.send(request).await?.accepted("list its ports")?.json()?;
-            *self.known_ports.lock() = guids_of(ports).collect();
+            let ports: Vec<Port> =
+                self.http.send(request).await?.accepted("list its ports")?.json()?;
+            *self.known_ports.lock() = ports.iter().filter_map(|it| read_guid(&it.guid)).collect();
         }
         Ok(unknown())
     }
@@ -272,14 +259,37 @@ impl Ufm {
     }
 }
 
+impl Subnet {
+    pub fn read(listed: HashMap<String, Partition>, is_secured: bool) -> Result<Self> {
+        let (mut partitions, mut defaults) = (BTreeMap::<_, Members>::new(), Vec::new());
+        for (key, partition) in listed {
+            let unreadable = || Error::unavailable("UFM listed a partition without a key");
+            // The highest bit says how a port is a member, and not of what.
+            let pkey = PKey((read_hex(&key).ok_or_else(unreadable)? & 0x7fff) as u32);
+            if pkey == DEFAULT_PARTITION {
+                defaults.push(partition);
+            } else {
+                partitions.entry(pkey).or_default().extend(members_of(partition.guids)?);
+            }
+        }
+        let default_is_limited = !defaults.is_empty() && defaults.iter().all(Partition::is_limited);
+        Ok(Self { partitions, default_is_limited, is_secured })
+    }
+}
+
 impl Partition {
     fn is_limited(&self) -> bool {
         self.membership.as_deref() == Some("limited")
     }
 }
 
-fn guids_of(ports: Vec<Port>) -> impl Iterator<Item = PortGuid> {
-    ports.into_iter().filter_map(|port| read_guid(&port.guid))
+/// A member that went unread would pass for one that was removed.
+fn members_of(ports: Option<Vec<Port>>) -> Result<Members> {
+    let read = |Port { guid }| {
+        let unreadable = || Error::unavailable("UFM listed a member that is not a GUID");
+        read_guid(&guid).ok_or_else(|| unreadable().caused_by(domain::quoted(&guid)))
+    };
+    ports.into_iter().flatten().map(read).collect()
 }
 
 /// GUIDs are numbers, however they are padded.

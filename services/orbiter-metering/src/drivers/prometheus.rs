@@ -21,7 +21,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 pub use self::{
     activity::activity_batches,
     config::{PrometheusConfig, Schedule},
-    gpus::{Field, Gpu, GpuValues, gpu_batches},
+    gpus::{Field, Gpu, GpuValues, gpu_batches, gpu_values},
 };
 use crate::model::{
     activity::{SLOT, steps::Steps},
@@ -38,12 +38,12 @@ pub struct Prometheus {
 }
 
 /// One series of a query's result.
-struct Series {
+pub struct Series {
     machine_id: MachineId,
     scraped_as: Option<NodeId>,
     labels: HashMap<String, String>,
     /// By step. Each is finite.
-    values: Vec<(Window, f64)>,
+    pub values: Vec<(Window, f64)>,
 }
 
 #[derive(Deserialize)]
@@ -55,7 +55,7 @@ struct Envelope<T> {
 }
 
 #[derive(Deserialize)]
-struct Matrix {
+pub struct Matrix {
     result: Vec<Row>,
 }
 
@@ -105,8 +105,7 @@ impl Prometheus {
     /// Evaluates `query` at the last millisecond of each step. It must name its ranges: a bare
     /// selector would look back five minutes.
     async fn evaluate(&self, query: &str, steps: Steps) -> Result<Vec<Series>> {
-        let first = steps.step(0).to - TICK;
-        let apart = steps.width.max(SLOT);
+        let (first, apart) = grid(steps);
         let form = [
             ("query", query.to_owned()),
             ("start", instant(first)),
@@ -117,23 +116,7 @@ impl Prometheus {
             ("nocache", "1".to_owned()),
         ];
         let request = self.http.request(Method::POST, "/api/v1/query_range").form(&form);
-        let matrix: Matrix = self.ask(request, "run a query").await?;
-
-        let value = |(seconds, text): (f64, String)| {
-            let millis = seconds * 1000.0 - first.timestamp_millis() as f64;
-            let index = (millis / apart.num_milliseconds() as f64).round() as i32;
-            let value = text.parse::<f64>().ok().filter(|value| value.is_finite())?;
-            (0..steps.count).contains(&index).then(|| (steps.step(index), value))
-        };
-        let series = |Row { metric, values }| {
-            Some(Series {
-                machine_id: metric.get("machine_id")?.parse().ok()?,
-                scraped_as: metric.get("node_id").and_then(|id| id.parse().ok()),
-                labels: metric,
-                values: values.into_iter().filter_map(value).collect(),
-            })
-        };
-        Ok(matrix.result.into_iter().filter_map(series).collect())
+        Ok(self.ask::<Matrix>(request, "run a query").await?.series(steps))
     }
 
     async fn send(&self, mut request: RequestBuilder) -> Result<mesh::outside::Reply> {
@@ -150,6 +133,32 @@ impl Prometheus {
         }
         Ok(answer.data)
     }
+}
+
+impl Matrix {
+    pub fn series(self, steps: Steps) -> Vec<Series> {
+        let (first, apart) = grid(steps);
+        let value = |(seconds, text): (f64, String)| {
+            let millis = seconds * 1000.0 - first.timestamp_millis() as f64;
+            let index = (millis / apart.num_milliseconds() as f64).round() as i32;
+            let value = text.parse::<f64>().ok().filter(|value| value.is_finite())?;
+            (0..steps.count).contains(&index).then(|| (steps.step(index), value))
+        };
+        let series = |Row { metric, values }| {
+            Some(Series {
+                machine_id: metric.get("machine_id")?.parse().ok()?,
+                scraped_as: metric.get("node_id").and_then(|id| id.parse().ok()),
+                labels: metric,
+                values: values.into_iter().filter_map(value).collect(),
+            })
+        };
+        self.result.into_iter().filter_map(series).collect()
+    }
+}
+
+/// When a query is first evaluated, and the time until the next.
+fn grid(steps: Steps) -> (Time, TimeDelta) {
+    (steps.step(0).to - TICK, steps.width.max(SLOT))
 }
 
 fn instant(time: Time) -> String {

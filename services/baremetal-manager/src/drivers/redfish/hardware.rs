@@ -10,7 +10,7 @@ use crate::model::{GpuPart, Hardware};
 
 const MAX_TEXT: usize = 128;
 
-pub async fn read(session: &mut Session<'_>, root: &Value) -> Result<Hardware> {
+pub(super) async fn read(session: &mut Session<'_>, root: &Value) -> Result<Hardware> {
     let systems = session.members(&root["Systems"]).await?;
     let host = host(&systems).ok_or_else(|| Error::unavailable("the BMC shows no system"))?;
 
@@ -18,7 +18,6 @@ pub async fn read(session: &mut Session<'_>, root: &Value) -> Result<Hardware> {
     for system in &systems {
         gpus.extend(session.members(&system["Processors"]).await?.iter().filter_map(gpu));
     }
-    gpus.sort_by(|a, b| (a.slot.len(), &a.slot).cmp(&(b.slot.len(), &b.slot)));
 
     let mut manager = session.follow(&host["Links"]["ManagedBy"][0]).await?;
     if manager.is_null() {
@@ -27,15 +26,25 @@ pub async fn read(session: &mut Session<'_>, root: &Value) -> Result<Hardware> {
     }
     let updates = session.follow(&root["UpdateService"]).await?;
     let components = session.members(&updates["FirmwareInventory"]).await?;
-    Ok(Hardware {
+    Ok(describe(host, &manager, gpus, &components))
+}
+
+pub fn describe(
+    host: &Value,
+    manager: &Value,
+    mut gpus: Vec<GpuPart>,
+    components: &[Value],
+) -> Hardware {
+    gpus.sort_by(|a, b| (a.slot.len(), &a.slot).cmp(&(b.slot.len(), &b.slot)));
+    Hardware {
         manufacturer: text(&host["Manufacturer"]),
         model: text(&host["Model"]),
         serial_number: text(&host["SerialNumber"]),
         bios_version: text(&host["BiosVersion"]),
         bmc_version: text(&manager["FirmwareVersion"]),
         gpus,
-        firmware: firmware(&components),
-    })
+        firmware: firmware(components),
+    }
 }
 
 /// NVIDIA's GPU baseboard is a system too, and may come first. The host is the one with a BIOS.
@@ -52,7 +61,7 @@ fn is_present(resource: &Value) -> bool {
     resource["Status"]["State"] != "Absent"
 }
 
-fn gpu(processor: &Value) -> Option<GpuPart> {
+pub fn gpu(processor: &Value) -> Option<GpuPart> {
     (processor["ProcessorType"] == "GPU" && is_present(processor)).then(|| GpuPart {
         slot: text(&processor["Id"]),
         model: text(&processor["Model"]),

@@ -1,14 +1,17 @@
 //! From a manifest's bytes, which nobody vouches for, to a tree of bounded size.
 
-use domain::{Code, Error, Result};
+use domain::{Code, Error, Result, quoted};
 use serde_json::Value;
 
 const FIELD: &str = "manifest";
 const LARGEST: usize = 64 << 10;
 const DEEPEST: usize = 24;
+/// Each is copied into the path of all that lies below it.
+const LONGEST_KEY: usize = 256;
 const MOST_ALIASES: usize = 64;
 /// What aliases may add up to, so that they cannot multiply one another.
 const MOST_REPLAYED: usize = 4096;
+const MOST_TEXT: usize = 64 * LARGEST;
 
 pub fn read(bytes: &[u8]) -> Result<Value> {
     let too_large = || {
@@ -25,8 +28,9 @@ pub fn read(bytes: &[u8]) -> Result<Value> {
     if text.len() > LARGEST {
         return Err(too_large());
     }
+    let text = text.replace("\r\n", "\n");
     let options = serde_saphyr::options! {
-        budget: serde_saphyr::budget! { max_depth: DEEPEST, max_aliases: MOST_ALIASES },
+        budget: serde_saphyr::budget! { max_depth: DEEPEST, max_aliases: MOST_ALIASES, max_total_scalar_bytes: MOST_TEXT },
         alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: MOST_REPLAYED },
         strict_booleans: true,
         with_snippet: false,
@@ -39,10 +43,24 @@ pub fn read(bytes: &[u8]) -> Result<Value> {
             format!("is not YAML or JSON within {limits}: {}", agent::one_line(&said, 300)),
         )
     })?;
+    if let Some(key) = long_key(&tree) {
+        let problem = format!("the key {} is longer than {LONGEST_KEY} bytes", quoted(key));
+        return Err(Error::invalid(FIELD, problem));
+    }
     match &tree {
         Value::Object(_) if tree.to_string().len() <= LARGEST => Ok(tree),
         Value::Object(_) => Err(too_large()),
         _ => Err(Error::invalid(FIELD, "must be the request's body: a map, in YAML or JSON")),
+    }
+}
+
+fn long_key(tree: &Value) -> Option<&str> {
+    match tree {
+        Value::Object(entries) => entries.iter().find_map(|(key, value)| {
+            if key.len() > LONGEST_KEY { Some(key.as_str()) } else { long_key(value) }
+        }),
+        Value::Array(items) => items.iter().find_map(long_key),
+        _ => None,
     }
 }
 

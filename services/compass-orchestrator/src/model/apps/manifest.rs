@@ -198,6 +198,7 @@ impl Manifest {
 /// For a name that the manifest does not declare.
 pub fn unknown<'a>(field: &str, name: &str, known: impl IntoIterator<Item = &'a String>) -> Error {
     let known = Vec::from_iter(known.into_iter().map(String::as_str)).join(", ");
+    let known = agent::one_line(&known, 1000);
     Error::invalid(field, format!("{} is not in the manifest, which has [{known}]", quoted(name)))
 }
 

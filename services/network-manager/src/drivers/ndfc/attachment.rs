@@ -20,7 +20,7 @@ const NAMES_PER_QUERY: usize = 30;
 const DEPLOY_PATIENCE: Duration = Duration::from_secs(120);
 
 /// One VRF or network on one switch.
-#[derive(Debug)]
+#[derive(Debug, PartialEq, Eq)]
 pub struct Attachment {
     pub attached: bool,
     pub ports: BTreeSet<String>,
@@ -70,7 +70,29 @@ impl Change {
     }
 }
 
+impl Attachment {
+    /// Of two entries that disagree, neither is believed, and the switch may have what either says.
+    fn doubt(&mut self, other: Self) {
+        let is_deploying = [self.state, other.state].contains(&State::Deploying);
+        self.state = if is_deploying { State::Deploying } else { State::Undeployed };
+        self.attached |= other.attached;
+        self.ports.extend(other.ports);
+    }
+}
+
 impl Attachments {
+    pub fn add(&mut self, listed: Vec<Listed>) {
+        for Listed { vrf_name, network_name, lan_attach_list } in listed {
+            let on = self.0.entry(network_name.or(vrf_name).unwrap_or_default()).or_default();
+            for (switch, mut attachment) in lan_attach_list.into_iter().flatten().map(Entry::read) {
+                if let Some(earlier) = on.remove(&switch).filter(|it| *it != attachment) {
+                    attachment.doubt(earlier);
+                }
+                on.insert(switch, attachment);
+            }
+        }
+    }
+
     pub fn get(&self, name: &str, switch: &str) -> Option<&Attachment> {
         self.0.get(name)?.get(switch)
     }
@@ -86,7 +108,7 @@ impl Attachments {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Listed {
+pub struct Listed {
     vrf_name: Option<String>,
     network_name: Option<String>,
     lan_attach_list: Option<Vec<Entry>>,
@@ -151,16 +173,7 @@ impl Ndfc {
         let mut found = Attachments::default();
         for names in names.chunks(NAMES_PER_QUERY) {
             let path = self.path(kind, &format!("/attachments?{kind}-names={}", names.join(",")));
-            let listed: Vec<Listed> =
-                self.session.get(&path).await?.accepted("list attachments")?.json()?;
-            for Listed { vrf_name, network_name, lan_attach_list } in listed {
-                let entries = lan_attach_list.into_iter().flatten().map(Entry::read);
-                found
-                    .0
-                    .entry(network_name.or(vrf_name).unwrap_or_default())
-                    .or_default()
-                    .extend(entries);
-            }
+            found.add(self.session.get(&path).await?.accepted("list attachments")?.json()?);
         }
         Ok(found)
     }

@@ -1,13 +1,17 @@
 //! What the XML API answers. Its errors come under any HTTP status, so only the body counts.
 
 use domain::{Error, Result};
-use mesh::outside::Reply;
+use quick_xml::{Reader, events::Event};
+use reqwest::StatusCode;
 
 use super::Element;
 
 /// How the firewall begins to say that someone else is at work.
 const BUSY: [&str; 5] =
     ["another commit", "commit is in progress", "currently locked", "is locked by", "commit lock"];
+
+/// Far deeper than any configuration. Each level takes stack, whose end would be the process's.
+const MAX_DEPTH: usize = 64;
 
 pub struct Answer {
     succeeded: bool,
@@ -16,12 +20,12 @@ pub struct Answer {
 }
 
 impl Answer {
-    pub fn read(reply: &Reply) -> Result<Self> {
-        let document = roxmltree::Document::parse(reply.text()).ok();
+    pub fn read(status: StatusCode, body: &str) -> Result<Self> {
+        let document = is_shallow(body).then(|| roxmltree::Document::parse(body).ok()).flatten();
         let root = document.as_ref().map(roxmltree::Document::root_element);
         let root = root.filter(|root| root.has_tag_name("response")).ok_or_else(|| {
             Error::unavailable("the firewall's answer was not understood")
-                .caused_by(reply.status.to_string())
+                .caused_by(status.to_string())
         })?;
         Ok(Self {
             succeeded: root.attribute("status") == Some("success"),
@@ -77,4 +81,18 @@ impl Answer {
         let found = self.response.find("msg").or_else(|| self.response.find("result/msg"));
         found.map(Element::words).unwrap_or_default()
     }
+}
+
+fn is_shallow(xml: &str) -> bool {
+    let (mut reader, mut depth) = (Reader::from_str(xml), 0_usize);
+    while depth <= MAX_DEPTH {
+        match reader.read_event() {
+            Ok(Event::Start(_)) => depth += 1,
+            Ok(Event::End(_)) => depth = depth.saturating_sub(1),
+            Ok(Event::Eof) => return true,
+            Ok(_) => {}
+            Err(_) => break,
+        }
+    }
+    false
 }

@@ -94,7 +94,11 @@ impl fmt::Display for Element {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { tag, name, text, children } = self;
         match name {
-            Some(name) => write!(f, "<{tag} name=\"{}\">", escape(name))?,
+            Some(name) => {
+                // In an attribute, these would read back as spaces.
+                let name = escape(name).replace('\n', "&#10;").replace('\t', "&#9;");
+                write!(f, "<{tag} name=\"{name}\">")?;
+            }
             None => write!(f, "<{tag}>")?,
         }
         children.iter().try_for_each(|child| child.fmt(f))?;

@@ -17,8 +17,8 @@ use reqwest::{Method, header::HeaderValue};
 use secrecy::ExposeSecret;
 use tokio::time::{Instant, sleep};
 
-use self::answer::Answer;
 pub use self::{
+    answer::Answer,
     element::Element,
     shelf::{Shelf, Shelves},
 };
@@ -183,7 +183,7 @@ impl Panos {
         loop {
             let request = self.http.request(Method::POST, "/api/").form(form);
             let reply = self.http.send(request.header("X-PAN-KEY", self.key.clone())).await?;
-            let answer = Answer::read(&reply)?;
+            let answer = Answer::read(reply.status, reply.text())?;
             if !answer.is_from_standby() || peers.next().is_none() {
                 return Ok(answer);
             }

@@ -53,7 +53,7 @@ impl Prometheus {
             Error::unavailable("Prometheus refused the query; a shorter window may pass")
                 .caused_by(error)
         })?;
-        Ok(series.into_iter().filter_map(values).collect())
+        Ok(series.into_iter().filter_map(gpu_values).collect())
     }
 }
 
@@ -88,7 +88,7 @@ fn query(machines: &[MachineId], steps: Steps) -> String {
     Field::VARIANTS.iter().map(labelled).collect::<Vec<_>>().join(" or ")
 }
 
-fn values(series: Series) -> Option<GpuValues> {
+pub fn gpu_values(series: Series) -> Option<GpuValues> {
     let Series { machine_id, scraped_as, labels, values } = series;
     let text = |name| {
         let text = labels.get(name).map_or("", String::as_str);

@@ -28,7 +28,7 @@ fn values<'a>(printed: &'a str, key: &'a str) -> impl Iterator<Item = &'a str> {
 
 /// Splits what `lctl get_param nodemap.*.FIELD` prints into each nodemap's name and value, which
 /// may run over several lines.
-pub(super) fn by_nodemap(printed: &str) -> Vec<(&str, String)> {
+pub fn by_nodemap(printed: &str) -> Vec<(&str, String)> {
     let mut all: Vec<(&str, String)> = Vec::new();
     for line in printed.lines() {
         let start = line
@@ -82,8 +82,10 @@ impl Range {
     /// Reads a nodemap's `ranges` parameter.
     pub fn parse_list(printed: &str) -> Result<Vec<Self>> {
         // A range that went unread would pass for one that was removed.
+        let is_list = printed.trim().starts_with('[') && printed.trim().ends_with(']');
+        let begun = words(printed).filter(|&word| word == "start_nid:").count();
         match Self::parse_some(printed) {
-            (ranges, 0) => Ok(ranges),
+            (ranges, 0) if is_list && ranges.len() == begun => Ok(ranges),
             _ => Err(unreadable(printed)),
         }
     }

@@ -13,10 +13,15 @@ pub struct Work {
 }
 
 impl Lustre {
-    /// By target. A timed line reads `open 12 samples [usecs] MIN MAX SUM SUM_OF_SQUARES`.
     pub async fn metadata_work(&self) -> Result<BTreeMap<String, Work>> {
-        let printed = self.mds.read(&["lctl", "get_param", "mdt.*.md_stats"]).await?;
-        let (mut targets, mut target) = (BTreeMap::<_, Work>::new(), "");
+        Ok(Work::by_target(&self.mds.read(&["lctl", "get_param", "mdt.*.md_stats"]).await?))
+    }
+}
+
+impl Work {
+    /// A timed line reads `open 12 samples [usecs] MIN MAX SUM SUM_OF_SQUARES`.
+    pub fn by_target(printed: &str) -> BTreeMap<String, Self> {
+        let (mut targets, mut target) = (BTreeMap::<_, Self>::new(), "");
         for line in printed.lines() {
             if let Some(name) = line.strip_prefix("mdt.").and_then(|rest| rest.split('.').next()) {
                 target = name;
@@ -29,6 +34,6 @@ impl Lustre {
                 work.microseconds = work.microseconds.saturating_add(sum);
             }
         }
-        Ok(targets)
+        targets
     }
 }
