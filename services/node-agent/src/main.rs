@@ -24,7 +24,8 @@ use crate::upgrade::Installation;
 
 /// Enrols this machine with gpuaas, and runs the tasks that gpuaas signs.
 #[derive(Parser)]
-#[command(name = "gpuaas-agent", version)]
+#[command(name = "gpuaas-agent")]
+#[command(version = option_env!("GPUAAS_VERSION").unwrap_or(env!("CARGO_PKG_VERSION")))]
 struct Arguments {
     /// The bootstrap file that cloud-init wrote.
     #[arg(long, value_name = "FILE", default_value = Bootstrap::PATH)]

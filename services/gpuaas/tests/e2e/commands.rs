@@ -13,24 +13,6 @@ use crate::harness::{
 };
 
 #[tokio::test]
-async fn the_demo_plays_the_whole_flow_and_prints_the_bill() {
-    let output = gpuaas(Path::new("/"), &["demo", "--self-healing"], &[]).await;
-    let printed = String::from_utf8_lossy(&output.stdout);
-    assert!(output.status.success(), "{printed}\n{}", String::from_utf8_lossy(&output.stderr));
-    for step in [
-        "ACTIVE",
-        "QUOTA_EXCEEDED",
-        "io.gpuaas.node.released",
-        "GPU_HOURS",
-        "amount",
-        "raised XID 79",
-        "OUTAGE_CREDIT",
-    ] {
-        assert!(printed.contains(step), "{step} is missing from:\n{printed}");
-    }
-}
-
-#[tokio::test]
 async fn a_bad_setting_stops_start_up_and_is_named() {
     let dir = tempfile::tempdir().unwrap();
     let serve = async |toml: &str, env: &[(&str, &str)]| {

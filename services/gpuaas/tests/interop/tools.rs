@@ -9,7 +9,8 @@ use std::{
 use tokio::{process::Command, time::timeout};
 
 const PACKAGE: &str = env!("CARGO_MANIFEST_DIR");
-const DEADLINE: Duration = Duration::from_secs(60);
+/// Only against a hang: a program may have to share two cores with half a dozen stacks.
+const DEADLINE: Duration = Duration::from_mins(3);
 
 pub fn in_repository(path: &str) -> PathBuf {
     Path::new(PACKAGE).join("../..").join(path)
@@ -53,7 +54,7 @@ pub async fn run(command: &mut Command) -> Outcome {
 
 /// For a command that does much work, and so takes many times longer on a busy machine.
 pub async fn run_at_length(command: &mut Command) -> Outcome {
-    run_within(30 * DEADLINE, command).await
+    run_within(10 * DEADLINE, command).await
 }
 
 async fn run_within(deadline: Duration, command: &mut Command) -> Outcome {
@@ -85,8 +86,15 @@ impl Outcome {
     /// Asserts a failure whose output mentions `cause`.
     #[track_caller]
     pub fn failed(self, cause: &str) {
+        self.failed_naming(&[cause]);
+    }
+
+    #[track_caller]
+    pub fn failed_naming(self, causes: &[&str]) {
         let printed = self.stdout + &self.stderr;
         assert!(!self.success, "it succeeded:\n{printed}");
-        assert!(printed.contains(cause), "it failed without mentioning {cause:?}:\n{printed}");
+        for cause in causes {
+            assert!(printed.contains(cause), "it failed without mentioning {cause:?}:\n{printed}");
+        }
     }
 }

@@ -64,6 +64,7 @@ pub(crate) async fn listen(mesh: &mut Mesh, sites: Arc<Sites>) -> anyhow::Result
 }
 
 fn routes() -> Router<Arc<Front>> {
+    let version = option_env!("GPUAAS_VERSION").unwrap_or(env!("CARGO_PKG_VERSION"));
     let no_uuid =
         || any(async || Refusal::from(Error::invalid("siteuuid", "is missing from the path")));
     let mut router = Router::new()
@@ -77,7 +78,7 @@ fn routes() -> Router<Arc<Front>> {
         .route("/v1/pki/renew", post(issuing::renew))
         .route("/health", get(Json(json!({"status": "healthy"}))))
         .route("/healthz", get("ok\n"))
-        .route("/version", get(Json(json!({"version": env!("CARGO_PKG_VERSION")}))))
+        .route("/version", get(Json(json!({"version": version}))))
         .route("/metrics", get(metrics));
     for (verb, handler) in [
         ("roll", post(admin::roll)),
