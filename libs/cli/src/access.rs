@@ -174,7 +174,7 @@ impl Endpoint {
 }
 
 pub fn variable(name: &str) -> Option<String> {
-    env::var(name).ok().map(|it| saved::trim(&it).to_owned()).filter(|it| !it.is_empty())
+    env::var(name).ok().map(|it| domain::text::trim(&it).to_owned()).filter(|it| !it.is_empty())
 }
 
 /// Our folder within one of XDG's, which lies at `usual` in the home unless `name` moves it.

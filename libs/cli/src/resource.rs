@@ -1,12 +1,12 @@
 //! What the kinds of resource have in common, and finding one by what a person calls it.
 
 use anyhow::{Result, bail};
+use domain::text::short;
 use futures::{StreamExt, TryStreamExt, stream};
 use uuid::Uuid;
 
 use crate::{failure::Exit, output::Column, session::Session};
 
-const SHORT: usize = 8;
 /// Less of an id than this is more likely a mistyped name.
 const SHORTEST: usize = 4;
 pub const AT_ONCE: usize = 8;
@@ -88,12 +88,6 @@ async fn check_scope<R: Resource>(session: &Session, found: &R) -> Result<()> {
 pub async fn get_each<R: Resource>(session: &Session, stale: &[&R]) -> Result<Vec<R>> {
     let reads = stream::iter(stale).map(|it| R::get(session, it.id().to_owned()));
     reads.buffered(AT_ONCE).try_collect().await
-}
-
-/// The end of a generated id. Its start is a time, which the nodes of one order share.
-pub fn short(id: &str) -> &str {
-    let end = id.len().checked_sub(SHORT).and_then(|start| id.get(start..));
-    end.filter(|_| Uuid::try_parse(id).is_ok()).unwrap_or(id)
 }
 
 pub fn pick<'a, R: Resource>(all: &'a [R], text: &str) -> Result<&'a R> {

@@ -9,6 +9,7 @@ use std::{
 use anyhow::{Result, ensure};
 
 use crate::failure::Exit;
+use domain::text::trim;
 
 /// Far above a bundle of every public root, and any request's body.
 const MAX_SIZE: usize = 4 << 20;
@@ -35,10 +36,6 @@ pub(crate) fn decode(bytes: &[u8]) -> String {
 /// Without white space around it.
 pub fn text(path: &Path) -> Result<String> {
     Ok(trim(&lines(path)?).to_owned())
-}
-
-pub fn trim(text: &str) -> &str {
-    text.trim_matches(|it: char| it.is_whitespace() || it == '\u{feff}')
 }
 
 /// Reads a file that an argument names, so that a failure is that argument's fault.

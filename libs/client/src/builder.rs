@@ -74,7 +74,8 @@ impl Builder {
     }
 }
 
-pub(crate) fn is_loopback(url: &Url) -> bool {
+/// Whether plain HTTP to it would stay on this machine.
+pub fn is_loopback(url: &Url) -> bool {
     url.host().is_some_and(|host| match host {
         url::Host::Domain(name) => name == "localhost",
         url::Host::Ipv4(address) => address.is_loopback(),

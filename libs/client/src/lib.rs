@@ -32,7 +32,7 @@ use std::sync::Arc;
 use domain::CorrelationId;
 use url::Url;
 
-pub use builder::Builder;
+pub use builder::{Builder, is_loopback};
 pub use error::{Error, Problem, Quota, Result};
 pub use exchange::{Chunks, Reply};
 pub use feed::Feed;

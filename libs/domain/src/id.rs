@@ -52,8 +52,7 @@ fn mac(text: &str) -> Result<String, MalformedId> {
 
 /// Files and terminals add white space, and other systems write capitals.
 fn uuid(text: &str) -> Result<String, MalformedId> {
-    let uuid =
-        Uuid::try_parse(text.trim_matches(|it: char| it.is_whitespace() || it == '\u{feff}'));
+    let uuid = Uuid::try_parse(crate::text::trim(text));
     uuid.map(|uuid| uuid.to_string()).map_err(|_| malformed(text, "a UUID"))
 }
 

@@ -11,6 +11,7 @@ mod passport;
 mod permission;
 mod port;
 mod role;
+pub mod text;
 pub mod time;
 
 pub use error::{Code, Error, QuotaBreach, Result, chain, parse, parse_optional, quoted};

@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
-use domain::{Error, Result};
+use domain::{Code, Error, Result};
 use reqwest::{
     Certificate, Client, Identity, Method, RequestBuilder, Response, StatusCode,
     header::{HeaderMap, RETRY_AFTER},
@@ -258,6 +258,13 @@ impl Reply {
         };
         let excerpt: String = self.body.chars().take(EXCERPT).collect();
         Err(error.caused_by(format!("{status}: {excerpt}")))
+    }
+
+    /// For a refused login or token. The body stays out of it, since that may quote the request.
+    pub fn login_refusal(&self) -> Error {
+        let Self { device, status, .. } = self;
+        let code = if status.is_server_error() { Code::Unavailable } else { Code::Unauthenticated };
+        Error::new(code, format!("{device} did not accept our login")).caused_by(status.to_string())
     }
 
     pub fn text(&self) -> &str {

@@ -68,6 +68,15 @@ impl Outcome {
     pub fn wait(reason: impl Into<String>, after: Duration) -> Self {
         Self::Wait { reason: reason.into(), after }
     }
+
+    pub fn wait_until(reason: &str, at: Time) -> Self {
+        Self::wait(reason, (at - domain::time::now()).to_std().unwrap_or_default())
+    }
+
+    /// For a call that itself waits a moment for progress, and so can be repeated almost at once.
+    pub fn ask_again(reason: impl Into<String>) -> Self {
+        Self::wait(reason, Duration::from_millis(100))
+    }
 }
 
 /// What a step has besides its resource.

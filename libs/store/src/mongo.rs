@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, anyhow, ensure};
-use domain::{Scope, Service};
+use domain::{Scope, Service, page::Page, time::Time};
 use futures::TryStreamExt;
 use mongodb::{
     Client, ClientSession, Collection, IndexModel,
@@ -12,7 +12,7 @@ use mongodb::{
     options::{ClientOptions, IndexOptions, ReadConcern, ReturnDocument, WriteConcern},
 };
 use secrecy::ExposeSecret;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::sync::{Semaphore, watch};
 
 use crate::{
@@ -185,6 +185,25 @@ async fn is_held(database: &mongodb::Database) -> Result<bool> {
     Ok(database.collection::<Document>(hold::NAME).find_one(doc! {}).await?.is_some())
 }
 
+pub fn date(time: Time) -> DateTime {
+    DateTime::from_millis(time.timestamp_millis())
+}
+
+/// One page of what matches, in the order of `key`.
+pub async fn paged<T: DeserializeOwned + Send + Sync>(
+    collection: Collection<T>,
+    mut filter: Document,
+    key: &str,
+    page: &Page,
+) -> Result<Vec<T>> {
+    let (beyond, direction) = if page.reversed { ("$lt", -1) } else { ("$gt", 1) };
+    if !(page.reversed && page.after.is_empty()) {
+        filter.insert(key, doc! { beyond: &page.after });
+    }
+    let found = collection.find(filter).sort(doc! { key: direction }).limit(page.fetch_limit());
+    Ok(found.await?.try_collect().await?)
+}
+
 /// A filter for what `scope` may see, where the [`Owner`](domain::Owner) lies at the path `owner`.
 pub fn owned_within(scope: &Scope, owner: &str) -> Document {
     let mut filter = Document::new();
@@ -327,7 +346,7 @@ impl Database for Mongo {
 
     async fn save_answers(&self, tx: &mut Tx, answers: Vec<FirstAnswer>) -> Result<()> {
         let stored = |FirstAnswer { id, fingerprint, reply, expires_at }| {
-            let expires_at = expires_at.map(|at| DateTime::from_millis(at.timestamp_millis()));
+            let expires_at = expires_at.map(date);
             StoredAnswer { id, fingerprint, reply, expires_at }
         };
         self.answers().insert_many(answers.into_iter().map(stored)).session(tx.session()).await?;

@@ -11,16 +11,10 @@ mod retest;
 mod rollout;
 mod survey;
 
-use std::time::Duration;
-
-use domain::{
-    Error, NodeId, Result,
-    time::{self, Time},
-};
+use domain::{Error, NodeId, Result};
 pub use machine::MachineFlow;
 pub use node::NodeFlow;
 pub use order::OrderFlow;
-use reconcile::Outcome;
 pub use rollout::{MAX_WAVE, RolloutFlow};
 use secrecy::ExposeSecret;
 use store::{Database, Sealed, Sealer};
@@ -62,13 +56,4 @@ impl Site {
         String::from_utf8(self.store.db.sealer().open(lease.as_str(), token)?)
             .map_err(Error::internal)
     }
-}
-
-/// For a call that itself waits a moment for progress, and so can be repeated almost at once.
-fn ask_again(reason: impl Into<String>) -> Outcome {
-    Outcome::wait(reason, Duration::from_millis(100))
-}
-
-fn wait_until(reason: &str, at: Time) -> Outcome {
-    Outcome::wait(reason, (at - time::now()).to_std().unwrap_or_default())
 }

@@ -14,7 +14,6 @@ mod revisions;
 mod rollouts;
 mod sightings;
 
-use domain::page::Page;
 use futures::TryStreamExt;
 use mongodb::{
     Collection,
@@ -22,7 +21,10 @@ use mongodb::{
 };
 use reconcile::{Records, Resource};
 use serde::{Deserialize, de::DeserializeOwned};
-use store::{Mongo, Result, mongo::Tx};
+use store::{
+    Mongo, Result,
+    mongo::{Tx, paged},
+};
 
 pub use self::{
     installed::Installed,
@@ -87,21 +89,6 @@ impl Store {
             db,
         })
     }
-}
-
-async fn paged<T: DeserializeOwned + Send + Sync>(
-    collection: Collection<T>,
-    mut filter: Document,
-    key: &str,
-    page: &Page,
-) -> Result<Vec<T>> {
-    let (beyond, direction) = if page.reversed { ("$lt", -1) } else { ("$gt", 1) };
-    if !(page.reversed && page.after.is_empty()) {
-        filter.insert(key, doc! { beyond: &page.after });
-    }
-    let found =
-        collection.find(filter).sort(doc! { key: direction }).limit(page.fetch_limit()).await?;
-    Ok(found.try_collect().await?)
 }
 
 /// Outside a transaction if there is none.

@@ -14,11 +14,7 @@ mod secrets;
 mod teardown;
 mod upgrading;
 
-use std::time::Duration;
-
-use domain::time::{self, Time};
 use pki::Roots;
-use reconcile::Outcome;
 
 pub use self::{chores::ChoreFlow, cluster::ClusterFlow, instance::InstanceFlow};
 use crate::{
@@ -35,13 +31,4 @@ pub struct Site {
     pub archive: Option<Archive>,
     pub roots: Roots,
     pub config: Config,
-}
-
-fn wait_until(reason: &str, at: Time) -> Outcome {
-    Outcome::wait(reason, (at - time::now()).to_std().unwrap_or_default())
-}
-
-/// For a call that itself waits a moment for progress, and so can be repeated almost at once.
-fn ask_again(reason: impl Into<String>) -> Outcome {
-    Outcome::wait(reason, Duration::from_millis(100))
 }

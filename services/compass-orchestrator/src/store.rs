@@ -7,10 +7,11 @@ mod observations;
 mod snapshots;
 mod token_orders;
 
-use domain::time::Time;
-use mongodb::bson::DateTime;
 use reconcile::Records;
-use store::Mongo;
+use store::{
+    Mongo,
+    mongo::{date, paged},
+};
 
 pub use self::{apps::Apps, token_orders::TokenOrder};
 use crate::model::{Chore, Cluster};
@@ -38,8 +39,4 @@ impl Store {
             db,
         })
     }
-}
-
-fn date(time: Time) -> DateTime {
-    DateTime::from_millis(time.timestamp_millis())
 }

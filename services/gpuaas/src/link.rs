@@ -11,7 +11,7 @@ use reqwest::{Client, RequestBuilder, StatusCode, redirect};
 use secrecy::SecretString;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
-use url::{Host, Url};
+use url::Url;
 
 pub use self::{bundle::Bundle, failure::Failure};
 
@@ -51,7 +51,7 @@ impl Link {
             .redirect(redirect::Policy::none())
             .timeout(PATIENCE);
         // A proxy from the environment would look for this address on its own machine.
-        if is_loopback(url) {
+        if client::is_loopback(url) {
             http = http.no_proxy();
         }
         let base = url[..url::Position::AfterPath].trim_end_matches('/').to_owned();
@@ -94,12 +94,4 @@ async fn send(request: RequestBuilder) -> Result<Vec<u8>, Failure> {
         }
     }
     if response.status().is_success() { Ok(body) } else { Err(Failure::of(&response, &body)) }
-}
-
-fn is_loopback(url: &Url) -> bool {
-    url.host().is_some_and(|host| match host {
-        Host::Domain(name) => name == "localhost",
-        Host::Ipv4(address) => address.is_loopback(),
-        Host::Ipv6(address) => address.is_loopback(),
-    })
 }

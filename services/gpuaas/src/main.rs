@@ -11,6 +11,7 @@ mod demo;
 mod dev;
 mod link;
 mod migrate;
+mod permissions;
 mod process;
 mod restore;
 mod saved;
@@ -108,7 +109,7 @@ async fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Pause => process::until_stopped(std::future::pending()).await,
         Command::Openapi => cli::print(&format!("{:#}\n", edge::openapi()?)),
         Command::Asyncapi => cli::print(&format!("{:#}\n", edge::asyncapi())),
-        Command::Permissions => cli::print(&access::permissions()?),
+        Command::Permissions => cli::print(&permissions::page()?),
         Command::EmergencyAccount(account) => account.run(),
         Command::PurgeCache(purge) => purge.run().await,
         #[cfg(feature = "dev")]

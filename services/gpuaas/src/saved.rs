@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::Context;
-pub use cli::saved::{text, trim};
+pub use cli::saved::text;
 use pki::{Roots, SigningRequest};
 
 pub fn roots(path: &Path) -> anyhow::Result<Roots> {

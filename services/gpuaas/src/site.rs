@@ -49,7 +49,7 @@ pub struct Options {
 }
 
 fn site_id(text: &str) -> anyhow::Result<SiteId> {
-    Ok(saved::trim(text).parse()?)
+    Ok(domain::text::trim(text).parse()?)
 }
 
 pub async fn run(options: Options) -> anyhow::Result<()> {

@@ -8,6 +8,7 @@ mod api;
 pub mod config;
 mod drivers;
 mod firewall;
+mod gauges;
 mod inspect;
 mod model;
 mod reconcile;
@@ -33,7 +34,6 @@ use crate::{
     reconcile::{Meter, Networks, Writers},
     store::{Stock, Store},
 };
-use mesh::Gauge;
 
 /// What reads input that nobody vouches for. `fuzz/` drives it.
 pub mod parsers {
@@ -65,21 +65,13 @@ async fn run(config: Config) -> anyhow::Result<()> {
     ::store::hold::watch(&mut mesh, db);
     ::store::audit::start(&mut mesh, db)?;
     ::store::outbox::start(&mut mesh, db, &[Service::OrbiterMetering, Service::AlertRelay])?;
-    mesh.export("pools", (db.clone(), Arc::clone(&api.stock)), pool_gauges);
+    mesh.export("pools", (db.clone(), Arc::clone(&api.stock)), gauges::read);
     mesh.spawn_graceful("the control loops", loops.run(mesh.shutdown()));
     let grpc = Grpc::default()
         .with(NetworkServiceServer::new(api.clone()))
         .with(VpcServiceServer::new(api.clone()))
         .with(NetworkInspectionServiceServer::new(api));
     mesh.run(grpc).await
-}
-
-async fn pool_gauges((db, stock): (::store::Mongo, Arc<Stock>)) -> domain::Result<Vec<Gauge>> {
-    let gauges = |level: store::Level| {
-        [("gpuaas_pool_size", level.size), ("gpuaas_pool_used", level.used)]
-            .map(|(name, value)| Gauge::new(name, value as f64).with("pool", &level.name))
-    };
-    Ok(store::levels(&db, &stock).await?.into_iter().flat_map(gauges).collect())
 }
 
 /// The two halves of the service, without the mesh around them.

@@ -13,10 +13,7 @@ use pki::files;
 use serde::{Deserialize, Serialize};
 
 use super::{Endpoint, folder, tokens::Login};
-use crate::{
-    failure::{Exit, Failure},
-    saved,
-};
+use crate::failure::{Exit, Failure};
 
 #[derive(Default, Deserialize, Serialize)]
 pub struct Contexts {
@@ -37,7 +34,7 @@ impl Contexts {
     pub fn read() -> Result<Self> {
         let path = path()?;
         let Some(text) = files::read_if_present(&path)? else { return Ok(Self::default()) };
-        serde_json::from_str(saved::trim(&text)).map_err(|error| {
+        serde_json::from_str(domain::text::trim(&text)).map_err(|error| {
             // The parser's own message could quote a secret.
             let cause = format!("{} is damaged at line {}", path.display(), error.line());
             Exit::BadInput.because(cause).next("mend it, or delete it and log in again").into()

@@ -4,7 +4,7 @@ use chrono::{DateTime, Utc};
 use serde_json::Value;
 
 use super::Tone;
-use crate::resource::short;
+use domain::text::short;
 
 #[derive(Clone, Copy)]
 pub struct Column<'a> {

@@ -112,7 +112,7 @@ fn read_files(
             };
             let text = fs::read_to_string(&path)
                 .with_context(|| format!("bad setting `{key}`: cannot read {path}"))?;
-            value.kind = text.trim_start_matches('\u{feff}').trim().into();
+            value.kind = domain::text::trim(&text).into();
             files.insert(key.to_owned(), path);
         }
         ValueKind::Table(table) => {

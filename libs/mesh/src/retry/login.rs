@@ -54,6 +54,24 @@ impl<Token> Login<Token> {
         }
     }
 
+    /// Like [`Self::call`], for a driver. An operator can put a refusal right, so the work waits.
+    pub async fn call_patiently<T, L, C>(
+        &self,
+        log_in: impl Fn() -> L,
+        call: impl Fn(Arc<Token>) -> C,
+    ) -> domain::Result<T>
+    where
+        L: Future<Output = domain::Result<Token>>,
+        C: Future<Output = domain::Result<T>>,
+    {
+        self.call(log_in, call).await.map_err(|mut error| {
+            if error.code == Code::Unauthenticated {
+                error.code = Code::Unavailable;
+            }
+            error
+        })
+    }
+
     async fn token<E: Failure, L>(&self, log_in: impl Fn() -> L) -> Result<Arc<Token>, E>
     where
         L: Future<Output = Result<Token, E>>,

@@ -14,6 +14,7 @@ use store::{Mongo, Result, mongo::Tx};
 
 use super::{Claimed, Due, Held, Rest, Storage, Write, Writer, readable};
 use crate::{Record, Records, Resource};
+use store::mongo::date;
 
 impl<R: Resource> Records<R, Mongo> {
     /// For queries. The id is at `_id`, and the resource's fields are under `resource`.
@@ -29,10 +30,6 @@ const ONE_REPLY: u32 = 100_000;
 
 fn documents<R: Resource>(db: &Mongo) -> Collection<RawDocumentBuf> {
     db.collection(R::KIND)
-}
-
-fn date(time: Time) -> DateTime {
-    DateTime::from_millis(time.timestamp_millis())
 }
 
 /// Spares the server from trying the other indexes first.

@@ -94,7 +94,7 @@ fn target(request: &SubscribeRequest) -> Result<Target> {
 
 /// Without what a file or a terminal puts around it. An error never quotes it.
 fn text(field: &str, text: &str, max_bytes: usize) -> Result<Option<String>> {
-    match text.trim_start_matches('\u{feff}').trim() {
+    match domain::text::trim(text) {
         "" => Ok(None),
         text if text.len() <= max_bytes => Ok(Some(text.to_owned())),
         _ => Err(Error::invalid(field, format!("may have at most {max_bytes} bytes"))),

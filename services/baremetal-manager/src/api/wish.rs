@@ -86,12 +86,8 @@ pub fn ssh_keys(keys: &[String]) -> Result<Vec<String>> {
         return Err(Error::invalid("ssh_keys", format!("at most {MAX_SSH_KEYS} are allowed")));
     }
     let check = |(index, key): (usize, &String)| {
-        let words: Vec<_> = key
-            .trim_start_matches('\u{feff}')
-            .trim()
-            .split([' ', '\t'])
-            .filter(|it| !it.is_empty())
-            .collect();
+        let words: Vec<_> =
+            domain::text::trim(key).split([' ', '\t']).filter(|it| !it.is_empty()).collect();
         let line = words.join(" ");
         // The comment is left out, since it may be in any script.
         let is_key =

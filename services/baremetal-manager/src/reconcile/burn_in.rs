@@ -4,10 +4,7 @@ use agent::BurnIn;
 use domain::{Error, NodeId, Result, parse};
 use reconcile::Outcome;
 
-use super::{
-    ask_again,
-    machine::{MachineFlow, Step, advance, lease},
-};
+use super::machine::{MachineFlow, Step, advance, lease};
 use crate::{
     drivers::{Settling, maas::Status},
     model::{Entry, Happening, Machine, MachinePhase, Trial},
@@ -31,7 +28,7 @@ impl MachineFlow {
         if let Settling::Waiting(reason) | Settling::Obstructed(reason) =
             self.0.peers.park(machine).await?
         {
-            return Ok(ask_again(reason));
+            return Ok(Outcome::ask_again(reason));
         }
         if let (Some(redfish), Some(bmc)) = (&self.0.redfish, &machine.bmc) {
             let found = redfish.read(bmc).await?;

@@ -8,10 +8,7 @@ use std::time::Duration;
 use domain::{Result, time};
 use reconcile::Outcome;
 
-use super::{
-    ask_again,
-    machine::{MachineFlow, Step, advance, lease},
-};
+use super::machine::{MachineFlow, Step, advance, lease};
 use crate::{
     drivers::{Settling, maas::Status},
     model::{Entry, Erasure, Happening, Machine, MachinePhase},
@@ -45,7 +42,7 @@ impl MachineFlow {
 
     pub(super) async fn detach(&self, machine: &mut Machine) -> Result<Outcome> {
         Ok(match self.0.peers.park(machine).await? {
-            Settling::Waiting(reason) | Settling::Obstructed(reason) => ask_again(reason),
+            Settling::Waiting(reason) | Settling::Obstructed(reason) => Outcome::ask_again(reason),
             Settling::Settled(_) => advance(machine, MachinePhase::StartingErase),
         })
     }

@@ -6,7 +6,7 @@ use domain::{Error, NodeId, Result, time};
 use reconcile::{Outcome, Workflow};
 use store::{Mongo, mongo::Tx};
 
-use super::{Site, burn_in, wait_until};
+use super::{Site, burn_in};
 use crate::model::{Entry, Happening, Machine, MachinePhase};
 
 pub struct MachineFlow(pub Arc<Site>);
@@ -85,8 +85,8 @@ fn follow_window(machine: &mut Machine, step: &mut Step) -> Outcome {
     }
     match is_withheld {
         _ if machine.phase != before => Outcome::Advance,
-        true => wait_until("its maintenance to end", window.ends_at),
-        false => wait_until("its maintenance to come near", window.withheld_from),
+        true => Outcome::wait_until("its maintenance to end", window.ends_at),
+        false => Outcome::wait_until("its maintenance to come near", window.withheld_from),
     }
 }
 

@@ -8,7 +8,7 @@ use mesh::retry::Policy;
 use reconcile::{Outcome, Workflow};
 use store::{Mongo, mongo::Tx};
 
-use super::{Site, ask_again, wait_until};
+use super::Site;
 use crate::model::Response;
 use crate::model::{Aftermath, Entry, Happening, Hold, Machine, MachinePhase, Node, NodePhase};
 use store::Database;
@@ -161,7 +161,7 @@ impl NodeFlow {
             node.respond(Response::Notified);
         }
         Ok(match &node.hold.maintenance {
-            Some(window) => wait_until("its machine's maintenance to end", window.ends_at),
+            Some(window) => Outcome::wait_until("its machine's maintenance to end", window.ends_at),
             None => Outcome::Done,
         })
     }
@@ -199,7 +199,9 @@ impl NodeFlow {
         let machine = machine.ok_or_else(|| missing(machine_id))?;
         if !detached(&machine.resource) {
             let reason = machine.progress.waiting_for;
-            return Ok(ask_again(reason.as_deref().unwrap_or("the machine to be detached")));
+            return Ok(Outcome::ask_again(
+                reason.as_deref().unwrap_or("the machine to be detached"),
+            ));
         }
         node.phase = NodePhase::ReturningQuota;
         Ok(Outcome::Advance)

@@ -7,10 +7,7 @@ use reconcile::Outcome;
 use store::Database;
 use tokio::time::timeout;
 
-use super::{
-    ask_again,
-    node::{Move, NodeFlow, Step, blame_machine, hand_over, suspect_machine},
-};
+use super::node::{Move, NodeFlow, Step, blame_machine, hand_over, suspect_machine};
 use crate::{
     cloud_init::Settings,
     drivers::{Settling, maas::Status},
@@ -26,7 +23,7 @@ impl NodeFlow {
         let attachment = match self.0.peers.stage(node).await? {
             Settling::Settled(attachment) => attachment,
             Settling::Waiting(reason) | Settling::Obstructed(reason) => {
-                return Ok(ask_again(reason));
+                return Ok(Outcome::ask_again(reason));
             }
         };
         if node.is_reinstalling() && !self.undeploy(node, step).await? {
@@ -118,7 +115,9 @@ impl NodeFlow {
             Settling::Obstructed(reason) if step.elapsed() >= self.0.deadlines.link => {
                 self.blame_booted_machine(node, step, reason).await
             }
-            Settling::Waiting(reason) | Settling::Obstructed(reason) => Ok(ask_again(reason)),
+            Settling::Waiting(reason) | Settling::Obstructed(reason) => {
+                Ok(Outcome::ask_again(reason))
+            }
             Settling::Settled(isolation) => {
                 (node.isolation, node.lacks_system) = (isolation, false);
                 node.active_at.get_or_insert_with(time::now);

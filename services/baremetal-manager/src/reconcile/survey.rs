@@ -6,7 +6,7 @@ use domain::{MachineId, Result, time};
 use reconcile::{Outcome, Step, Workflow};
 use store::{Database, Mongo, Transaction};
 
-use super::{Site, wait_until};
+use super::Site;
 use crate::{
     drivers::maas::{Host, Status},
     model::{Entry, Happening, MachinePhase, NodePhase, Sighting, Survey, SurveyPhase},
@@ -29,7 +29,9 @@ impl Workflow for SurveyFlow {
         let next = step.since + self.0.fleet.survey_interval;
         match survey.phase {
             SurveyPhase::Surveying => self.compare(survey).await,
-            SurveyPhase::Resting if time::now() < next => Ok(wait_until("the next survey", next)),
+            SurveyPhase::Resting if time::now() < next => {
+                Ok(Outcome::wait_until("the next survey", next))
+            }
             SurveyPhase::Resting => {
                 survey.phase = SurveyPhase::Surveying;
                 Ok(Outcome::Advance)

@@ -10,7 +10,7 @@ use domain::{
 use futures::TryStreamExt;
 use mongodb::{
     Collection,
-    bson::{DateTime, Document, doc},
+    bson::{Document, doc},
 };
 use store::{Error, Mongo, Result, mongo::Tx};
 
@@ -67,7 +67,7 @@ impl Store {
         expires_at: Time,
     ) -> Result<()> {
         let mut stored = bound(ticket, agent, principal);
-        stored.insert("expires_at", DateTime::from_millis(expires_at.timestamp_millis()));
+        stored.insert("expires_at", store::mongo::date(expires_at));
         self.tickets().insert_one(stored).session(tx.session()).await?;
         Ok(())
     }
@@ -79,10 +79,7 @@ impl Store {
         (agent, principal): (&AgentId, &PrincipalId),
     ) -> Result<bool> {
         let mut filter = bound(ticket, agent, principal);
-        filter.insert(
-            "expires_at",
-            doc! { "$gt": DateTime::from_millis(time::now().timestamp_millis()) },
-        );
+        filter.insert("expires_at", doc! { "$gt": store::mongo::date(time::now()) });
         Ok(self.db.write_alone(self.tickets().delete_one(filter)).await?.deleted_count == 1)
     }
 

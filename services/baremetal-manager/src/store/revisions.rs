@@ -40,7 +40,7 @@ impl Store {
     }
 
     pub async fn storage_revisions(&self, since: Time) -> Result<HashMap<TenantId, i64>> {
-        let since = DateTime::from_millis(since.timestamp_millis());
+        let since = store::mongo::date(since);
         let found = self.revisions().find(doc! { "changed_at": { "$gte": since } }).await?;
         Ok(found.map_ok(|it| (it.tenant_id, it.number)).try_collect().await?)
     }

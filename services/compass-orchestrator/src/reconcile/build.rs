@@ -6,7 +6,6 @@ use ipnet::Ipv4Net;
 use reconcile::Outcome;
 
 use super::{
-    ask_again,
     cluster::{Effect, Round, Step, enter},
     joining::{ATTEMPTS, slurm_fault},
 };
@@ -67,20 +66,20 @@ impl Round<'_> {
         match self.crew.on(founder, &init).await {
             Ok(_) => {}
             Err(Stall::Running) => {
-                return Ok(ask_again(format!("kubeadm init on {}", founder.name)));
+                return Ok(Outcome::ask_again(format!("kubeadm init on {}", founder.name)));
             }
             Err(Stall::Failed(reason)) => {
                 founder.failures += 1;
                 founder.enter(Stage::Joining);
                 let reason = format!("{}: {reason}", founder.name);
                 return Ok(if founder.failures < ATTEMPTS {
-                    ask_again(reason)
+                    Outcome::ask_again(reason)
                 } else {
                     Outcome::Fail(reason)
                 });
             }
             // Its agent attaches a moment after its lease turns ACTIVE.
-            Err(away) => return Ok(ask_again(format!("{}: {away}", founder.name))),
+            Err(away) => return Ok(Outcome::ask_again(format!("{}: {away}", founder.name))),
         }
         let kubeconfig = self.crew.on(founder, &ClusterTask::ReadAdminConfig).await?;
         (founder.version, founder.failures) = (Some(blueprint.version), 0);
@@ -183,7 +182,7 @@ impl Round<'_> {
                 addon.installed = true;
                 Outcome::Advance
             }
-            Err(Stall::Running) => ask_again(format!("Helm to install {}", addon.name)),
+            Err(Stall::Running) => Outcome::ask_again(format!("Helm to install {}", addon.name)),
             Err(stall) => {
                 cluster.turn += u32::from(matches!(stall, Stall::Failed(_)));
                 step.poll(format!("cannot install {}: {stall}", addon.name))

@@ -11,7 +11,7 @@ use domain::{
 use reconcile::{Outcome, Step, Workflow};
 use store::{Database, Mongo};
 
-use super::{Site, ask_again, joining::slurm_fault, wait_until};
+use super::{Site, joining::slurm_fault};
 use crate::{
     drivers::{Archive, Crew, Ran, Stall},
     model::{Chore, Cluster, Duty, Observation, Snapshot, Stage},
@@ -31,7 +31,7 @@ impl Workflow for ChoreFlow {
     async fn step(&self, chore: &mut Chore, step: &mut Step<()>) -> Result<Outcome> {
         let (site, now) = (&*self.0, time::now());
         if now < chore.next_at {
-            return Ok(wait_until("its time", chore.next_at));
+            return Ok(Outcome::wait_until("its time", chore.next_at));
         }
         let cluster = site.store.clusters.get_unhurried(&chore.cluster_id).await?;
         // The cluster's teardown deletes the chore.
@@ -62,7 +62,7 @@ impl Workflow for ChoreFlow {
             };
         (chore.next_at, chore.problem) = match done {
             Ok(()) => (now + every, None),
-            Err(Stall::Running) => return Ok(ask_again("etcdctl")),
+            Err(Stall::Running) => return Ok(Outcome::ask_again("etcdctl")),
             Err(stall) => {
                 let (kind, problem) = (<&str>::from(&chore.duty), stall.to_string());
                 tracing::warn!(cluster_id = %cluster.id, kind, problem, "a chore failed");
@@ -71,7 +71,7 @@ impl Workflow for ChoreFlow {
                 (now + every.min(RETRY), Some(problem))
             }
         };
-        Ok(wait_until("its time", chore.next_at))
+        Ok(Outcome::wait_until("its time", chore.next_at))
     }
 
     fn deadline(&self, _: &Chore) -> Option<Duration> {

@@ -8,7 +8,7 @@ use mesh::retry::Policy;
 use reconcile::{Outcome, Record, Workflow};
 use store::{Mongo, mongo::Tx};
 
-use super::{Site, wait_until};
+use super::Site;
 use crate::{
     config::Deadlines,
     drivers::Crew,
@@ -121,7 +121,7 @@ impl Workflow for ClusterFlow {
 async fn settle(site: &Site, cluster: &mut Cluster) -> Result<Outcome> {
     let Some(proposal) = &cluster.proposal else { return Ok(Outcome::Advance) };
     if cluster.live && time::now() < proposal.until {
-        return Ok(wait_until("its order to be admitted", proposal.until));
+        return Ok(Outcome::wait_until("its order to be admitted", proposal.until));
     }
     if !cluster.recruits().is_empty() && site.peers.settle(&cluster.owner, proposal).await? {
         cluster.accept();

@@ -5,7 +5,6 @@ use domain::{Result, time};
 use reconcile::Outcome;
 
 use super::{
-    ask_again,
     cluster::{Effect, Round, Step, enter},
     draining::describe,
     leaving::is_held,
@@ -65,7 +64,7 @@ impl Round<'_> {
         let resets = together(touched.map(|member| self.is_reset(member)).collect()).await;
         match resets.iter().filter(|is_reset| !**is_reset).count() {
             0 => enter(cluster, Phase::Deregistering),
-            left => ask_again(format!("kubeadm reset on {left} nodes")),
+            left => Outcome::ask_again(format!("kubeadm reset on {left} nodes")),
         }
     }
 

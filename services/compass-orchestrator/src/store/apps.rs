@@ -8,12 +8,12 @@ use mongodb::{
 };
 use proto::apps::v1::InstanceState;
 use reconcile::{Record, Records, Resource};
-use serde::de::DeserializeOwned;
 use store::{
     Mongo, Result,
     mongo::{Tx, owned_within},
 };
 
+use super::paged;
 use crate::model::apps::{App, Artifact, Instance, Operation, Placement, Secret, Version};
 
 const OWNER: &str = "resource.owner";
@@ -75,7 +75,7 @@ impl Apps {
             );
         }
         let open = doc! { "$or": [owned_within(scope, OWNER), { "resource.entitlements": { "$elemMatch": entitled } }] };
-        page_of(self.catalog.collection(), open, page).await
+        paged(self.catalog.collection(), open, "_id", page).await
     }
 
     /// Its artifacts stay, so that a withdrawal still holds for the instances that outlast it.
@@ -101,7 +101,7 @@ impl Apps {
     }
 
     pub async fn list_versions(&self, app: &App, page: &Page) -> Result<Vec<Version>> {
-        page_of(self.versions.clone(), doc! { "app_id": app.id.as_str() }, page).await
+        paged(self.versions.clone(), doc! { "app_id": app.id.as_str() }, "_id", page).await
     }
 
     pub async fn artifact_of(
@@ -124,7 +124,7 @@ impl Apps {
         if !app.is_owned_within(scope) {
             filter.insert("resource.stage", "Promoted");
         }
-        page_of(self.artifacts.collection(), filter, page).await
+        paged(self.artifacts.collection(), filter, "_id", page).await
     }
 
     pub async fn secret(&self, scope: &Scope, id: &SecretId) -> Result<Option<Record<Secret>>> {
@@ -132,7 +132,7 @@ impl Apps {
     }
 
     pub async fn list_secrets(&self, scope: &Scope, page: &Page) -> Result<Vec<Record<Secret>>> {
-        page_of(self.secrets.collection(), owned_within(scope, OWNER), page).await
+        paged(self.secrets.collection(), owned_within(scope, OWNER), "_id", page).await
     }
 
     pub async fn delete_secret(&self, Secret { id, .. }: &Secret) -> Result<()> {
@@ -173,7 +173,7 @@ impl Apps {
         if state != InstanceState::Unspecified {
             filter.insert("resource.state", i32::from(state));
         }
-        page_of(self.instances.collection(), filter, page).await
+        paged(self.instances.collection(), filter, "_id", page).await
     }
 
     pub async fn live_instances(&self, scope: &Scope) -> Result<Vec<Record<Instance>>> {
@@ -215,9 +215,10 @@ impl Apps {
         instance: &Instance,
         page: &Page,
     ) -> Result<Vec<Record<Operation>>> {
-        page_of(
+        paged(
             self.operations.collection(),
             doc! { "resource.instance_id": instance.id.as_str() },
+            "_id",
             page,
         )
         .await
@@ -287,22 +288,4 @@ impl Apps {
         filter.insert("resource.live", true);
         Ok(self.instances.collection().find(filter).await?.try_collect().await?)
     }
-}
-
-pub(super) async fn page_of<T>(
-    collection: Collection<T>,
-    mut filter: Document,
-    page: &Page,
-) -> Result<Vec<T>>
-where
-    T: DeserializeOwned + Send + Sync + Unpin,
-{
-    filter.insert("_id", doc! { "$gt": &page.after });
-    Ok(collection
-        .find(filter)
-        .sort(doc! { "_id": 1 })
-        .limit(page.fetch_limit())
-        .await?
-        .try_collect()
-        .await?)
 }

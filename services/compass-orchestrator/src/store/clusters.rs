@@ -7,7 +7,7 @@ use store::{
     mongo::{Tx, owned_within},
 };
 
-use super::{Store, apps::page_of};
+use super::{Store, paged};
 use crate::model::{Chore, Cluster, Phase};
 
 const OWNER: &str = "resource.owner";
@@ -29,8 +29,13 @@ impl Store {
     }
 
     pub async fn list_clusters(&self, scope: &Scope, page: &Page) -> Result<Vec<Record<Cluster>>> {
-        page_of(self.clusters.collection(), within(scope, doc! { "resource.hidden": false }), page)
-            .await
+        paged(
+            self.clusters.collection(),
+            within(scope, doc! { "resource.hidden": false }),
+            "_id",
+            page,
+        )
+        .await
     }
 
     /// It may be hidden.

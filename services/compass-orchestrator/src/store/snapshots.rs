@@ -1,7 +1,6 @@
 //! The snapshots that lie in the bucket. They outlast their cluster.
 
 use domain::{SnapshotId, page::Page};
-use futures::TryStreamExt;
 use mongodb::{Collection, bson::doc};
 use store::{Mongo, Result};
 
@@ -27,17 +26,7 @@ impl Store {
     }
 
     pub async fn list_snapshots(&self, of: &Cluster, page: &Page) -> Result<Vec<Snapshot>> {
-        let (snapshots, filter) = (
-            self.snapshots(),
-            doc! { "cluster_id": of.id.as_str(), "_id": { "$gt": &page.after } },
-        );
-        Ok(snapshots
-            .find(filter)
-            .sort(doc! { "_id": 1 })
-            .limit(page.fetch_limit())
-            .await?
-            .try_collect()
-            .await?)
+        super::paged(self.snapshots(), doc! { "cluster_id": of.id.as_str() }, "_id", page).await
     }
 
     fn snapshots(&self) -> Collection<Snapshot> {

@@ -1,5 +1,6 @@
 //! Times, numbers and ids, as people read them.
 
+pub use domain::text::short;
 use domain::time::{self, Time};
 use maud::{Markup, html};
 use proto::time::Timestamp;
@@ -87,11 +88,6 @@ pub fn quantity(decimal: &str) -> String {
 
 pub fn count(number: usize, noun: &str) -> String {
     format!("{} {noun}{}", grouped(number), if number == 1 { "" } else { "s" })
-}
-
-/// A UUID of ours begins with its time, so those of one order differ only towards their ends.
-pub fn short(id: &str) -> &str {
-    if id.len() == 36 && id.parse::<uuid::Uuid>().is_ok() { id.get(28..).unwrap_or(id) } else { id }
 }
 
 /// `path` is completed by the id.

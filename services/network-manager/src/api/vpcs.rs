@@ -4,7 +4,7 @@ use proto::network::v1::{self as wire, vpc_service_server::VpcService};
 use store::{Database, Transaction, idempotency};
 use tonic::{Request, Response};
 
-use super::{Api, parse, render};
+use super::{Api, view, wish};
 use crate::{
     model::{Link, Network, Policy, Vpc},
     store::{Level, SpareState},
@@ -28,7 +28,7 @@ impl Api {
         let link =
             link.ok_or_else(|| Error::conflict(format!("network {id} is linked to no VPC")))?;
         let had_nat = link.policy.as_ref().is_some_and(|policy| policy.egress_nat);
-        let rules = parse::rules(&request.rules, link.vpc.cidr)?;
+        let rules = wish::rules(&request.rules, link.vpc.cidr)?;
         let policy =
             self.policy(Policy { egress_nat: request.egress_nat.unwrap_or(had_nat), rules })?;
         link.set_policy(policy.ok_or_else(|| Error::conflict("this site has no firewall"))?);
@@ -46,14 +46,14 @@ impl VpcService for Api {
         let vpc = Vpc {
             project_id: owner.map(|owner| owner.project_id),
             id: domain::parse("vpc_id", &request.vpc_id)?,
-            cidr: parse::vpc_cidr(&request.cidr)?,
+            cidr: wish::vpc_cidr(&request.cidr)?,
         };
         let policy = self.policy(Policy { egress_nat: request.egress_nat, rules: Vec::new() })?;
         let link = &Link::new(vpc, &call.grant.scope, policy);
 
         let work = |mut tx| async move {
             let record = self.store.link_vpc(&mut tx, &self.stock, tenant_id, link).await?;
-            Ok((tx, render::network(&record)))
+            Ok((tx, view::network(&record)))
         };
         Ok(idempotency::once(self.store.networks.db(), call.repeat_key.as_ref(), work).await?)
     }
@@ -69,7 +69,7 @@ impl VpcService for Api {
             let record = self.store.delete_network(&mut tx, &call.grant.scope, &id).await?;
             tx.commit().await.map(|()| record)
         });
-        Ok(Response::new(render::network(&record.await?)))
+        Ok(Response::new(view::network(&record.await?)))
     }
 
     async fn set_firewall(
@@ -84,7 +84,7 @@ impl VpcService for Api {
             let record = self.store.change_own(&mut tx, &call.grant.scope, &id, change).await?;
             tx.commit().await.map(|()| record)
         });
-        Ok(Response::new(render::network(&record.await?)))
+        Ok(Response::new(view::network(&record.await?)))
     }
 
     async fn list_overdue_network_work(

@@ -4,7 +4,10 @@ use domain::{Error, NetworkId, Scope, TenantId, page::Page};
 use futures::TryStreamExt;
 use mongodb::bson::{Document, doc};
 use reconcile::{Record, Resource};
-use store::{Database, Mongo, Result, Transaction, mongo::Tx};
+use store::{
+    Database, Mongo, Result, Transaction,
+    mongo::{Tx, paged},
+};
 
 use super::{
     Spare, Stock, Store,
@@ -34,8 +37,7 @@ impl Store {
 
     pub async fn list_networks(&self, scope: &Scope, page: &Page) -> Result<Vec<Record<Network>>> {
         let mut filter = doc! {
-            "_id": { "$gt": &page.after },
-            "resource.phase": { "$ne": Phase::Deleted.name() },
+                        "resource.phase": { "$ne": Phase::Deleted.name() },
         };
         if let Some(own) = scope.project_ids() {
             filter.insert(
@@ -46,9 +48,7 @@ impl Store {
                 ],
             );
         }
-        let networks = self.networks.collection();
-        let found = networks.find(within(scope, filter)).sort(doc! { "_id": 1 });
-        Ok(found.limit(page.fetch_limit()).await?.try_collect().await?)
+        paged(self.networks.collection(), within(scope, filter), "_id", page).await
     }
 
     /// The oldest default network that is not being torn down.

@@ -9,7 +9,7 @@ use proto::{
 use store::{Database, Transaction};
 use tonic::{Request, Response};
 
-use super::{Api, views::text};
+use super::{Api, view::text};
 use crate::{
     accounting::budgets::{Review, enforce, review, stored},
     model::{

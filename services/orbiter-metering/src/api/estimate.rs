@@ -6,7 +6,7 @@ use chrono::{Datelike, TimeDelta};
 use domain::{Error, Result, Scope, money::Decimal, parse, time};
 use proto::{metering::v1 as api, time::encode};
 
-use super::{Api, views::pricing};
+use super::{Api, view::pricing};
 use crate::{
     model::{
         bill::{Biller, Tally, Unpriced},

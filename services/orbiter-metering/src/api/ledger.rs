@@ -14,7 +14,7 @@ use store::{idempotency, postgres::Tx};
 use strum::VariantArray;
 use tonic::{Request, Response};
 
-use super::{Api, views};
+use super::{Api, view};
 use crate::model::outage::Outage;
 use crate::{
     accounting::{budgets::enforce, closing, statements},
@@ -39,7 +39,7 @@ impl LedgerService for Api {
         let mut accounts = Vec::new();
         for &account in Account::VARIANTS {
             let sum = entries::sum(&mut tx, &books, account, None).await?;
-            accounts.push(views::posting((account, sum), currency));
+            accounts.push(view::posting((account, sum), currency));
         }
         Ok(Response::new(api::Balance {
             tenant_id,
@@ -63,7 +63,7 @@ impl LedgerService for Api {
         let found = entries::list(&mut tx, &books, month, &page).await?;
         let (found, next_page_token) = page.finish(found, |entry| entry.id.to_string());
         let items =
-            found.iter().map(|it| views::entry(it, books.currency)).collect::<Result<_>>()?;
+            found.iter().map(|it| view::entry(it, books.currency)).collect::<Result<_>>()?;
         Ok(Response::new(api::ListEntriesResponse { items, next_page_token }))
     }
 
@@ -85,7 +85,7 @@ impl LedgerService for Api {
             quantity: charge.item.meter.quantity(charge.count).to_string(),
             labels: charge.labels,
         });
-        let entry = Some(views::entry(&entry, books.currency)?);
+        let entry = Some(view::entry(&entry, books.currency)?);
         Ok(Response::new(api::ListChargesResponse {
             items: items.collect(),
             next_page_token,
@@ -192,7 +192,7 @@ impl Api {
                 let detail = format!("this reference belongs to entry {}, which differs", first.id);
                 return Err(Error::conflict(detail));
             }
-            return views::entry(&first, currency);
+            return view::entry(&first, currency);
         }
         entries::post(tx, books, std::slice::from_ref(&entry)).await?;
         if entry.kind == EntryKind::TopUp {
@@ -215,7 +215,7 @@ impl Api {
             .await?;
         }
         enforce(&self.db, tx, books).await?;
-        views::entry(&entry, currency)
+        view::entry(&entry, currency)
     }
 }
 

@@ -12,7 +12,7 @@ use proto::{
 };
 use tonic::{Request, Response};
 
-use super::{Api, views::text};
+use super::{Api, view::text};
 use crate::{
     model::{
         meter::{Kind, Meter},

@@ -8,7 +8,7 @@ use store::{Database, Transaction, idempotency};
 use tokio::time::Instant;
 use tonic::{Request, Response};
 
-use super::{Api, views};
+use super::{Api, view};
 use crate::{
     accounting::{closing, statements},
     model::{calendar::Month, ledger::Books},
@@ -32,7 +32,7 @@ impl StatementService for Api {
         let (months, next_page_token) = page.finish(months, Month::to_string);
         let mut items = Vec::new();
         for month in months {
-            items.push(views::summary(
+            items.push(view::summary(
                 &books,
                 &statements::read(&mut tx, &books, month, time::now()).await?,
             ));
@@ -48,7 +48,7 @@ impl StatementService for Api {
         let (mut tx, books) = self.read_books(&call.grant.in_tenant(&request.tenant_id)?).await?;
         let month = parse("period", &request.period)?;
         let statement = statements::read_in_sequence(&mut tx, &books, month, time::now()).await?;
-        Ok(Response::new(views::statement(&books, &statement)?))
+        Ok(Response::new(view::statement(&books, &statement)?))
     }
 
     async fn close_month(&self, request: Request<api::CloseMonthRequest>) -> Reply<api::Statement> {
@@ -58,7 +58,7 @@ impl StatementService for Api {
         let closed = idempotency::once(&self.db, repeat_key.as_ref(), |mut tx| async move {
             let (books, statement) =
                 closing::close(&self.db, &mut tx, scope, month, Some(&grant.principal)).await?;
-            Ok((tx, views::statement(&books, &statement)?))
+            Ok((tx, view::statement(&books, &statement)?))
         });
         Ok(closed.await?)
     }
@@ -128,6 +128,6 @@ impl Api {
         }
         let (books, statement) = closing::close(&self.db, &mut tx, &scope, month, Some(by)).await?;
         tx.commit().await?;
-        Ok(Some(views::summary(&books, &statement)))
+        Ok(Some(view::summary(&books, &statement)))
     }
 }

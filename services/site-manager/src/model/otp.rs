@@ -23,7 +23,7 @@ impl Otp {
 
     /// As it comes from a file, with whatever white space an editor put around it.
     pub fn presented(text: &str) -> Self {
-        Self(text.trim_matches(|it: char| it.is_whitespace() || it == '\u{feff}').into())
+        Self(domain::text::trim(text).into())
     }
 
     pub fn matches(&self, other: &Self) -> bool {

@@ -1,10 +1,9 @@
 use domain::{Owner, Scope, VolumeId, page::Page};
-use futures::TryStreamExt;
 use mongodb::bson::{Document, doc};
 use reconcile::{Record, Resource};
 use store::{
     Mongo, Result,
-    mongo::{Tx, owned_within},
+    mongo::{Tx, owned_within, paged},
 };
 
 use super::{Store, all};
@@ -36,16 +35,8 @@ impl Store {
         scope: &Scope,
         page: &Page,
     ) -> Result<Vec<Record<Volume>>> {
-        let mut filter = owned_or_granted(scope, doc! { "resource.removal": null });
-        filter.insert("_id", doc! { "$gt": &page.after });
-        let volumes = self.volumes.collection();
-        Ok(volumes
-            .find(filter)
-            .sort(doc! { "_id": 1 })
-            .limit(page.fetch_limit())
-            .await?
-            .try_collect()
-            .await?)
+        let filter = owned_or_granted(scope, doc! { "resource.removal": null });
+        paged(self.volumes.collection(), filter, "_id", page).await
     }
 
     pub(crate) async fn count_volumes(&self, tx: &mut Tx, owner: &Owner) -> Result<u64> {

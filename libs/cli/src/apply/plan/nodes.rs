@@ -7,12 +7,9 @@ use proto::baremetal::v1::{AllocateRequest, Node, NodeState};
 
 use super::{Action, Planner, SETTINGS, idempotency_key, text, texts};
 use crate::{
-    apply::file::Nodes,
-    commands::node::NAME,
-    failure::Exit,
-    output::counted,
-    resource::{Resource, short},
+    apply::file::Nodes, commands::node::NAME, failure::Exit, output::counted, resource::Resource,
 };
+use domain::text::short;
 
 impl Planner<'_> {
     pub(super) fn nodes(&mut self) -> Result<()> {

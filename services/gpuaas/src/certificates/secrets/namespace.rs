@@ -1,13 +1,11 @@
 //! The Secrets of one Kubernetes namespace.
 
-use std::{collections::BTreeMap, path::Path, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
-use anyhow::{Context, bail};
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::{
-    Api, Config,
+    Api,
     api::{ObjectMeta, Patch, PatchParams},
-    config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
 };
 use site_manager::store::KubernetesConfig;
 
@@ -20,12 +18,8 @@ pub struct Namespace(Api<Secret>);
 
 impl Namespace {
     pub async fn connect(settings: &KubernetesConfig) -> anyhow::Result<Self> {
-        let config = match &settings.kubeconfig {
-            Some(path) => read_kubeconfig(path).await,
-            None => Config::incluster().context("it is needed outside a pod"),
-        };
-        let mut config = config.context("bad setting `kubernetes.kubeconfig`")?;
-        (config.proxy_url, config.read_timeout) = (None, Some(TIMEOUT));
+        let mut config = settings.connection().await?;
+        config.read_timeout = Some(TIMEOUT);
         Ok(Self(Api::namespaced(config.try_into()?, &settings.namespace)))
     }
 
@@ -46,13 +40,4 @@ impl Namespace {
         self.0.patch(name, &PatchParams::apply("gpuaas").force(), &Patch::Apply(secret)).await?;
         Ok(())
     }
-}
-
-async fn read_kubeconfig(path: &Path) -> anyhow::Result<Config> {
-    let file = match Kubeconfig::read_from(path) {
-        // The parser quotes the lines around a mistake, and one may hold a token.
-        Err(KubeconfigError::Parse(_)) => bail!("{} is not a kubeconfig", path.display()),
-        read => read?,
-    };
-    Ok(Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?)
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use domain::{Code, Error, Result};
+use domain::Result;
 use mesh::{
     outside::{Http, Reply},
     retry::{Login, Policy},
@@ -54,13 +54,7 @@ impl Session {
 
     async fn call(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Reply> {
         let attempt = |token| self.attempt(token, method.clone(), path, body);
-        self.login.call(|| self.log_in(), attempt).await.map_err(|mut error| {
-            // An operator can put this right, and the work should then go on.
-            if error.code == Code::Unauthenticated {
-                error.code = Code::Unavailable;
-            }
-            error
-        })
+        self.login.call_patiently(|| self.log_in(), attempt).await
     }
 
     async fn attempt(
@@ -75,7 +69,7 @@ impl Session {
             request = request.json(body);
         }
         match self.http.send(request).await? {
-            reply if reply.status == StatusCode::UNAUTHORIZED => Err(refused(&reply)),
+            reply if reply.status == StatusCode::UNAUTHORIZED => Err(reply.login_refusal()),
             reply => Ok(reply),
         }
     }
@@ -96,12 +90,8 @@ impl Session {
         }));
         let reply = self.http.send(request).await?;
         let issued = reply.json::<Issued>().ok().filter(|_| reply.status.is_success());
-        issued.and_then(|issued| issued.token.or(issued.jwttoken)).ok_or_else(|| refused(&reply))
+        issued
+            .and_then(|issued| issued.token.or(issued.jwttoken))
+            .ok_or_else(|| reply.login_refusal())
     }
-}
-
-fn refused(reply: &Reply) -> Error {
-    let code =
-        if reply.status.is_server_error() { Code::Unavailable } else { Code::Unauthenticated };
-    Error::new(code, "NDFC did not accept our login").caused_by(reply.status.to_string())
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::ensure;
 use arc_swap::ArcSwap;
-use domain::{Code, Error, Result};
+use domain::Result;
 use mesh::{
     outside::{Http, Reply},
     retry::{Login, Policy},
@@ -52,13 +52,7 @@ impl Session {
 
     pub async fn call(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Reply> {
         let attempt = |token| self.attempt(token, method.clone(), path, body);
-        self.login.load_full().call(|| self.log_in(), attempt).await.map_err(|mut error| {
-            // An operator can put this right, and the work should then go on.
-            if error.code == Code::Unauthenticated {
-                error.code = Code::Unavailable;
-            }
-            error
-        })
+        self.login.load_full().call_patiently(|| self.log_in(), attempt).await
     }
 
     async fn attempt(
@@ -74,9 +68,9 @@ impl Session {
         }
         let reply = self.http.send(request).await?;
         match reply.status {
-            StatusCode::UNAUTHORIZED => Err(refused(&reply)),
+            StatusCode::UNAUTHORIZED => Err(reply.login_refusal()),
             // It lists our rights in every realm. As a refusal, it is replaced once that is mended.
-            StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE => Err(refused(&reply).caused_by(
+            StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE => Err(reply.login_refusal().caused_by(
                 "the admin token is too large: switch its client to lightweight access tokens",
             )),
             _ => Ok(reply),
@@ -98,12 +92,6 @@ impl Session {
         ]);
         let reply = self.http.send(request).await?;
         let issued = reply.json::<Issued>().ok().filter(|_| reply.status.is_success());
-        issued.map(|issued| issued.access_token).ok_or_else(|| refused(&reply))
+        issued.map(|issued| issued.access_token).ok_or_else(|| reply.login_refusal())
     }
-}
-
-fn refused(reply: &Reply) -> Error {
-    let code =
-        if reply.status.is_server_error() { Code::Unavailable } else { Code::Unauthenticated };
-    Error::new(code, "Keycloak did not accept our login").caused_by(reply.status.to_string())
 }

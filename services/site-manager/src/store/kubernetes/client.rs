@@ -65,16 +65,14 @@ impl Client {
             is_plain && is_host(&namespace),
             "bad setting `kubernetes.namespace`: {namespace:?} is not the name of a namespace"
         );
-        let bad = "bad setting `kubernetes.kubeconfig`";
-        // Not `Config::infer`, which would take whatever cluster ~/.kube/config points at.
-        let mut config = match &settings.kubeconfig {
-            Some(path) => read_kubeconfig(path).await.context(bad)?,
-            None => Config::incluster().context("it is needed outside a pod").context(bad)?,
-        };
-        config.proxy_url = None;
+        let mut config = settings.connection().await?;
         // A repeated create would find its own first attempt, and report a duplicate.
         config.default_retry = false;
-        Ok(Self { kube: config.try_into().context(bad)?, namespace, dry_run: false })
+        Ok(Self {
+            kube: config.try_into().context("bad setting `kubernetes.kubeconfig`")?,
+            namespace,
+            dry_run: false,
+        })
     }
 
     /// Its writes are checked in full, and not made.
@@ -149,6 +147,19 @@ impl Client {
         });
         let text = reply.await.map_err(|_| Fault::Outage(format!("waited {TIMEOUT:?}")))??;
         serde_json::from_str(&text).map_err(|_| Fault::Outage("a reply was not understood".into()))
+    }
+}
+
+impl KubernetesConfig {
+    /// Not `Config::infer`, which would take whatever cluster ~/.kube/config points at.
+    pub async fn connection(&self) -> anyhow::Result<Config> {
+        let config = match &self.kubeconfig {
+            Some(path) => read_kubeconfig(path).await,
+            None => Config::incluster().context("it is needed outside a pod"),
+        };
+        let mut config = config.context("bad setting `kubernetes.kubeconfig`")?;
+        config.proxy_url = None;
+        Ok(config)
     }
 }
 

@@ -26,7 +26,7 @@ pub fn network(tenant_id: &str, network_id: &str) -> Result<(TenantId, NetworkId
     Ok((parse("tenant_id", tenant_id)?, parse("network_id", network_id)?))
 }
 
-pub fn wish(request: &wire::PlaceMachineRequest) -> Result<Wish> {
+pub fn placement(request: &wire::PlaceMachineRequest) -> Result<Wish> {
     let wire::PlaceMachineRequest { generation, tenant_id, network_id, .. } = request;
     let placement = match request.placement() {
         wire::Placement::Staged => Placement::Staged,

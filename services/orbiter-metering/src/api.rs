@@ -10,7 +10,7 @@ mod quota;
 mod rates;
 mod statements;
 mod usage;
-mod views;
+mod view;
 
 use std::{convert::Infallible, sync::Arc};
 

@@ -1,9 +1,9 @@
 //! The gRPC handlers. They validate, record what is wanted, and wait a moment for it.
 
 mod inspection;
-mod parse;
-mod render;
+mod view;
 mod vpcs;
+mod wish;
 
 use std::sync::Arc;
 
@@ -31,7 +31,7 @@ pub struct Api {
 impl Api {
     async fn await_network(&self, id: &NetworkId) -> Reply<wire::Network> {
         let record = self.store.networks.wait_for(id, |it| it.phase.is_at_rest()).await?;
-        Ok(Response::new(render::network(&record.ok_or_else(|| Error::not_found("network", id))?)))
+        Ok(Response::new(view::network(&record.ok_or_else(|| Error::not_found("network", id))?)))
     }
 }
 
@@ -40,7 +40,7 @@ impl NetworkService for Api {
     async fn get_network(&self, request: Request<wire::GetNetworkRequest>) -> Reply<wire::Network> {
         let (call, request) = UserCall::split(request)?;
         let id = domain::parse("network_id", &request.network_id)?;
-        Ok(Response::new(render::network(&self.store.network(&call.grant.scope, &id).await?)))
+        Ok(Response::new(view::network(&self.store.network(&call.grant.scope, &id).await?)))
     }
 
     async fn list_networks(
@@ -52,7 +52,7 @@ impl NetworkService for Api {
         let page = Page::parse(request.page_size, &request.page_token)?;
         let found = self.store.list_networks(&scope, &page).await?;
         let (records, next_page_token) = page.finish(found, |record| record.id().to_owned());
-        let items = records.iter().map(render::network).collect();
+        let items = records.iter().map(view::network).collect();
         Ok(Response::new(wire::ListNetworksResponse { items, next_page_token }))
     }
 
@@ -61,7 +61,7 @@ impl NetworkService for Api {
         request: Request<wire::EnsureNetworkRequest>,
     ) -> Reply<wire::Network> {
         let request = request.into_inner();
-        let (tenant_id, id) = parse::network(&request.tenant_id, &request.network_id)?;
+        let (tenant_id, id) = wish::network(&request.tenant_id, &request.network_id)?;
         self.store.ensure_network(&self.stock, &tenant_id, &id).await?;
         self.await_network(&id).await
     }
@@ -71,7 +71,7 @@ impl NetworkService for Api {
         request: Request<wire::RemoveNetworkRequest>,
     ) -> Reply<wire::Network> {
         let request = request.into_inner();
-        let (tenant_id, id) = parse::network(&request.tenant_id, &request.network_id)?;
+        let (tenant_id, id) = wish::network(&request.tenant_id, &request.network_id)?;
         self.store.remove_network(&tenant_id, &id).await?;
         self.await_network(&id).await
     }
@@ -92,7 +92,7 @@ impl NetworkService for Api {
             id => self.store.network(&scope, &domain::parse("network_id", id)?).await?,
         };
         record.resource.require_active()?;
-        Ok(Response::new(render::network(&record)))
+        Ok(Response::new(view::network(&record)))
     }
 
     async fn hold_virtual_address(
@@ -100,7 +100,7 @@ impl NetworkService for Api {
         request: Request<wire::HoldVirtualAddressRequest>,
     ) -> Reply<wire::VirtualAddress> {
         let request = request.into_inner();
-        let (tenant_id, id) = parse::network(&request.tenant_id, &request.network_id)?;
+        let (tenant_id, id) = wish::network(&request.tenant_id, &request.network_id)?;
         let cluster_id = domain::parse("cluster_id", &request.cluster_id)?;
         let network = self.store.network(&Scope::Tenant(tenant_id), &id).await?.resource;
         let plan = network.require_active()?;
@@ -127,7 +127,7 @@ impl NetworkService for Api {
         &self,
         request: Request<wire::PlaceMachineRequest>,
     ) -> Reply<wire::PlaceMachineResponse> {
-        let wish = parse::wish(request.get_ref())?;
+        let wish = wish::placement(request.get_ref())?;
         let (id, mut machine) = (&wish.machine_id, self.store.place_machine(&wish).await?);
         if !machine.is_settled() {
             let record =
@@ -137,6 +137,6 @@ impl NetworkService for Api {
         if !machine.follows(&wish) {
             return Err(Error::conflict(format!("machine {id} was placed again meanwhile")).into());
         }
-        Ok(Response::new(render::placement(&machine)))
+        Ok(Response::new(view::placement(&machine)))
     }
 }
