@@ -5,11 +5,11 @@
 
 #![allow(clippy::expect_used, clippy::panic)]
 
-use std::fs;
-use std::path::PathBuf;
+use std::path::{self, PathBuf};
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
+use std::{env, fs};
 
 use anyhow::Result;
 use tokio::runtime::{self, Runtime};
@@ -70,6 +70,12 @@ pub async fn prometheus(config: &str) -> PrometheusServer {
     PrometheusServer { url: prometheus::local_url(server.port.number()), _server: server }
 }
 
+/// The directory that `GPUAAS_SCRATCH_DIR` names for the data of throwaway stores and stacks.
+pub fn chosen_scratch_dir() -> Result<Option<PathBuf>> {
+    let chosen = env::var_os("GPUAAS_SCRATCH_DIR").filter(|dir| !dir.is_empty());
+    Ok(chosen.map(path::absolute).transpose()?)
+}
+
 /// Polls `condition` until it gives a value. Panics, naming `what`, after a minute.
 pub async fn eventually<T, F>(what: &str, mut condition: impl FnMut() -> F) -> T
 where
@@ -78,9 +84,10 @@ where
     let began = Instant::now();
     let polling = async {
         loop {
+            let asked = Instant::now();
             match condition().await {
                 Some(value) => return value,
-                None => sleep(poll_interval(began.elapsed())).await,
+                None => sleep(poll_interval(began.elapsed(), asked.elapsed())).await,
             }
         }
     };
@@ -88,9 +95,10 @@ where
     outcome.unwrap_or_else(|_| panic!("waited {DEADLINE:?} in vain for: {what}"))
 }
 
-/// Grows with the wait, since quick polling takes the cores from the very work that is awaited.
-fn poll_interval(waited: Duration) -> Duration {
-    (waited / 8).clamp(Duration::from_millis(25), Duration::from_millis(250))
+/// Grows with the wait and with what a poll costs, since quick polling takes the cores from the very
+/// work that is awaited.
+fn poll_interval(waited: Duration, last_poll: Duration) -> Duration {
+    (waited / 8 + last_poll * 4).clamp(Duration::from_millis(25), Duration::from_millis(250))
 }
 
 struct Server {
@@ -147,7 +155,10 @@ async fn start_prometheus(config: &str) -> Result<Server> {
 
 /// Makes a locked directory, after removing those whose test process has ended.
 fn scratch_dir() -> Result<(PathBuf, DirLock)> {
-    let root = install::cache_dir()?.join("tests");
+    let root = match chosen_scratch_dir()? {
+        Some(dir) => dir.join("gpuaas-tests"),
+        None => install::cache_dir()?.join("tests"),
+    };
     // Otherwise a sweep could remove a new directory before its owner has locked it.
     let _turn = DirLock::wait(&root)?;
     for entry in fs::read_dir(&root)? {

@@ -15,13 +15,14 @@ use anyhow::{Context, Result, ensure};
 use super::Site;
 
 /// Stops the stack once our end of standard input closes, which happens even if we are killed.
-/// The directory goes too, unless we wrote a line first.
+/// The directory goes too, unless we wrote a line first. Stores whose data goes need not save it,
+/// but they die just after their parent, and may write a last file while it is being removed.
 const GUARD: &str = r#"
     dir=$1; shift
     "$@" & dev=$!
-    read -r keep
-    kill $dev; wait
-    [ -n "$keep" ] || rm -rf "$dir"
+    if read -r keep; then kill $dev; wait; exit; fi
+    kill -KILL $dev; wait
+    rm -rf "$dir" || { sleep 1; rm -rf "$dir"; }
 "#;
 
 /// The flag that names the program under test.
@@ -88,7 +89,8 @@ impl Stack {
         ensure!(spec.gpuaas.is_file(), "{} is not built", spec.gpuaas.display());
         // Here, where its progress can be seen.
         devstack::install(&devstack::Store::ALL).await?;
-        let dir = tempfile::Builder::new().prefix("gpuaas-site-").tempdir()?.keep();
+        let parent = devstack::testing::chosen_scratch_dir()?.unwrap_or_else(env::temp_dir);
+        let dir = tempfile::Builder::new().prefix("gpuaas-site-").tempdir_in(parent)?.keep();
         fs::write(dir.join("overrides.toml"), spec.settings()?)?;
         let mut guard = Guard::spawn(spec, &dir)?;
         match Site::await_ready(&dir).await {

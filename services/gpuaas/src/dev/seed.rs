@@ -30,6 +30,7 @@ const PRICES: [(&str, [&str; 5]); 3] = [
 const MACHINES_PER_REQUEST: usize = 500;
 /// How long one batch may take to become ready.
 const PATIENCE: Duration = Duration::from_secs(120);
+const LOGIN_LIFE: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Deserialize)]
 struct Cabling {
@@ -57,32 +58,46 @@ struct Port {
 }
 
 /// Tokens are short-lived, the portal's certificate may be too, and a large site takes a while. So
-/// each call gets its own.
+/// a login, which costs several times what a call does, is only kept for [`LOGIN_LIFE`].
 struct Operator<'a> {
     portal: &'a Portal,
     sim: &'a Sim,
+    login: Option<(Instant, Client)>,
 }
 
 impl Operator<'_> {
-    async fn client(&self) -> anyhow::Result<Client> {
-        let token = self.sim.platform_token().await?;
-        Ok(self.portal.client()?.with_retries(Retries::default()).with_token(token))
+    async fn client(&mut self) -> anyhow::Result<&Client> {
+        let login = match self.login.take().filter(|(began, _)| began.elapsed() < LOGIN_LIFE) {
+            Some(login) => login,
+            None => {
+                let token = self.sim.platform_token().await?;
+                let client = self.portal.client()?.with_retries(Retries::default());
+                (Instant::now(), client.with_token(token))
+            }
+        };
+        Ok(&self.login.insert(login).1)
+    }
+
+    async fn any(&mut self, state: MachineState) -> anyhow::Result<Option<Machine>> {
+        let request =
+            ListMachinesRequest { state: state.into(), page_size: 1, ..Default::default() };
+        Ok(self.client().await?.call::<ListMachinesResponse>(&request).await?.items.pop())
     }
 }
 
 pub async fn run(portal: &Portal, sim: &Sim) -> anyhow::Result<()> {
-    let operator = Operator { portal, sim };
-    enter_catalog(&operator).await?;
+    let mut operator = Operator { portal, sim, login: None };
+    enter_catalog(&mut operator).await?;
     for batch in sim.list::<Cabling>("/cabling").await?.chunks(MACHINES_PER_REQUEST) {
         let machines = batch.iter().cloned().map(NewMachine::from).collect();
         let _: RegisterMachinesResponse =
             operator.client().await?.call(&RegisterMachinesRequest { machines }).await?;
-        await_onboarding(&operator).await?;
+        await_onboarding(&mut operator).await?;
     }
     Ok(())
 }
 
-async fn enter_catalog(operator: &Operator<'_>) -> anyhow::Result<()> {
+async fn enter_catalog(operator: &mut Operator<'_>) -> anyhow::Result<()> {
     for (name, gpu_model, gpu_count, vcpus, memory_gb) in FLAVORS {
         let (name, gpu_model) = (name.into(), gpu_model.into());
         let flavor = PutFlavorRequest { name, gpu_model, gpu_count, vcpus, memory_gb };
@@ -119,26 +134,23 @@ async fn enter_catalog(operator: &Operator<'_>) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn await_onboarding(operator: &Operator<'_>) -> anyhow::Result<()> {
-    let any = async |state: MachineState| {
-        let request =
-            ListMachinesRequest { state: state.into(), page_size: 1, ..Default::default() };
-        anyhow::Ok(
-            operator.client().await?.call::<ListMachinesResponse>(&request).await?.items.pop(),
-        )
-    };
+async fn await_onboarding(operator: &mut Operator<'_>) -> anyhow::Result<()> {
     let give_up_at = Instant::now() + PATIENCE;
-    while let Some(Machine { machine_id, reason, .. }) = any(MachineState::Onboarding).await? {
+    while let Some(Machine { machine_id, reason, .. }) =
+        operator.any(MachineState::Onboarding).await?
+    {
         if Instant::now() > give_up_at {
             bail!("machine {machine_id} is still waiting for {reason}");
         }
         tokio::time::sleep(Duration::from_millis(100)).await;
     }
-    while let Some(Machine { machine_id, .. }) = any(MachineState::AwaitingApproval).await? {
+    while let Some(Machine { machine_id, .. }) =
+        operator.any(MachineState::AwaitingApproval).await?
+    {
         let _: Machine =
             operator.client().await?.call(&ApproveMachineRequest { machine_id }).await?;
     }
-    match any(MachineState::Quarantined).await? {
+    match operator.any(MachineState::Quarantined).await? {
         Some(Machine { machine_id, reason, .. }) => bail!("machine {machine_id} failed: {reason}"),
         None => Ok(()),
     }

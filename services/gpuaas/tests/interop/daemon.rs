@@ -52,7 +52,7 @@ impl Daemon {
     }
 }
 
-pub async fn outside_the_test(process: Process) -> Supervisor {
+async fn outside_the_test(process: Process) -> Supervisor {
     let starting = RUNTIME.spawn(async move {
         let mut supervisor = Supervisor::new();
         supervisor.start([process]).await.map(|()| supervisor)

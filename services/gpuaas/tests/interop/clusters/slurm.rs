@@ -3,12 +3,11 @@
 use chrono::{Datelike, Months, NaiveTime, Utc};
 use devstack::{Process, Signal, Supervisor};
 use serde_json::json;
-use tokio::sync::{Mutex, MutexGuard, OnceCell};
 
 use crate::{
-    daemon::{Scratch, outside_the_test},
+    daemon::Scratch,
     harness::{
-        Site, Stack, Tenant,
+        Stack, Tenant,
         cluster::{Cluster, member, names, number},
         eventually, text,
     },
@@ -16,27 +15,26 @@ use crate::{
 };
 
 const EVER: &str = "from=2020-01-01&to=2100-01-01";
-/// A job ends once its test has made this file.
+/// A job ends once its case has made this file.
 const WAIT: &str = "until [ -e \"$SLURM_JOB_NAME\" ]; do sleep 0.1; done";
 
 struct Rig {
     stack: Stack,
     scratch: Scratch,
     _slurm: Supervisor,
+    tenant: Tenant,
     cluster_id: String,
 }
 
-/// One test's turn on the one cluster.
-struct Bench {
-    rig: MutexGuard<'static, Rig>,
-    site: Site,
-    tenant: Tenant,
+/// One case's turn on the one cluster.
+struct Bench<'a> {
+    rig: &'a Rig,
     /// GPU-seconds.
     metered_before: i64,
 }
 
 impl Rig {
-    async fn start() -> Mutex<Self> {
+    async fn start() -> Self {
         let scratch = Scratch::new();
         let kubernetes = format!(
             "{{ api_server = 'model', slurm_programs = '{}' }}",
@@ -60,33 +58,27 @@ impl Rig {
             .env("TRES", text(&values["controller"]["extraConfMap"]["AccountingStorageTRES"]))
             .current_dir(scratch.path(""))
             .stop_signal(Signal::KILL);
-        let slurm = outside_the_test(serve).await;
+        let mut slurm = Supervisor::new();
+        slurm.start([serve]).await.unwrap();
         slurm
             .ready("slurm", || async { Ok(std::fs::metadata(scratch.path("ready"))?) })
             .await
             .unwrap();
         cluster.await_state("ACTIVE").await;
         let cluster_id = cluster.id;
-        Mutex::new(Self { stack, scratch, _slurm: slurm, cluster_id })
+        Self { stack, scratch, _slurm: slurm, tenant, cluster_id }
+    }
+
+    async fn bench(&self) -> Bench<'_> {
+        let hours = number(&self.tenant.usage().await["totals"]["slurm_gpu_hours"]);
+        Bench { rig: self, metered_before: (hours * 3600.).round() as i64 }
     }
 }
 
-impl Bench {
-    async fn take() -> Self {
-        static RIG: OnceCell<Mutex<Rig>> = OnceCell::const_new();
-        let rig = RIG.get_or_init(Rig::start).await.lock().await;
-        let site = Site::await_ready(&rig.stack.dir).await;
-        let admin = site
-            .caller("hpc", json!({"domain_id": "hpc", "roles": ["Tenant Administrator"]}))
-            .await;
-        let tenant = Tenant { id: "hpc".into(), record: json!({}), admin };
-        let metered_before =
-            (number(&tenant.usage().await["totals"]["slurm_gpu_hours"]) * 3600.).round() as i64;
-        Self { rig, site, tenant, metered_before }
-    }
-
+impl Bench<'_> {
     fn cluster(&self) -> Cluster<'_> {
-        Cluster { site: &self.site, admin: &self.tenant.admin, id: self.rig.cluster_id.clone() }
+        let Rig { stack, tenant, cluster_id, .. } = self.rig;
+        Cluster { site: stack, admin: &tenant.admin, id: cluster_id.clone() }
     }
 
     async fn run(&self, program: &str, arguments: &[&str]) -> String {
@@ -135,9 +127,20 @@ impl Bench {
     }
 }
 
+/// The cases take turns, and mostly wait. As tests of their own they would hold up all the others.
 #[tokio::test]
-async fn steps_add_nothing_to_their_job() {
-    let bench = Bench::take().await;
+async fn each_job_is_metered_once_and_a_scale_down_waits() {
+    let rig = Rig::start().await;
+    steps_add_nothing_to_their_job(rig.bench().await).await;
+    typed_gpus_on_two_nodes_count_once(rig.bench().await).await;
+    each_task_of_an_array_counts(rig.bench().await).await;
+    each_run_of_a_requeued_job_counts(rig.bench().await).await;
+    a_job_that_is_cancelled_before_its_start_costs_nothing(rig.bench().await).await;
+    a_job_across_a_months_end_is_split_between_the_months(rig.bench().await).await;
+    a_scale_down_waits_for_a_running_job(rig.bench().await).await;
+}
+
+async fn steps_add_nothing_to_their_job(bench: Bench<'_>) {
     let id =
         bench.submit("stepped", "--gres=gpu:4", &format!("srun true; srun sh -c '{WAIT}'")).await;
     let seconds = bench.finish("stepped", 1).await;
@@ -152,9 +155,7 @@ async fn steps_add_nothing_to_their_job() {
     bench.assert_metered("stepped", 4 * seconds).await;
 }
 
-#[tokio::test]
-async fn typed_gpus_on_two_nodes_count_once() {
-    let bench = Bench::take().await;
+async fn typed_gpus_on_two_nodes_count_once(bench: Bench<'_>) {
     let id = bench.submit("typed", "--nodes=2 --gres=gpu:h100:3", WAIT).await;
     bench
         .cluster()
@@ -172,17 +173,13 @@ async fn typed_gpus_on_two_nodes_count_once() {
     bench.assert_metered("typed", 6 * seconds).await;
 }
 
-#[tokio::test]
-async fn each_task_of_an_array_counts() {
-    let bench = Bench::take().await;
+async fn each_task_of_an_array_counts(bench: Bench<'_>) {
     bench.submit("array", "--array=1-3 --gres=gpu:2", WAIT).await;
     let seconds = bench.finish("array", 3).await;
     bench.assert_metered("array", 2 * seconds).await;
 }
 
-#[tokio::test]
-async fn each_run_of_a_requeued_job_counts() {
-    let bench = Bench::take().await;
+async fn each_run_of_a_requeued_job_counts(bench: Bench<'_>) {
     let id = bench.submit("requeued", "--requeue --gres=gpu:5", WAIT).await;
     bench.await_records("requeued", "RUNNING", 1).await;
     bench.run("scontrol", &["requeue", &id]).await;
@@ -198,9 +195,7 @@ async fn each_run_of_a_requeued_job_counts() {
     bench.assert_metered("requeued", 5 * (first + second)).await;
 }
 
-#[tokio::test]
-async fn a_job_that_is_cancelled_before_its_start_costs_nothing() {
-    let bench = Bench::take().await;
+async fn a_job_that_is_cancelled_before_its_start_costs_nothing(bench: Bench<'_>) {
     bench.submit("hog", "--nodelist=workers-1 --gres=gpu:8", WAIT).await;
     bench.await_records("hog", "RUNNING", 1).await;
     let id = bench.submit("cancelled", "--nodelist=workers-1 --gres=gpu:8", WAIT).await;
@@ -211,9 +206,7 @@ async fn a_job_that_is_cancelled_before_its_start_costs_nothing() {
     bench.assert_metered("cancelled", 8 * seconds).await;
 }
 
-#[tokio::test]
-async fn a_job_across_a_months_end_is_split_between_the_months() {
-    let bench = Bench::take().await;
+async fn a_job_across_a_months_end_is_split_between_the_months(bench: Bench<'_>) {
     let id = bench.submit("overnight", "--gres=gpu:2", WAIT).await;
     bench.await_records("overnight", "RUNNING", 1).await;
     // No clock can be set back, so its record in Slurm's database is.
@@ -231,9 +224,7 @@ async fn a_job_across_a_months_end_is_split_between_the_months() {
         .await;
 }
 
-#[tokio::test]
-async fn a_scale_down_waits_for_a_running_job() {
-    let bench = Bench::take().await;
+async fn a_scale_down_waits_for_a_running_job(bench: Bench<'_>) {
     let (cluster, id) = (
         bench.cluster(),
         bench.submit("lingering", "--nodelist=workers-3 --gres=gpu:8", WAIT).await,
