@@ -32,8 +32,16 @@ pub(crate) enum Link {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Hold {
     pub gap: Gap,
-    /// False while any of the databases may be half loaded.
-    pub is_whole: bool,
+    pub stage: Stage,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Stage {
+    /// Any of the databases may be half loaded.
+    Loading,
+    Loaded,
+    /// Nothing is left but to lift every hold.
+    Accepted,
 }
 
 impl Database {
@@ -77,7 +85,7 @@ impl Database {
     pub async fn set_hold(&mut self, hold: Hold) -> anyhow::Result<()> {
         match &mut self.link {
             Link::Postgres(db, _) => {
-                // It holds nothing but times and a flag, and so needs no quoting.
+                // It holds nothing but times and a word, and so needs no quoting.
                 let hold = serde_json::to_string(&hold)?;
                 let replace = format!(
                     "CREATE TABLE IF NOT EXISTS {NAME} (hold jsonb NOT NULL);

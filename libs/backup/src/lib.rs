@@ -16,7 +16,7 @@ mod take;
 
 pub use archive::Archive;
 pub use config::Config;
-pub use database::{Database, Hold};
+pub use database::{Database, Hold, Stage};
 pub use files::extract_files;
 pub use load::{Load, Target, hold};
 pub use manifest::{BackupId, Manifest};

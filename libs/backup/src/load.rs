@@ -13,7 +13,7 @@ use store::{
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    Archive, BackupId, Database, Hold, Manifest,
+    Archive, BackupId, Database, Hold, Manifest, Stage,
     database::Link,
     manifest::{Dump, Stored},
     mongo, postgres,
@@ -51,7 +51,7 @@ impl Load<'_> {
 
         let mut databases = Vec::from_iter(targets.into_iter().map(|target| target.database));
         let gap = Gap { since: id.0, until: time::now() };
-        hold(&mut databases, Hold { gap, is_whole: false }).await?;
+        hold(&mut databases, Hold { gap, stage: Stage::Loading }).await?;
         for Database { service, link } in &mut databases {
             let dump = dump_of(&manifest, *service)?;
             self.fill(link, dump).await.with_context(|| {
@@ -59,7 +59,7 @@ impl Load<'_> {
             })?;
         }
         for database in &mut databases {
-            database.set_hold(Hold { gap, is_whole: true }).await?;
+            database.set_hold(Hold { gap, stage: Stage::Loaded }).await?;
         }
         Ok(manifest)
     }
@@ -87,8 +87,9 @@ impl Load<'_> {
                 sealer.fingerprint()
             );
         }
+        let is_half_loaded = database.hold().await?.is_some_and(|it| it.stage == Stage::Loading);
         ensure!(
-            self.may_overwrite || !database.has_data().await?,
+            self.may_overwrite || is_half_loaded || !database.has_data().await?,
             "the database of {service} is not empty; add --overwrite to replace all that is in it"
         );
         Ok(())

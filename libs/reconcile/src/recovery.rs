@@ -5,10 +5,11 @@
 
 use std::{collections::BTreeSet, net::Ipv4Addr, time::Duration};
 
-use domain::{MachineId, NetworkId, Owner, Port, PortGuid};
-use mongodb::bson::doc;
+use domain::{MachineId, NetworkId, Owner, Port, PortGuid, time};
+use mongodb::bson::{doc, serialize_to_bson};
 use serde::Serialize;
-use store::{Mongo, Result, hold::Gap};
+use sqlx::{AssertSqlSafe, types::Json};
+use store::{Mongo, Postgres, Result, hold::Gap};
 
 use crate::{Claim, Records, Resource};
 
@@ -57,11 +58,31 @@ pub fn sole_writer() -> Claim {
 }
 
 impl<R: Resource> Records<R, Mongo> {
-    /// Puts every version beyond those that were lost. Whoever saw one of those, as the portal did,
-    /// would otherwise take the next change for old news.
-    pub async fn leap(&self, gap: Gap) -> Result<()> {
+    /// Carries every record across the gap.
+    ///
+    /// Its version goes beyond those that were lost, or whoever saw one of those would take the next
+    /// change for old news. Work under way gets its time anew, or it would fail at its first step.
+    pub async fn resume(&self, gap: Gap) -> Result<()> {
         let leap = doc! { "$inc": { "version": i64::try_from(gap.leap()).unwrap_or_default() } };
         self.collection().update_many(doc! {}, leap).await?;
+        let now = serialize_to_bson(&time::now())?;
+        let anew = doc! { "$set": { "progress.since": now, "progress.deadline": null } };
+        self.collection().update_many(doc! { "due_at": { "$ne": null } }, anew).await?;
+        Ok(())
+    }
+}
+
+impl<R: Resource> Records<R, Postgres> {
+    /// As on MongoDB.
+    pub async fn resume(&self, gap: Gap) -> Result<()> {
+        let statement = format!(
+            "UPDATE {} SET version = version + $1, progress = CASE WHEN due_at IS NULL THEN progress
+                 ELSE progress || jsonb_build_object('since', $2::jsonb, 'deadline', null) END",
+            R::KIND
+        );
+        let statement = sqlx::query(AssertSqlSafe(statement));
+        let statement = statement.bind(i64::try_from(gap.leap()).unwrap_or_default());
+        statement.bind(Json(time::now())).execute(self.db().pool()).await?;
         Ok(())
     }
 }

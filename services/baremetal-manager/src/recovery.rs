@@ -5,7 +5,7 @@ mod fate;
 
 use std::collections::{HashMap, HashSet};
 
-use domain::{MachineId, NodeId, Result};
+use domain::{ClusterId, MachineId, NodeId, OrderId, Owner, Result};
 use futures::{StreamExt, TryStreamExt, stream};
 use proto::baremetal::v1::NodeState;
 use reconcile::recovery::{Difference, Rehoming};
@@ -38,8 +38,8 @@ pub struct Recovery {
 pub struct Lease {
     /// The id under which metering holds it.
     pub share: NodeId,
-    pub order_id: domain::OrderId,
-    pub owner: domain::Owner,
+    pub order_id: OrderId,
+    pub owner: Owner,
     pub gpus: u32,
     pub vcpus: u32,
 }
@@ -50,21 +50,21 @@ impl Recovery {
         let store = Store::open(&config.database, !config.burn_in.needs_approval).await?;
         let nodes = store.unended_nodes().await?;
         let nodes: HashMap<_, _> = nodes.into_iter().map(|node| (node.id.clone(), node)).collect();
-        let (hosts, receipts) = (maas.hosts().await?, maas.receipts().await?);
-        let mut hosts: HashMap<_, _> =
-            hosts.into_iter().map(|host| (host.system_id.clone(), host)).collect();
+        let hosts = maas.hosts_with_receipts().await?.into_iter();
+        let mut hosts: HashMap<_, _> = hosts.map(|it| (it.0.system_id.clone(), it)).collect();
 
-        let machines = store.all_machines().await?.into_iter();
-        let machines = machines.map(|machine| (hosts.remove(machine.id.as_str()), machine));
-        let machines: Vec<_> = machines.filter(|(_, machine)| !machine.is_retired()).collect();
-        let judge = async |(host, machine): (Option<Host>, Machine)| -> Result<Case> {
-            let sealed = receipts.get(machine.id.as_str());
-            let fate = Fate::of(&machine, gather(&maas, &store, &machine, &host, sealed).await?);
-            Ok(Case { generation: machine.generation + gap.leap(), machine, fate })
+        let machines = store.all_machines().await?.into_iter().filter(|it| !it.is_retired());
+        let machines = Vec::from_iter(machines.map(|it| (hosts.remove(it.id.as_str()), it)));
+        let judge = async |(host, machine): (_, Machine)| -> Result<Case> {
+            let node = machine.node_id().filter(|_| machine.phase == MachinePhase::Leased);
+            let node = node.and_then(|id| nodes.get(id)).filter(|node| node.ending.is_none());
+            let fate = Fate::of(&machine, node, gather(&maas, &store, &machine, host).await?);
+            let generation = machine.generation + gap.leap();
+            Ok(Case { node: node.cloned(), machine, fate, generation })
         };
         let cases = stream::iter(machines).map(judge).buffered(CALLS_AT_ONCE).try_collect().await?;
         let is_in_use = |host: &Host| host.status == Status::Deployed;
-        let unregistered = hosts.into_values().filter(is_in_use).collect();
+        let unregistered = hosts.into_values().map(|(host, _)| host).filter(is_in_use).collect();
         Ok(Self { store, gap, cases, nodes, unregistered })
     }
 
@@ -72,11 +72,16 @@ impl Recovery {
         self.cases.iter().filter_map(Case::rehoming).collect()
     }
 
-    /// Gives up the adoption of each machine that there is an objection to.
+    /// Where the nodes that seem undisturbed must be.
+    pub fn residences(&self) -> Vec<Rehoming> {
+        self.cases.iter().filter_map(Case::residence).collect()
+    }
+
+    /// Takes each machine from its node where the network does not bear that out.
     pub fn overrule(&mut self, objections: &HashMap<MachineId, &'static str>) {
         for case in &mut self.cases {
             if let Some(objection) = objections.get(&case.machine.id) {
-                case.overrule(objection);
+                case.fate = Fate::Taken(objection);
             }
         }
     }
@@ -110,7 +115,8 @@ impl Recovery {
                 "Leave it running. Before you register it, take it out of its UFM partition.",
             )
         });
-        let vacant = self.cases.iter().filter(|case| matches!(case.fate, Fate::Vacant)).count();
+        let is_vacant = |case: &&Case| matches!(case.fate, Fate::Vacant | Fate::Erasing);
+        let vacant = self.cases.iter().filter(is_vacant).count();
         let vacant = (vacant > 0).then(|| {
             Difference::new(
                 format!("vacant machines: {vacant}"),
@@ -124,11 +130,24 @@ impl Recovery {
 
     pub async fn accept(&self) -> anyhow::Result<()> {
         let (store, lapsed) = (&self.store, self.lapsed());
-        store.nodes.leap(self.gap).await?;
-        store.machines.leap(self.gap).await?;
+        store.nodes.resume(self.gap).await?;
+        store.machines.resume(self.gap).await?;
+        store.rollouts.resume(self.gap).await?;
         let changed = self.cases.iter().filter(|case| !matches!(case.fate, Fate::Unchanged));
         for cases in Vec::from_iter(changed).chunks(accept::CASES_PER_COMMIT) {
             store::retry(|| accept::write(store, self.gap, cases, &lapsed)).await?;
+        }
+        Ok(())
+    }
+
+    /// Makes the nodes of these clusters plain ones, which no orchestrator releases.
+    pub async fn disband(&self, clusters: &[&ClusterId]) -> anyhow::Result<()> {
+        let is_member =
+            |it: &&Node| it.cluster_id.as_ref().is_some_and(|id| clusters.contains(&id));
+        for node in self.nodes.values().filter(is_member) {
+            if let Some(record) = self.store.nodes.get(&node.id).await? {
+                self.store.nodes.save(record.change(|node| node.cluster_id = None)).await?;
+            }
         }
         Ok(())
     }
@@ -153,14 +172,14 @@ impl Recovery {
     }
 }
 
-async fn gather<'a>(
+async fn gather(
     maas: &Maas,
     store: &Store,
     machine: &Machine,
-    host: &'a Option<Host>,
-    sealed: Option<&Sealed>,
-) -> Result<Evidence<'a>> {
-    let is_owned = host.as_ref().is_some_and(|host| host.status != Status::Ready);
+    host: Option<(Host, Option<Sealed>)>,
+) -> Result<Evidence> {
+    let (status, sealed) = host.map(|(host, sealed)| (host.status, sealed)).unzip();
+    let is_owned = status.is_some_and(|status| status != Status::Ready);
     let names = async |lease: &NodeId| -> Result<bool> {
         Ok(is_owned && maas.held(&machine.id, lease).await?.is_some())
     };
@@ -168,9 +187,8 @@ async fn gather<'a>(
         Some(lease) => names(lease).await?,
         None => false,
     };
-    let is_deployed = host.as_ref().is_some_and(|host| host.status == Status::Deployed);
-    let receipt = sealed.filter(|_| is_deployed);
-    let receipt = receipt.and_then(|it| Receipt::open(store.db.sealer(), &machine.id, it));
+    let receipt = sealed.flatten().filter(|_| status == Some(Status::Deployed));
+    let receipt = receipt.and_then(|it| Receipt::open(store.db.sealer(), &machine.id, &it));
     let is_recorded =
         |it: &Receipt| has_recorded_lease && machine.lease.as_ref() == Some(&it.node_id);
     let receipt = match receipt {
@@ -180,5 +198,5 @@ async fn gather<'a>(
         }
         _ => None,
     };
-    Ok(Evidence { host: host.as_ref(), has_recorded_lease, receipt })
+    Ok(Evidence { status, has_recorded_lease, receipt })
 }

@@ -7,13 +7,14 @@ mod site;
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
-use backup::{Archive, Hold, Load};
+use backup::{Archive, Hold, Load, Stage};
 use domain::time::{self, Tz};
 use store::hold::Gap;
 
 use self::{comparison::Comparison, site::Site};
 use crate::backups::{Choice, contents};
 
+const NO_RESTORE: &str = "no restore is under way; begin with `gpuaas restore load` or `hold`";
 const NEXT: &str = "Every service now waits. Go on with `gpuaas restore compare`.\n";
 
 #[derive(clap::Args)]
@@ -87,29 +88,37 @@ pub async fn run(Options { command, config_dir }: Options) -> anyhow::Result<()>
         Command::Hold { since } => {
             let gap = Gap { since: time::parse("--since", &since, Tz::UTC)?, until: time::now() };
             ensure!(gap.since <= gap.until, "--since must not lie in the future");
-            backup::hold(&mut site.databases().await?, Hold { gap, is_whole: true }).await?;
+            // An earlier hold's records are older still.
+            let gap = Gap {
+                since: site.hold().await?.map_or(gap.since, |it| it.gap.since.min(gap.since)),
+                ..gap
+            };
+            backup::hold(&mut site.databases().await?, Hold { gap, stage: Stage::Loaded }).await?;
             cli::print(NEXT)
         }
         Command::Compare { json } => {
-            let report = Comparison::make(&site, site.gap().await?).await?.report();
+            let Hold { gap, stage } = site.hold().await?.context(NO_RESTORE)?;
+            ensure!(
+                stage == Stage::Loaded,
+                "it was accepted; repeat `gpuaas restore accept` to finish"
+            );
+            let report = Comparison::make(&site, gap).await?.report();
             cli::print(&if json { format!("{:#}\n", report.to_json()) } else { report.to_string() })
         }
         Command::Accept { digest } => {
-            let comparison = Comparison::make(&site, site.gap().await?).await?;
-            let report = comparison.report();
-            ensure!(
-                report.digest() == digest.trim(),
-                "nothing was changed: that is not the digest of the present comparison; \
-                 run `gpuaas restore compare` again, and read it"
-            );
-            comparison
-                .accept()
-                .await
-                .context("every service still waits; compare and accept again")?;
-            for mut database in site.databases().await? {
-                database.lift_hold().await?;
+            let Hold { gap, stage } = site.hold().await?.context(NO_RESTORE)?;
+            if stage == Stage::Loaded {
+                let comparison = Comparison::make(&site, gap).await?;
+                ensure!(
+                    comparison.report().digest() == digest.trim(),
+                    "nothing was changed: that is not the digest of the present comparison; \
+                     run `gpuaas restore compare` again, and read it"
+                );
+                let accepted = comparison.accept().await;
+                accepted.context("every service still waits; compare and accept again")?;
             }
-            cli::print(&format!("Accepted. The services are starting.\n\n{}", report.losses()))
+            site.lift_hold(gap).await?;
+            cli::print(&format!("Accepted. The services are starting.\n\n{}", report::losses(gap)))
         }
     }
 }

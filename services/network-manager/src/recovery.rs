@@ -7,6 +7,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use anyhow::{anyhow, ensure};
 use domain::{MachineId, Port, Scope};
 use reconcile::recovery::{Difference, Home, Rehoming, sole_writer};
+use store::hold::Gap;
 
 use self::strangers::Strangers;
 pub(crate) use self::strangers::forget_removed;
@@ -18,6 +19,8 @@ use crate::{
     reconcile::{Wiring, rewire},
     store::{Spare, SpareState, Stock, Store, Value},
 };
+
+const HAS_LEFT: &str = "it has left its node's network";
 
 pub struct Recovery {
     store: Store,
@@ -82,6 +85,18 @@ impl Recovery {
         })
     }
 
+    /// The machines that have left their homes, as at the start of a release.
+    pub fn departures(&self, residences: &[Rehoming]) -> HashMap<MachineId, &'static str> {
+        let has_left = |Rehoming { ports, home, .. }: &&Rehoming| {
+            let Some((plan, _)) = home.as_ref().and_then(|home| self.seat(home)) else {
+                return false;
+            };
+            let is_elsewhere = ports.is_disjoint(&self.fabric.ports_of(&plan.gpu_worker));
+            !ports.is_empty() && is_elsewhere && self.fabric.has_vrf(plan)
+        };
+        residences.iter().filter(has_left).map(|it| (it.machine_id.clone(), HAS_LEFT)).collect()
+    }
+
     /// Why each of the homes that the fabric does not bear out is none.
     pub fn objections(&self, rehomings: &[Rehoming]) -> HashMap<MachineId, &'static str> {
         let moving: HashSet<_> = rehomings.iter().map(|it| &it.machine_id).collect();
@@ -93,7 +108,7 @@ impl Recovery {
                 return Some("its node's tenant or network is newer than the backup");
             };
             if !rehoming.ports.is_subset(&self.fabric.ports_of(&plan.gpu_worker)) {
-                return Some("it has left its node's network");
+                return Some(HAS_LEFT);
             }
             let is_occupied = occupied.contains(&(&seat.network_id, seat.host));
             is_occupied.then_some("another node has its node's address")
@@ -101,11 +116,12 @@ impl Recovery {
         rehomings.iter().filter_map(|it| Some((it.machine_id.clone(), objection(it)?))).collect()
     }
 
-    pub fn differences(&self, rehomings: &[Rehoming]) -> Vec<Difference> {
+    pub fn differences(&self) -> Vec<Difference> {
         let strangers = self.strangers.0.iter().map(|(name, values)| {
             let values = Vec::from_iter(values.iter().map(|&value| self.stock.describe(value)));
             let found = format!("No record accounts for it. It has {}.", values.join(", "));
-            Difference::new(name, found, "Reserve those until it is removed from its device.")
+            let remedy = "Take the machines out of it, and reserve those until it is removed.";
+            Difference::new(name, found, remedy)
         });
         let vanished = self.vanished().map(|(network, is_displaced)| {
             let remedy = match is_displaced {
@@ -115,25 +131,10 @@ impl Recovery {
             let found = format!("This network of {} is gone from NDFC.", network.tenant_id);
             Difference::new(format!("network {}", network.id), found, remedy)
         });
-        let moving: HashSet<_> = rehomings.iter().map(|it| &it.machine_id).collect();
-        let staying = self.books.machines.iter().filter(|machine| !moving.contains(&machine.id));
-        let detached = staying.filter_map(|machine| {
-            let seat = machine.joining().filter(|_| machine.is_settled())?;
-            let plan = self.books.networks.get(&seat.network_id)?.plan.as_ref()?;
-            let has_left =
-                machine.cabling.ports.is_disjoint(&self.fabric.ports_of(&plan.gpu_worker));
-            has_left.then(|| {
-                Difference::new(
-                    format!("machine {}", machine.id),
-                    format!("It has left the network of {}, as in a release.", seat.tenant_id),
-                    "Put it back. Release its node again if that was meant.",
-                )
-            })
-        });
-        strangers.chain(vanished).chain(detached).collect()
+        strangers.chain(vanished).collect()
     }
 
-    pub async fn accept(&self, rehomings: &[Rehoming]) -> anyhow::Result<()> {
+    pub async fn accept(&self, rehomings: &[Rehoming], gap: Gap) -> anyhow::Result<()> {
         self.cut_off(rehomings).await?;
         let store = &self.store;
         // Before anything is freed, so that no value is free in between.
@@ -154,6 +155,7 @@ impl Recovery {
             let displace = |network: &mut Network| network.displace(is_strange);
             store.change_network(&network.id, network.phase, displace).await?;
         }
+        store.networks.resume(gap).await?;
         for device in Device::ALL {
             store.schedule.hasten(device.as_ref()).await?;
         }

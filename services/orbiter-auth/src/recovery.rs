@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::Context;
 use domain::Scope;
 use reconcile::recovery::Difference;
+use store::hold::Gap;
 
 use crate::{
     Config,
@@ -38,7 +39,9 @@ impl Recovery {
     }
 
     /// A token or a key that was revoked since would count again, so every one of ours ends.
-    pub async fn accept(&self) -> anyhow::Result<()> {
+    pub async fn accept(&self, gap: Gap) -> anyhow::Result<()> {
+        self.store.tenants().resume(gap).await?;
+        self.store.removals().resume(gap).await?;
         self.log.take_back_export().await.context("cannot take back the audit export")?;
         let mut db = self.store.within(&Scope::Platform).await?;
         for purpose in Purpose::ALL {

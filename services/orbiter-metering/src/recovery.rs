@@ -1,13 +1,14 @@
-//! Rebuilds the use of quota after a restore, from what the other services have on record.
+//! What a restore means for quota, meters and budgets. The other services say what is held.
 
 use domain::{ClusterId, NodeId, OrderId, Owner, ProjectId, TenantId, VolumeId};
+use sqlx::types::Json;
 use store::{
     Database, Postgres, Result, Transaction,
     hold::Gap,
     postgres::{Tx, column},
 };
 
-use crate::{Config, store::MIGRATIONS};
+use crate::{Config, model::budget::Action, store::MIGRATIONS};
 
 /// Everything that is held, by anyone.
 #[derive(Default)]
@@ -35,15 +36,37 @@ pub struct StorageShare {
     pub gb: u64,
 }
 
-/// A tenant may end up above a limit that was raised since. It then orders nothing more.
-pub async fn rebuild(config: &Config, gap: Gap, held: &Holdings) -> anyhow::Result<()> {
-    let db = Postgres::connect(&config.database, &MIGRATIONS).await?;
-    let mut tx = db.begin().await?;
-    replace_node_shares(&mut tx, &held.nodes).await?;
-    replace_cluster_shares(&mut tx, &held.clusters).await?;
-    replace_storage_shares(&mut tx, &held.storage).await?;
-    stop_orphaned_meters(&mut tx, gap, held).await?;
-    Ok(tx.commit().await?)
+pub struct Recovery {
+    db: Postgres,
+    /// The tenants whose nodes are released when their money is gone.
+    pub releasing: Vec<TenantId>,
+}
+
+impl Recovery {
+    pub async fn compare(config: &Config) -> anyhow::Result<Self> {
+        let db = Postgres::connect(&config.database, &MIGRATIONS).await?;
+        let releasing = sqlx::query_scalar::<_, String>(
+            "SELECT DISTINCT tenant_id FROM budgets WHERE terms -> 'action' ? 'RELEASE'",
+        );
+        let releasing = releasing.fetch_all(db.pool()).await?;
+        Ok(Self { releasing: releasing.iter().map(|id| id.parse()).collect::<Result<_, _>>()?, db })
+    }
+
+    /// A tenant may end up above a limit that was raised since. It then orders nothing more.
+    pub async fn accept(&self, gap: Gap, held: &Holdings) -> anyhow::Result<()> {
+        let mut tx = self.db.begin().await?;
+        replace_node_shares(&mut tx, &held.nodes).await?;
+        replace_cluster_shares(&mut tx, &held.clusters).await?;
+        replace_storage_shares(&mut tx, &held.storage).await?;
+        stop_orphaned_meters(&mut tx, gap, held).await?;
+        // A top-up that was lost must not cost a tenant its nodes.
+        let only_block = sqlx::query(
+            "UPDATE budgets SET terms = terms || jsonb_build_object('action', $1::jsonb)
+             WHERE terms -> 'action' ? 'RELEASE'",
+        );
+        only_block.bind(Json(Action::Block)).execute(&mut *tx).await?;
+        Ok(tx.commit().await?)
+    }
 }
 
 async fn replace_node_shares(tx: &mut Tx, nodes: &[NodeShare]) -> Result<()> {

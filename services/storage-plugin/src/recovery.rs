@@ -1,10 +1,14 @@
 //! Brings directories, volumes and machines' places from a backup up to what Lustre and the
 //! gateways show. Nothing here removes a file.
 
-use std::collections::{BTreeSet, HashSet};
+use std::{
+    collections::{BTreeSet, HashSet},
+    time::Duration,
+};
 
 use domain::{OrderId, ProjectId, Scope, TenantId, VolumeId, time};
 use reconcile::recovery::{Difference, Rehoming, sole_writer};
+use store::hold::Gap;
 
 use crate::{
     Config,
@@ -23,7 +27,7 @@ pub struct Recovery {
     store: Store,
     lustre: Option<Lustre>,
     gateways: Option<Gateways>,
-    grace: std::time::Duration,
+    grace: Duration,
     books: Books,
     /// Those that are named as we name them.
     nodemaps: Vec<(NodemapName, Nodemap)>,
@@ -93,11 +97,7 @@ impl Recovery {
         nodemaps.chain(exports).chain(destroyed).chain(deleted).collect()
     }
 
-    pub async fn accept(
-        &self,
-        rehomings: &[Rehoming],
-        gap: store::hold::Gap,
-    ) -> anyhow::Result<()> {
+    pub async fn accept(&self, rehomings: &[Rehoming], gap: Gap) -> anyhow::Result<()> {
         let (store, claim) = (&self.store, sole_writer());
         if let Some(lustre) = &self.lustre {
             for (nodemap, range) in self.stray_ranges(lustre, rehomings) {
@@ -111,7 +111,8 @@ impl Recovery {
             let respite = |volume: &mut Volume| volume.destroy_at = Some(time::now() + self.grace);
             store.volumes.save(record.change(respite)).await?;
         }
-        store.volumes.leap(gap).await?;
+        store.volumes.resume(gap).await?;
+        store.directories.resume(gap).await?;
         if let Some(gateways) = &self.gateways {
             // The writer leaves a path that is not on record exported, to addresses that are reused.
             let (books, unknown) =

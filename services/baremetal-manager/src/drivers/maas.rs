@@ -165,19 +165,17 @@ impl Maas {
         self.list().await
     }
 
-    /// By machine.
-    pub async fn receipts(&self) -> Result<HashMap<String, Sealed>> {
+    pub async fn hosts_with_receipts(&self) -> Result<Vec<(Host, Option<Sealed>)>> {
         #[derive(Deserialize)]
         struct Annotated {
-            system_id: String,
+            #[serde(flatten)]
+            host: Host,
             #[serde(default)]
             workload_annotations: HashMap<String, Sealed>,
         }
 
-        let receipt = |Annotated { system_id, mut workload_annotations }| {
-            Some((system_id, workload_annotations.remove(RECEIPT)?))
-        };
-        Ok(self.list().await?.into_iter().filter_map(receipt).collect())
+        let split = |mut it: Annotated| (it.host, it.workload_annotations.remove(RECEIPT));
+        Ok(self.list().await?.into_iter().map(split).collect())
     }
 
     pub async fn leave_receipt(

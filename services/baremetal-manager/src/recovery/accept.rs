@@ -15,7 +15,7 @@ pub const CASES_PER_COMMIT: usize = 64;
 
 pub async fn write(store: &Store, gap: Gap, cases: &[&Case], lapsed: &[&NodeId]) -> Result<()> {
     let mut tx = store.db.begin().await?;
-    for Case { machine, fate, generation } in cases {
+    for Case { machine, fate, generation, .. } in cases {
         let record = store.machines.get_in(&mut tx, &machine.id).await?;
         let record = record.ok_or_else(|| Error::broken("a machine's record has vanished"))?;
         let mut machine = Machine { generation: *generation, ..record.resource.clone() };
@@ -24,14 +24,16 @@ pub async fn write(store: &Store, gap: Gap, cases: &[&Case], lapsed: &[&NodeId])
         }
         let entry = match fate {
             Fate::Unchanged => continue,
-            Fate::Vacant => {
+            Fate::Vacant | Fate::Erasing => {
+                if matches!(fate, Fate::Erasing) {
+                    machine.await_erase(unknown_lease()?);
+                }
                 machine.doubt();
                 Entry::new(&machine.id, Happening::Suspected, "records were restored from a backup")
             }
             Fate::Taken(why) => {
-                let fault = format!("it was taken after the backup that was restored, and {why}");
-                machine
-                    .impound(parse("lease", &format!("unknown-{}", NodeId::generate()))?, &fault);
+                let fault = format!("records were restored from a backup, and {why}");
+                machine.impound(unknown_lease()?, &fault);
                 Entry::new(&machine.id, Happening::Quarantined, fault)
             }
             Fate::Adopted(receipt) => {
@@ -46,6 +48,10 @@ pub async fn write(store: &Store, gap: Gap, cases: &[&Case], lapsed: &[&NodeId])
         store.note(&mut tx, &[entry]).await?;
     }
     tx.commit().await
+}
+
+fn unknown_lease() -> domain::Result<NodeId> {
+    parse("lease", &format!("unknown-{}", NodeId::generate()))
 }
 
 async fn lapse(store: &Store, tx: &mut Tx, node_id: &NodeId, at: Time) -> Result<()> {

@@ -3,7 +3,7 @@
 use anyhow::Context;
 use domain::Service;
 use orbiter_metering::recovery::{Holdings, NodeShare, StorageShare};
-use reconcile::recovery::Rehoming;
+use reconcile::recovery::{Difference, Rehoming};
 use store::hold::Gap;
 
 use super::{report::Report, site::Site};
@@ -16,7 +16,7 @@ pub struct Comparison {
     fleet: baremetal_manager::recovery::Recovery,
     network: network_manager::recovery::Recovery,
     storage: storage_plugin::recovery::Recovery,
-    metering: orbiter_metering::Config,
+    metering: orbiter_metering::recovery::Recovery,
 }
 
 impl Comparison {
@@ -31,6 +31,7 @@ impl Comparison {
         }
         let mut fleet = compare!(baremetal_manager, BaremetalManager, gap);
         let network = compare!(network_manager, NetworkManager);
+        fleet.overrule(&network.departures(&fleet.residences()));
         fleet.overrule(&network.objections(&fleet.rehomings()));
         Ok(Self {
             gap,
@@ -38,20 +39,25 @@ impl Comparison {
             auth: compare!(orbiter_auth, OrbiterAuth),
             clusters: compare!(compass_orchestrator, CompassOrchestrator, &fleet.lapsed()),
             storage: compare!(storage_plugin, StoragePlugin),
-            metering: site
-                .settings(Service::OrbiterMetering, |it: &mut orbiter_metering::Config| {
-                    &mut it.database
-                })?,
+            metering: compare!(orbiter_metering, OrbiterMetering),
             fleet,
             network,
         })
     }
 
     pub fn report(&self) -> Report {
+        let budget = |tenant_id| {
+            Difference::new(
+                format!("the budgets of {tenant_id}"),
+                "One releases nodes when the money is gone, and a top-up or a raise may be lost.",
+                "Have it only block orders. Set it again once you have repeated those.",
+            )
+        };
         let differences = [
+            self.metering.releasing.iter().map(budget).collect(),
             self.fleet.differences(),
             self.clusters.differences(),
-            self.network.differences(&self.rehomings),
+            self.network.differences(),
             self.storage.differences(),
             self.auth.differences(),
         ];
@@ -61,13 +67,14 @@ impl Comparison {
     /// The fleet's records go after those that follow from them, so that a run after a crash finds
     /// the same machines to move.
     pub async fn accept(&self) -> anyhow::Result<()> {
-        self.network.accept(&self.rehomings).await?;
-        self.storage.accept(&self.rehomings, self.gap).await?;
-        self.clusters.accept(self.gap).await?;
+        let Self { gap, rehomings, .. } = self;
+        self.network.accept(rehomings, *gap).await?;
+        self.storage.accept(rehomings, *gap).await?;
+        self.fleet.disband(&self.clusters.unfinished()).await?;
+        self.clusters.accept(*gap).await?;
         self.fleet.accept().await?;
-        orbiter_metering::recovery::rebuild(&self.metering, self.gap, &self.holdings().await?)
-            .await?;
-        self.auth.accept().await
+        self.metering.accept(*gap, &self.holdings().await?).await?;
+        self.auth.accept(*gap).await
     }
 
     async fn holdings(&self) -> anyhow::Result<Holdings> {

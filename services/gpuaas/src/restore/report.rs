@@ -20,7 +20,7 @@ const LOSSES: [(&str, &str); 3] = [
     ),
     (
         "records",
-        "of whatever else was made or changed: tenants, quota, networks, volumes, clusters, apps.",
+        "of whatever else was made or changed: tenants, quota, top-ups, networks, volumes, clusters, apps.",
     ),
 ];
 
@@ -40,12 +40,6 @@ impl Report {
         hex::encode(&digest(&SHA256, text.as_bytes()).as_ref()[..6])
     }
 
-    pub fn losses(&self) -> String {
-        let [since, until] = [self.gap.since, self.gap.until].map(|time| time.format("%FT%TZ"));
-        let losses = LOSSES.map(|(kind, what)| format!("- The {kind} {what}\n"));
-        format!("Lost, from {since} to {until} at the latest:\n{}", losses.concat())
-    }
-
     pub fn to_json(&self) -> Value {
         json!({ "lost": self.gap, "differences": self.differences, "digest": self.digest() })
     }
@@ -56,7 +50,7 @@ impl fmt::Display for Report {
         for Difference { subject, found, remedy } in &self.differences {
             writeln!(f, "{subject}\n  {found}\n  -> {remedy}")?;
         }
-        writeln!(f, "\n{}", self.losses())?;
+        writeln!(f, "\n{}", losses(self.gap))?;
         writeln!(
             f,
             "Accepting also rebuilds the use of quota from the leases, and replaces the keys"
@@ -64,4 +58,10 @@ impl fmt::Display for Report {
         writeln!(f, "that sign our tokens and passports, which ends every login.\n")?;
         writeln!(f, "To do all that, run `gpuaas restore accept {}`.", self.digest())
     }
+}
+
+pub fn losses(gap: Gap) -> String {
+    let [since, until] = [gap.since, gap.until].map(|time| time.format("%FT%TZ"));
+    let losses = LOSSES.map(|(kind, what)| format!("- The {kind} {what}\n"));
+    format!("Lost, from {since} to {until} at the latest:\n{}", losses.concat())
 }

@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, bail, ensure};
-use backup::{Database, Target};
+use anyhow::{Context, ensure};
+use backup::{Database, Hold, Stage, Target};
 use domain::Service;
 use mesh::config::Settings;
 use serde::de::DeserializeOwned;
@@ -57,22 +57,34 @@ impl Site {
         Ok(self.targets().await?.into_iter().map(|target| target.database).collect())
     }
 
-    /// Of the hold that every database is under.
-    pub async fn gap(&self) -> anyhow::Result<Gap> {
+    /// `None` if no restore is under way. It fails while a load is unfinished.
+    pub async fn hold(&self) -> anyhow::Result<Option<Hold>> {
         let mut holds = Vec::new();
         for mut database in self.databases().await? {
             holds.push(database.hold().await?);
         }
-        holds.dedup();
+        let at = |stage| holds.iter().flatten().copied().find(|hold| hold.stage == stage);
         ensure!(
-            holds.iter().flatten().all(|hold| hold.is_whole),
+            at(Stage::Loading).is_none(),
             "a load has not finished; run `gpuaas restore load` again"
         );
-        match holds[..] {
-            [Some(hold)] => Ok(hold.gap),
-            [None] => bail!("no restore is under way; begin with `gpuaas restore load` or `hold`"),
-            _ => bail!("only some of the databases are on hold; run `gpuaas restore hold`"),
+        // A hold that reached only some is none: the others' services still run.
+        Ok(at(Stage::Accepted)
+            .or(holds[0].filter(|first| holds.iter().all(|it| *it == Some(*first)))))
+    }
+
+    /// In two rounds, so that a crash in either leaves only this to repeat.
+    pub async fn lift_hold(&self, gap: Gap) -> anyhow::Result<()> {
+        let mut databases = self.databases().await?;
+        for database in &mut databases {
+            if database.hold().await?.is_some() {
+                database.set_hold(Hold { gap, stage: Stage::Accepted }).await?;
+            }
         }
+        for database in &mut databases {
+            database.lift_hold().await?;
+        }
+        Ok(())
     }
 
     fn read<T>(

@@ -25,6 +25,7 @@ use crate::{
 const VOLUMES: &str = "/api/storage/volumes";
 const MACHINES: &str = "/api/baremetal-manager/machines";
 const POOLS: &str = "/api/network-manager/pools";
+const BUDGET: &str = "/api/metering/budgets/acme/monthly";
 const KEYS: &str = "/realms/platform/protocol/openid-connect/certs";
 
 #[tokio::test]
@@ -46,6 +47,8 @@ async fn a_restore_keeps_all_up_to_the_backup_and_gives_no_machine_two_holders()
         acme.active_cluster(&site, json!({"worker_count": 1})),
         volume(&acme, "data"),
     );
+    let budget = json!({"amount": "1000000", "action": "RELEASE", "grace_seconds": 0});
+    operator.put(BUDGET, &budget).await.expect(200);
     let signing_keys = operator.get(KEYS).await.expect(200);
     let before = holdings(&operator, &kept, &data).await;
     let backup = site.take_backup().await;
@@ -136,6 +139,7 @@ async fn a_restore_keeps_all_up_to_the_backup_and_gives_no_machine_two_holders()
     acme.admin.until(&quota, |quota| used(quota) == json!([3, 24, 0, 10])).await;
     acme.admin.until("/api/tenants/acme/isolation", |report| report["verdict"] == "INTACT").await;
     assert_eq!(operator.items(POOLS).await, pools, "newco's values are reserved");
+    assert_eq!(operator.items("/api/metering/budgets/acme").await[0]["action"], "BLOCK");
     let kids = |set: &Value| -> BTreeSet<_> {
         set["keys"].as_array().unwrap().iter().map(|key| key["kid"].to_string()).collect()
     };

@@ -49,8 +49,9 @@ async fn restore(
         home: None,
     }];
     let recovery = Recovery::compare(&site.config).await.unwrap();
-    let remedies = recovery.differences(&rehomings).into_iter().map(|it| it.remedy).collect();
-    recovery.accept(&rehomings).await.unwrap();
+    let remedies = recovery.differences().into_iter().map(|it| it.remedy).collect();
+    let now = domain::time::now();
+    recovery.accept(&rehomings, store::hold::Gap { since: now, until: now }).await.unwrap();
     site.restart().await;
     (remedies, replaced)
 }
@@ -74,7 +75,7 @@ async fn a_deleted_network_does_not_take_its_pkey_back_from_the_next_tenant() {
     let objects = site.objects().await;
 
     let (remedies, lost) = restore(&mut site, old, &machine).await;
-    assert!(remedies.contains("Fail it") && remedies.contains("Reserve"), "{remedies}");
+    assert!(remedies.contains("Fail it") && remedies.contains("reserve"), "{remedies}");
     let id = gone.network_id.parse().unwrap();
     eventually("the old network to fail", || async {
         (site.ensure("gone", &id).await.unwrap().state() == SetupState::Failed).then_some(())

@@ -53,6 +53,12 @@ impl Machine {
         self.settle();
     }
 
+    /// For an erase that records which were lost have begun.
+    pub fn await_erase(&mut self, lease: NodeId) {
+        (self.phase, self.lease, self.trial) = (MachinePhase::Erasing, Some(lease), None);
+        (self.erase_started_at, self.erase_seen_at) = (None, None);
+    }
+
     /// Quarantines it under a lease that MAAS does not name, so that nothing powers it off or
     /// erases it until an operator has released it there.
     pub fn impound(&mut self, lease: NodeId, fault: &str) {
