@@ -33,6 +33,16 @@ async fn await_alert(site: &Site, node: &Value, path: &str, name: &str) -> (Valu
     .await
 }
 
+async fn await_prometheus(site: &Site, route: &str, wanted: impl Fn(&Value) -> bool) {
+    let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
+    let base = text(&site.manifest["prometheus"]).trim_end_matches('/');
+    eventually(route, || async {
+        let answer = http.get(format!("{base}/api/v1/{route}")).send().await.ok()?;
+        wanted(&answer.json::<Value>().await.ok()?["data"]).then_some(())
+    })
+    .await;
+}
+
 #[tokio::test]
 async fn gpu_metrics_have_a_series_for_each_of_the_tenants_gpus() {
     let site = watched().await;
@@ -82,6 +92,14 @@ async fn an_overheated_gpu_alerts_the_portal_until_it_cools() {
     assert!(shipped.contains(&hold("2m")));
     fs::write(&rules, shipped.replace(&hold("2m"), &hold("2s"))).unwrap();
     site.signal("prometheus", Signal::HUP);
+    // A reload forgets where alerts go for some seconds, and one that is dropped waits a minute.
+    let is_quick = |it: &Value| it["name"] == "GpuTemperatureCritical" && it["duration"] == 2;
+    await_prometheus(&site, "rules", |data| {
+        let groups = data["groups"].as_array().unwrap().iter();
+        groups.flat_map(|group| group["rules"].as_array().unwrap()).any(is_quick)
+    })
+    .await;
+    await_prometheus(&site, "alertmanagers", |it| it["activeAlertmanagers"][0].is_object()).await;
 
     set_load(&site, &node, json!({"overheat": 61})).await;
     let (alert, call) =
