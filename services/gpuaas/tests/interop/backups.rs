@@ -194,7 +194,7 @@ async fn holdings(operator: &Api, node: &Value, volume: &Value) -> Vec<Value> {
     let paths = [
         "/api/tenants/acme".to_owned(),
         "/api/tenants/acme/projects".to_owned(),
-        "/api/network-manager/networks?tenant_id=acme".to_owned(),
+        format!("/api/network-manager/networks/{}", text(&node["network_id"])),
         "/api/metering/rate-cards".to_owned(),
         "/api/baremetal-manager/images".to_owned(),
         format!("/api/baremetal-manager/{}/status", text(&node["node_id"])),
