@@ -139,7 +139,8 @@ async fn a_restore_keeps_all_up_to_the_backup_and_gives_no_machine_two_holders()
     acme.admin.until(&quota, |quota| used(quota) == json!([3, 24, 0, 10])).await;
     acme.admin.until("/api/tenants/acme/isolation", |report| report["verdict"] == "INTACT").await;
     assert_eq!(operator.items(POOLS).await, pools, "newco's values are reserved");
-    assert_eq!(operator.items("/api/metering/budgets/acme").await[0]["action"], "BLOCK");
+    let budgets = operator.items("/api/metering/budgets/acme").await;
+    assert_eq!(budgets[0]["depletion"]["action"], "BLOCK");
     let kids = |set: &Value| -> BTreeSet<_> {
         set["keys"].as_array().unwrap().iter().map(|key| key["kid"].to_string()).collect()
     };
