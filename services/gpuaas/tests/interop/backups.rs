@@ -174,14 +174,35 @@ async fn a_restore_keeps_all_up_to_the_backup_and_gives_no_machine_two_holders()
     eventually("burn-ins", || async { (operator.available("cpu-32").await == 4).then_some(()) })
         .await;
 
-    // As after a recovery by the stores' own tools. Records that are current lose nothing by it.
+    work_under_way_is_not_erased(&site, &acme).await;
+    assert_eq!(operator.items("/api/baremetal-manager/nodes?state=ACTIVE").await.len(), 3 + 2);
+}
+
+/// A backup catches a cluster before its first node, and the cluster is then built and used.
+async fn work_under_way_is_not_erased(site: &Site, tenant: &Tenant) {
+    site.break_device("ufm", "down").await;
+    let small = json!({"cluster_name": "half", "flavor": "cpu-32", "worker_count": 1});
+    let cluster = tenant.new_cluster(site, small).await;
+    let backup = site.take_backup().await;
+    site.break_device("ufm", "none").await;
+    let built = cluster.await_state("ACTIVE").await;
+
+    success(&site.restore(&["load", &backup, "--overwrite"]).await);
+    let since = site.comparison().await["lost"]["since"].take();
+    // As after a recovery by the stores' own tools. It cannot shorten the span.
     success(&site.restore(&["hold", "--since", &chrono::Utc::now().timestamp().to_string()]).await);
-    assert_eq!(site.admin("network-manager", "/health").await, None);
-    site.accept(&site.comparison().await).await;
-    let leases = |nodes: &[Value]| Vec::from_iter(nodes.iter().map(|it| it["node_id"].clone()));
-    let still = operator.items("/api/baremetal-manager/nodes?state=ACTIVE").await;
-    assert_eq!(leases(&still), leases(&nodes));
-    assert_eq!(used(&acme.admin.get(&quota).await.expect(200)), json!([2, 16, 0, 10]));
+    let comparison = site.comparison().await;
+    assert_eq!(comparison["lost"]["since"], since);
+    site.accept(&comparison).await;
+
+    assert!(text(&cluster.await_state("FAILED").await["reason"]).contains("its nodes run on"));
+    for node in built["nodes"].as_array().unwrap() {
+        let plain = tenant.admin.await_node(node, "ACTIVE").await;
+        assert_eq!((&plain["cluster_id"], &plain["active_at"]), (&json!(""), &node["active_at"]));
+        assert_eq!(site.hardware(node).await["disk_dirty"], true);
+    }
+    let quota = tenant.quota().await;
+    assert_eq!((&quota["nodes"]["used"], &quota["clusters"]["used"]), (&json!(4), &json!(0)));
 }
 
 async fn volume(tenant: &Tenant, name: &str) -> Value {
