@@ -36,7 +36,7 @@ bench *options:
 
 # Fuzz each parser, or those named, for some seconds each
 fuzz seconds="60" *targets:
-    fuzz/run {{ seconds }} {{ targets }}
+    services/gpuaas/tests/fuzz/run {{ seconds }} {{ targets }}
 
 # Build a release of this commit into target/dist, and sign it with an SSH key
 dist key: install

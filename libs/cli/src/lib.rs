@@ -28,7 +28,7 @@ use domain::CorrelationId;
 use self::{commands::*, failure::report, options::Options, session::Session};
 pub use self::{options::Invocation, output::print};
 
-/// What reads input that nobody vouches for. `fuzz/` drives it.
+/// What reads input that nobody vouches for. The fuzz targets drive it.
 pub mod parsers {
     pub use crate::{apply::file::File, yaml::Document};
 }

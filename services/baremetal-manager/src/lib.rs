@@ -35,7 +35,7 @@ use crate::{
     store::Store,
 };
 
-/// What reads input that nobody vouches for. `fuzz/` drives it.
+/// What reads input that nobody vouches for. The fuzz targets drive it.
 pub mod parsers {
     pub use crate::{
         drivers::{

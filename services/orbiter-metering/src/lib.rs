@@ -35,7 +35,7 @@ pub use rollup::Rollup;
 
 pub use crate::store::MIGRATIONS;
 
-/// What reads input that nobody vouches for. `fuzz/` drives it.
+/// What reads input that nobody vouches for. The fuzz targets drive it.
 pub mod parsers {
     pub use crate::{
         drivers::prometheus::{Matrix, gpu_values},

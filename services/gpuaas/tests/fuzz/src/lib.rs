@@ -7,7 +7,7 @@ mod targets;
 /// A copy to instrument. With the original, every crate above `proto` would be built again.
 #[cfg(feature = "engine")]
 #[allow(dead_code, unused_imports)]
-#[path = "../../proto/src"]
+#[path = "../../../../../proto/src"]
 mod codec {
     pub mod json;
 }
