@@ -13,7 +13,6 @@ use store::Sealer;
 
 use crate::{
     BackupId, Config, Manifest,
-    config::Bucket,
     manifest::{Part, Table},
 };
 
@@ -47,20 +46,8 @@ impl Archive {
         let sealer = Sealer::from_keys("", &config.key, &config.old_keys)
             .map_err(|_| anyhow!("bad setting `key` or `old_keys`: expected 32 bytes in base64"))?;
         let (store, prefix): (Arc<dyn ObjectStore>, _) = match (&config.bucket, &config.dir) {
-            (Some(settings), None) => {
-                let Bucket { url, bucket, region, access_key_id, secret_access_key, .. } = settings;
-                let ca_file = settings.ca_file.as_deref();
-                let bucket = store::s3::Bucket {
-                    url,
-                    bucket,
-                    region,
-                    access_key_id,
-                    secret_access_key,
-                    ca_file,
-                };
-                let prefix =
-                    Path::parse(&settings.prefix).context("bad setting `bucket.prefix`")?;
-                (Arc::new(bucket.open("bucket")?), prefix)
+            (Some(bucket), None) => {
+                (Arc::new(bucket.open("bucket")?), bucket.prefix_or("backups", "bucket")?)
             }
             (None, Some(dir)) => {
                 let dir = LocalFileSystem::new_with_prefix(dir).context("bad setting `dir`")?;

@@ -7,7 +7,7 @@ use anyhow::ensure;
 use domain::Service;
 use secrecy::SecretString;
 use serde::Deserialize;
-use url::Url;
+use store::s3::Bucket;
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -29,20 +29,6 @@ pub struct Config {
     pub dir: Option<PathBuf>,
 }
 
-#[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Bucket {
-    pub url: Url,
-    pub bucket: String,
-    #[serde(default = "Bucket::default_prefix")]
-    pub prefix: String,
-    #[serde(default = "Bucket::default_region")]
-    pub region: String,
-    pub access_key_id: String,
-    pub secret_access_key: SecretString,
-    pub ca_file: Option<PathBuf>,
-}
-
 impl Config {
     pub(crate) fn validate(&self) -> anyhow::Result<()> {
         ensure!(
@@ -59,15 +45,5 @@ impl Config {
 
     fn default_months() -> u32 {
         12
-    }
-}
-
-impl Bucket {
-    fn default_prefix() -> String {
-        "backups".into()
-    }
-
-    fn default_region() -> String {
-        "us-east-1".into()
     }
 }

@@ -1,6 +1,6 @@
 //! S3 buckets. What is written to one is either sealed first, or encrypted by the server.
 
-use std::{io, path::Path, time::Duration};
+use std::{io, path::PathBuf, time::Duration};
 
 use anyhow::{Context, ensure};
 use object_store::{
@@ -9,40 +9,53 @@ use object_store::{
     client::{
         HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse, HttpService,
     },
+    path::Path,
 };
 use reqwest::{Method, redirect};
 use secrecy::{ExposeSecret, SecretString};
+use serde::Deserialize;
 use url::Url;
 
 const TIMEOUT: Duration = Duration::from_mins(1);
 /// Whoever writes tries again later anyway.
 const RETRIES: usize = 2;
 
-/// The settings that lead to a bucket, by their keys.
-pub struct Bucket<'a> {
-    pub url: &'a Url,
-    pub bucket: &'a str,
-    pub region: &'a str,
-    pub access_key_id: &'a str,
-    pub secret_access_key: &'a SecretString,
-    pub ca_file: Option<&'a Path>,
+/// The settings that lead to a bucket. Its methods take the `section` that they came from.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Bucket {
+    /// The server, without the bucket.
+    url: Url,
+    bucket: String,
+    prefix: Option<String>,
+    #[serde(default = "default_region")]
+    region: String,
+    access_key_id: String,
+    secret_access_key: SecretString,
+    /// Authorities to trust for the server's certificate, in place of the system's.
+    ca_file: Option<PathBuf>,
+    /// The key under which the server encrypts each object.
+    kms_key_id: Option<String>,
 }
 
-impl Bucket<'_> {
-    /// For objects that the caller seals. `section` is where the settings came from.
+fn default_region() -> String {
+    "us-east-1".into()
+}
+
+impl Bucket {
+    /// For objects that the caller seals. With a KMS key, the server encrypts them once more.
     pub fn open(&self, section: &str) -> anyhow::Result<AmazonS3> {
+        if self.kms_key_id.is_some() {
+            return self.open_encrypting(section);
+        }
         let direct = Direct { client: self.client(section)?, must_encrypt: false };
         Ok(self.builder(section)?.with_http_connector(direct).build()?)
     }
 
     /// For objects that others must read. The server is asked to encrypt each, under the KMS key or
     /// else one of its own, and a write fails unless it answers that it has.
-    pub fn open_encrypting(
-        &self,
-        section: &str,
-        kms_key_id: Option<&str>,
-    ) -> anyhow::Result<AmazonS3> {
-        let builder = match kms_key_id {
+    pub fn open_encrypting(&self, section: &str) -> anyhow::Result<AmazonS3> {
+        let builder = match &self.kms_key_id {
             Some(id) => self.builder(section)?.with_sse_kms_encryption(id),
             None => {
                 self.builder(section)?.with_config("aws_server_side_encryption".parse()?, "AES256")
@@ -52,8 +65,14 @@ impl Bucket<'_> {
         Ok(builder.with_http_connector(direct).build()?)
     }
 
+    /// The folder in the bucket.
+    pub fn prefix_or(&self, default: &str, section: &str) -> anyhow::Result<Path> {
+        Path::parse(self.prefix.as_deref().unwrap_or(default))
+            .with_context(|| format!("bad setting `{section}.prefix`"))
+    }
+
     fn builder(&self, section: &str) -> anyhow::Result<AmazonS3Builder> {
-        let &Self { url, bucket, region, access_key_id, secret_access_key, .. } = self;
+        let Self { url, bucket, region, access_key_id, secret_access_key, .. } = self;
         let bad = |key| format!("bad setting `{section}.{key}`");
         let plain = !url.authority().contains('@') && url.query().or(url.fragment()).is_none();
         ensure!(
@@ -91,7 +110,7 @@ impl Bucket<'_> {
             .timeout(TIMEOUT)
             .no_proxy()
             .redirect(redirect::Policy::none());
-        if let Some(path) = self.ca_file {
+        if let Some(path) = &self.ca_file {
             client =
                 client.tls_certs_only(mesh::outside::read_roots(path).with_context(bad_roots)?);
         } else if self.url.scheme() == "http" {

@@ -8,7 +8,6 @@ use std::{
 
 use anyhow::{anyhow, ensure};
 use ipnet::Ipv4Net;
-use secrecy::SecretString;
 use serde::Deserialize;
 use url::Url;
 
@@ -178,29 +177,12 @@ impl AppsConfig {
 pub struct SnapshotsConfig {
     #[serde(default = "six_hours", with = "humantime_serde")]
     pub every: Duration,
-    pub s3: Option<S3Config>,
+    pub s3: Option<store::s3::Bucket>,
     pub dir: Option<PathBuf>,
-}
-
-#[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct S3Config {
-    /// The server, without the bucket.
-    pub url: Url,
-    pub bucket: String,
-    #[serde(default = "region")]
-    pub region: String,
-    pub access_key_id: String,
-    pub secret_access_key: SecretString,
-    pub ca_file: Option<PathBuf>,
 }
 
 fn six_hours() -> Duration {
     Duration::from_hours(6)
-}
-
-fn region() -> String {
-    "us-east-1".into()
 }
 
 #[derive(Clone, Copy, Debug, Deserialize)]

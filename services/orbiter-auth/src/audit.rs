@@ -59,8 +59,8 @@ impl Log {
 
     /// Does the log's chores for ever. Each has its own loop, so that none delays another.
     pub async fn maintain(self) -> anyhow::Result<()> {
-        let Config { pending_timeout, checkpoint_every, export, .. } = &*self.config;
-        let export_round = export.as_ref().map_or(EXPORT_ROUND, |it| it.every.min(EXPORT_ROUND));
+        let Config { pending_timeout, checkpoint_every, export_every, .. } = &*self.config;
+        let export_round = EXPORT_ROUND.min(*export_every);
         tokio::join!(
             repeat("record overdue entries", *pending_timeout / 4, || {
                 self.record_overdue(time::now())

@@ -9,15 +9,13 @@ use domain::{Error, Result};
 use futures::{Stream, TryStreamExt, stream};
 use object_store::{
     ObjectStore, ObjectStoreExt, WriteMultipart, local::LocalFileSystem, path::Path,
+    prefix::PrefixStore,
 };
 use store::{Database, Mongo, Sealer};
 use tokio::io::AsyncBufReadExt;
 use tokio_util::io::StreamReader;
 
-use crate::{
-    config::{S3Config, SnapshotsConfig},
-    model::Snapshot,
-};
+use crate::{config::SnapshotsConfig, model::Snapshot};
 
 /// etcd's own limit. The node decides how much it sends.
 const LARGEST: u64 = 8 << 30;
@@ -27,19 +25,9 @@ pub struct Archive(Arc<dyn ObjectStore>);
 impl Archive {
     pub fn open(config: &SnapshotsConfig) -> anyhow::Result<Self> {
         Ok(Self(match (&config.s3, &config.dir) {
-            (
-                Some(S3Config { url, bucket, region, access_key_id, secret_access_key, ca_file }),
-                None,
-            ) => {
-                let bucket = store::s3::Bucket {
-                    url,
-                    bucket,
-                    region,
-                    access_key_id,
-                    secret_access_key,
-                    ca_file: ca_file.as_deref(),
-                };
-                Arc::new(bucket.open("snapshots.s3")?)
+            (Some(bucket), None) => {
+                let prefix = bucket.prefix_or("", "snapshots.s3")?;
+                Arc::new(PrefixStore::new(bucket.open("snapshots.s3")?, prefix))
             }
             (None, Some(dir)) => {
                 let open = || {

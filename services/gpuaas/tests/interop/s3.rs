@@ -60,9 +60,9 @@ impl Site {
             database = {{ url = "{database}", sealing_key = "{key}", max_connections = 4 }}
             [audit]
             retention = "1d"
+            export_every = "1s"
             [audit.export]
             {bucket}
-            every = "1s"
             "#
         );
         fs::write(&config, text).unwrap();

@@ -1,12 +1,10 @@
 //! The `[audit]` section.
 
-use std::{collections::BTreeSet, path::PathBuf, time::Duration};
+use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::ensure;
 use domain::TenantId;
-use secrecy::SecretString;
 use serde::Deserialize;
-use url::Url;
 
 const DAY: Duration = Duration::from_hours(24);
 
@@ -33,7 +31,9 @@ pub struct Config {
     #[serde(with = "humantime_serde")]
     pub stranger_retention: Duration,
     pub legal_hold: LegalHold,
-    pub export: Option<Export>,
+    pub export: Option<store::s3::Bucket>,
+    #[serde(with = "humantime_serde")]
+    pub export_every: Duration,
 }
 
 /// The logs in which nothing is pruned or erased.
@@ -42,26 +42,6 @@ pub struct Config {
 pub struct LegalHold {
     pub all: bool,
     pub tenants: BTreeSet<TenantId>,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Export {
-    /// The S3 server, without the bucket.
-    pub url: Url,
-    pub bucket: String,
-    #[serde(default = "prefix")]
-    pub prefix: String,
-    #[serde(default = "region")]
-    pub region: String,
-    pub access_key_id: String,
-    pub secret_access_key: SecretString,
-    /// Authorities to trust for the server's certificate, in place of the system's.
-    pub ca_file: Option<PathBuf>,
-    /// The key under which the server encrypts each object. Without it, the server uses its own.
-    pub kms_key_id: Option<String>,
-    #[serde(default = "six_hours", with = "humantime_serde")]
-    pub every: Duration,
 }
 
 impl Default for Config {
@@ -73,6 +53,7 @@ impl Default for Config {
             stranger_retention: 90 * DAY,
             legal_hold: LegalHold::default(),
             export: None,
+            export_every: Duration::from_hours(6),
         }
     }
 }
@@ -80,11 +61,11 @@ impl Default for Config {
 impl Config {
     pub(crate) fn validate(&self) -> anyhow::Result<()> {
         for (key, period) in [
-            ("pending_timeout", Some(self.pending_timeout)),
-            ("checkpoint_every", Some(self.checkpoint_every)),
-            ("export.every", self.export.as_ref().map(|export| export.every)),
+            ("pending_timeout", self.pending_timeout),
+            ("checkpoint_every", self.checkpoint_every),
+            ("export_every", self.export_every),
         ] {
-            let allowed = period.is_none_or(|it| (Duration::from_secs(1)..=7 * DAY).contains(&it));
+            let allowed = (Duration::from_secs(1)..=7 * DAY).contains(&period);
             ensure!(allowed, "bad setting `audit.{key}`: must be from 1s to 7d");
         }
         // "6m" is six minutes, and whoever meant months would lose the log.
@@ -104,16 +85,4 @@ impl LegalHold {
     pub(super) fn covers(&self, tenant_id: &str) -> bool {
         self.all || self.tenants.iter().any(|held| held.as_str() == tenant_id)
     }
-}
-
-fn prefix() -> String {
-    "audit".to_owned()
-}
-
-fn region() -> String {
-    "us-east-1".to_owned()
-}
-
-fn six_hours() -> Duration {
-    Duration::from_hours(6)
 }

@@ -26,8 +26,8 @@ impl Log {
     }
 
     pub(super) async fn export_if_due(&self) -> anyhow::Result<()> {
-        if let (Some(bucket), Some(settings)) = (&self.bucket, &self.config.export)
-            && let Some(turn) = Turn::take(&self.db, Some(settings.every)).await?
+        if let Some(bucket) = &self.bucket
+            && let Some(turn) = Turn::take(&self.db, Some(self.config.export_every)).await?
         {
             let records = self.export_in(turn, bucket).await?;
             tracing::info!(records, "exported the audit log");

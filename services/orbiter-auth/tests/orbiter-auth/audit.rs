@@ -197,7 +197,7 @@ async fn a_bad_setting_is_named() {
         plain("stranger_retention", "0s"),
         plain("pending_timeout", "0s"),
         plain("checkpoint_every", "1year"),
-        export("every", "0s"),
+        plain("export_every", "0s"),
         export("url", "http://user:password@127.0.0.1:1"),
         export("bucket", "a b"),
         export("prefix", "a//b"),

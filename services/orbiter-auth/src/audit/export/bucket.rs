@@ -7,7 +7,7 @@ use object_store::{
 };
 
 use super::Segment;
-use crate::audit::{Damage, PublicKey, config::Export};
+use crate::audit::{Damage, PublicKey};
 
 /// Above a full segment of the largest records.
 const MAX_OBJECT_BYTES: u64 = 256 << 20;
@@ -21,13 +21,12 @@ pub struct Bucket {
 }
 
 impl Bucket {
-    pub fn new(settings: &Export) -> anyhow::Result<Self> {
-        let Export { url, bucket, prefix, region, access_key_id, secret_access_key, .. } = settings;
-        let ca_file = settings.ca_file.as_deref();
-        let bucket =
-            store::s3::Bucket { url, bucket, region, access_key_id, secret_access_key, ca_file };
-        let s3 = bucket.open_encrypting("audit.export", settings.kms_key_id.as_deref())?;
-        Ok(Self { s3, prefix: Path::parse(prefix).context("bad setting `audit.export.prefix`")? })
+    pub fn new(settings: &store::s3::Bucket) -> anyhow::Result<Self> {
+        let section = "audit.export";
+        Ok(Self {
+            s3: settings.open_encrypting(section)?,
+            prefix: settings.prefix_or("audit", section)?,
+        })
     }
 
     /// The export's objects, oldest first.
