@@ -1,22 +1,16 @@
-"""Prints the CycloneDX bill of materials of one program.
-
-`cargo tree` says what is linked, with that program's own features and on this platform. Tools that
-read Cargo.lock or `cargo metadata` would add the simulator, the tests' crates and Windows'.
-"""
+"""Prints the CycloneDX bill of materials of one program."""
 
 import argparse
 import hashlib
 import os
 import re
-import subprocess
 import sys
 import tomllib
 import uuid
-from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import NamedTuple
 
+from crates import ROOT, Crate, tree
 from cyclonedx.model import HashAlgorithm, HashType, Property
 from cyclonedx.model.bom import Bom
 from cyclonedx.model.component import Component, ComponentType
@@ -25,25 +19,6 @@ from cyclonedx.output.json import JsonV1Dot6
 from cyclonedx.schema import SchemaVersion
 from cyclonedx.validation.json import JsonStrictValidator
 from packageurl import PackageURL
-
-ROOT = Path(__file__).resolve().parent.parent
-LINE = re.compile(r"(?P<depth>\d+)(?P<name>\S+) v(?P<version>[^ |]+)[^|]*\|(?P<license>[^|]*)\|.*")
-
-
-class Crate(NamedTuple):
-    name: str
-    version: str
-    license: str
-
-
-def tree(selection: list[str]) -> Iterator[tuple[int, Crate]]:
-    """Each crate with its depth, a parent before its children."""
-    command = ["cargo", "tree", "--locked", "--edges", "normal,no-proc-macro", "--color", "never"]
-    command += ["--prefix", "depth", "--format", "{p}|{l}|", *selection]
-    for line in subprocess.check_output(command, cwd=ROOT, text=True).splitlines():
-        if not (found := LINE.fullmatch(line)):
-            sys.exit(f"error: cargo tree printed {line!r}")
-        yield int(found["depth"]), Crate(found["name"], found["version"], found["license"])
 
 
 def sha256(digest: str) -> HashType:

@@ -135,6 +135,10 @@ async fn the_deb_holds_the_agent_where_its_unit_looks(shop: &Workshop) {
     let program = unit.lines().find_map(|line| line.strip_prefix("ExecStart=")).unwrap();
     let said = shop.run(&format!("node{program} --version")).await.succeeded();
     assert_eq!(said, format!("gpuaas-agent {VERSION}\n"));
+    let notices = shop.read("node/usr/share/doc/gpuaas-agent/THIRD-PARTY.txt");
+    let notices = String::from_utf8(notices).unwrap();
+    assert!(notices.contains("\ntokio 1.") && notices.contains("Tokio Contributors"));
+    assert!(!notices.contains("\nsqlx "));
 }
 
 /// `release/sbom.py` has validated them against CycloneDX's schema.
@@ -167,10 +171,10 @@ async fn the_archive_plays_the_demo(shop: &Workshop) {
     fs::remove_dir_all(shop.path("repo")).unwrap();
     let top = format!("gpuaas-{VERSION}-{}-linux", std::env::consts::ARCH);
     shop.run(&format!("tar --extract --file dist/{top}.tar.gz")).await.succeeded();
-    for part in ["bin/gpuaas", "bin/gpuaas-agent", "deploy/image/build", "docs/releases.md"] {
+    for part in ["bin/gpuaas", "bin/gpuaas-agent", "deploy/image/build", "THIRD-PARTY.txt"] {
         assert!(shop.path(&top).join(part).is_file(), "{part}");
     }
-    assert!(shop.path(&top).join("helm").is_dir());
+    assert!(["docs", "helm"].iter().all(|part| shop.path(&top).join(part).is_dir()));
 
     let printed = shop.run(&format!("{top}/demo/gpuaas demo --self-healing")).await.succeeded();
     for step in [
