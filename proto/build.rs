@@ -15,12 +15,16 @@ fn main() -> Result<(), Box<dyn Error>> {
     find_protos(Path::new("gpuaas"), &mut files)?;
     files.sort();
 
-    let mut compiler = protox::Compiler::new(["."])?;
-    compiler.include_source_info(true).include_imports(true).open_files(&files)?;
-
     // Encoded by protox itself, because prost's descriptor types drop custom options.
     let out = PathBuf::from(env::var("OUT_DIR")?);
-    fs::write(out.join("descriptors.bin"), compiler.encode_file_descriptor_set())?;
+    let compile = |with_comments: bool, name: &str| -> Result<_, Box<dyn Error>> {
+        let mut compiler = protox::Compiler::new(["."])?;
+        compiler.include_source_info(with_comments).include_imports(true).open_files(&files)?;
+        fs::write(out.join(name), compiler.encode_file_descriptor_set())?;
+        Ok(compiler)
+    };
+    compile(false, "bare.bin")?;
+    let compiler = compile(true, "descriptors.bin")?;
 
     // Messages with a sensitive field get a redacting `Debug` in place of the derived one.
     let pool = compiler.descriptor_pool();

@@ -24,13 +24,14 @@ mod generated {
 /// The whole contract as an encoded `FileDescriptorSet`, with comments and options.
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 
-/// The whole contract, for reflection.
+/// The whole contract, for reflection. It has no comments, which would cost every process megabytes.
 pub fn pool() -> &'static DescriptorPool {
+    const BARE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/bare.bin"));
     #[expect(
         clippy::expect_used,
         reason = "the build script encoded these bytes from a valid pool"
     )]
     static POOL: LazyLock<DescriptorPool> =
-        LazyLock::new(|| DescriptorPool::decode(DESCRIPTORS).expect("valid descriptors"));
+        LazyLock::new(|| DescriptorPool::decode(BARE).expect("valid descriptors"));
     &POOL
 }

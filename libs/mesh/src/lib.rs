@@ -19,6 +19,7 @@ pub mod outside;
 pub mod passport;
 mod places;
 pub mod production;
+mod reflection;
 mod renewal;
 pub mod replicas;
 pub mod rest;

@@ -29,6 +29,7 @@ use crate::{
     keeper::{Keeper, Renewed},
     listener,
     passport::Verifier,
+    reflection,
     renewal::{self, await_valid, load_identity},
     replicas::{Dialer, Dns, Pace, Replicas},
     revocations::Revocations,
@@ -279,17 +280,8 @@ impl Mesh {
             reporter.set_service_status(name, ServingStatus::Serving).await;
         }
         self.health.push(reporter);
-        let reflection = || {
-            let builder = tonic_reflection::server::Builder::configure()
-                .register_encoded_file_descriptor_set(proto::DESCRIPTORS)
-                .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
-                .with_service_name("grpc.health.v1.Health");
-            grpc.names.iter().fold(builder, |builder, &name| builder.with_service_name(name))
-        };
-        let (current, older) = (reflection().build_v1()?, reflection().build_v1alpha()?);
-
         let router =
-            self.guarded(grpc.routes.add_service(health).add_service(current).add_service(older))?;
+            self.guarded(reflection::add_to(grpc.routes.add_service(health), grpc.names))?;
         let roots = self.roots().forgiving(self.grace);
         let tls = Acceptor::new(&self.credentials, &roots, client_certificate)?;
         self.listen_https(key, address, tls, router).await

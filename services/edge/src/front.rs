@@ -1,6 +1,9 @@
 //! What every request passes through: its context, admission, routing, and the record of its end.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use axum::{
     Json, Router,
@@ -44,15 +47,15 @@ pub(crate) struct Front {
     routes: Routes,
     gateway: Gateway,
     trail: Trail,
-    openapi: Bytes,
-    asyncapi: Bytes,
+    /// Few ask for these, so the first who does has them written.
+    openapi: OnceLock<Bytes>,
+    asyncapi: OnceLock<Bytes>,
     calls: Semaphore,
 }
 
 impl Front {
     pub(crate) fn new(routes: Routes, gateway: Gateway, trail: Trail) -> Self {
-        let openapi = openapi::describe(&routes).to_string().into();
-        let asyncapi = openapi::asyncapi().to_string().into();
+        let (openapi, asyncapi) = Default::default();
         Self { routes, gateway, trail, openapi, asyncapi, calls: Semaphore::new(MAX_CALLS) }
     }
 
@@ -136,9 +139,7 @@ impl Front {
         match &route.target {
             Target::Health => Ok(Json(json!({"status": "ok"})).into_response()),
             Target::Version => Ok(Json(json!({"version": VERSION})).into_response()),
-            Target::OpenApi => {
-                Ok(([(CONTENT_TYPE, "application/json")], self.openapi.clone()).into_response())
-            }
+            Target::OpenApi => Ok(document(&self.openapi, || openapi::describe(&self.routes))),
             Target::AsyncApi => {
                 self.gateway
                     .admit(
@@ -147,7 +148,7 @@ impl Front {
                         exchange,
                     )
                     .await?;
-                Ok(([(CONTENT_TYPE, "application/json")], self.asyncapi.clone()).into_response())
+                Ok(document(&self.asyncapi, openapi::asyncapi))
             }
             Target::Call(call) => {
                 let _permit = (self.calls.try_acquire())
@@ -189,4 +190,9 @@ fn loggable(path: &str) -> String {
     };
     let segments = path.split('/').take(MAX_LOGGED_SEGMENTS).enumerate();
     segments.map(|(at, it)| if is_id(at, it) { it } else { "*" }).collect::<Vec<_>>().join("/")
+}
+
+fn document(kept: &OnceLock<Bytes>, write: impl FnOnce() -> serde_json::Value) -> Response {
+    let text = kept.get_or_init(|| write().to_string().into());
+    ([(CONTENT_TYPE, "application/json")], text.clone()).into_response()
 }
