@@ -9,10 +9,10 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use domain::{Error, Result};
 use pki::{
-    Authority, Lifetimes, Root,
+    Authority, Certificate, Lifetimes, Root,
     files::{self, Pair},
 };
 use proto::site::v1::Trust;
@@ -63,6 +63,19 @@ impl Ca {
         let present = watch::Sender::new(Present::read(&db).await.context("cannot read the CA")?);
         let (lifetimes, settings) = (config.lifetimes, config.authority);
         Ok(Self { db, lifetimes, settings, pki_dir, present, reading: Mutex::default() })
+    }
+
+    /// The files of another `pki init` would take over as a rotation does, but with no bridge to
+    /// those who hold today's roots.
+    pub fn check_files(&self) -> anyhow::Result<()> {
+        let roots = Certificate::all_in(&files::read(&self.pki_dir.join("ca.pem"))?)?;
+        let Present { hierarchy, .. } = &*self.present();
+        ensure!(
+            roots.iter().any(|root| hierarchy.has_known(&root.facts.fingerprint)),
+            "its ca.pem is of another CA than the database's; bring back that one's files with \
+             `gpuaas restore pki`, or have `gpuaas pki issue` write new ones"
+        );
+        Ok(())
     }
 
     pub(crate) fn present(&self) -> Arc<Present> {

@@ -67,6 +67,7 @@ async fn run(config: Config) -> anyhow::Result<()> {
 }
 
 async fn start_ca(mesh: &mut Mesh, ca: &Arc<Ca>, own: Keeper) -> anyhow::Result<()> {
+    ca.check_files().context("bad setting `mesh.pki_dir`")?;
     let adopted = ca.adopt_first_certificates().await;
     adopted.with_context(|| format!("bad setting `mesh.pki_dir`: {}", pki::FIRST_CERTIFICATES))?;
     mesh.spawn_endless("reading the CA", Arc::clone(ca).poll());

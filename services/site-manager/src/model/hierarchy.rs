@@ -65,6 +65,10 @@ impl Hierarchy {
         self.roots.iter().map(|root| root.certificate.as_str()).collect()
     }
 
+    pub fn has_known(&self, root: &Fingerprint) -> bool {
+        self.retired.contains(root) || self.root(root).is_ok()
+    }
+
     pub fn has_served(&self, intermediate: &Fingerprint) -> bool {
         self.served.contains(intermediate)
     }

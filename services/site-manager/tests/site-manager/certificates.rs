@@ -329,3 +329,17 @@ async fn an_offline_root_signs_the_next_intermediate_and_nothing_unfit_is_taken(
     let renewed = ca.renew(Some(edge), &new_request()).await.unwrap();
     assert_eq!(renewed.issuer, after.issuer.unwrap().name);
 }
+
+#[tokio::test]
+async fn the_files_of_another_ca_are_refused_unless_they_come_beside_the_own_root() {
+    let (fixture, other) = (Fixture::start().await, tempfile::tempdir().unwrap());
+    pki::init(other.path(), &["localhost".into()]).unwrap();
+    let [own, foreign] = [&fixture.dir, &other].map(|dir| dir.path().join("ca.pem"));
+    let [ours, theirs] = [&own, &foreign].map(|file| std::fs::read_to_string(file).unwrap());
+
+    std::fs::write(&own, &theirs).unwrap();
+    let refusal = fixture.api.ca.check_files().unwrap_err().to_string();
+    assert!(refusal.contains("another CA"), "{refusal}");
+    std::fs::write(&own, theirs + &ours).unwrap();
+    fixture.api.ca.check_files().unwrap();
+}
