@@ -112,7 +112,7 @@ impl LedgerService for Api {
             let entry = Entry {
                 reference: Some(words("reference", &request.reference, MAX_REFERENCE)?),
                 posted_by: Some(grant.principal.clone()),
-                ..Entry::new(books.open_from(books.month_of(time::now())), EntryKind::TopUp, -paid)
+                ..Entry::new(books.present_month(), EntryKind::TopUp, -paid)
             };
             let entry = self.post_once(&mut tx, &books, entry).await?;
             Ok((tx, entry))
@@ -125,17 +125,29 @@ impl LedgerService for Api {
         let scope = &grant.in_tenant(&request.tenant_id)?;
         let posted = idempotency::once(&self.db, repeat_key.as_ref(), |mut tx| async move {
             let books = books::lock(&mut tx, scope).await?;
-            let amended =
-                find(&mut tx, &books, "amends_entry_id", &request.amends_entry_id).await?;
             let amount = parse_amount("amount", &request.amount, books.currency)?;
             if amount == Decimal::ZERO {
                 return Err(Error::invalid("amount", "must not be 0").into());
             }
+            let correction = match (&*request.amends_entry_id, &*request.project_id) {
+                (entry_id, "") => find(&mut tx, &books, "amends_entry_id", entry_id)
+                    .await?
+                    .correction(&books, amount),
+                ("", project_id) => Entry {
+                    project_id: Some(
+                        grant.past_or_present_project(&request.tenant_id, project_id)?.project_id,
+                    ),
+                    ..Entry::new(books.present_month(), EntryKind::Correction, amount)
+                },
+                _ => {
+                    return Err(Error::invalid("project_id", "is that of the amended entry").into());
+                }
+            };
             let entry = Entry {
                 reference: Some(words("reference", &request.reference, MAX_REFERENCE)?),
                 reason: words("reason", &request.reason, MAX_REASON)?,
                 posted_by: Some(grant.principal.clone()),
-                ..amended.correction(&books, amount)
+                ..correction
             };
             let entry = self.post_once(&mut tx, &books, entry).await?;
             Ok((tx, entry))
@@ -188,7 +200,9 @@ impl Api {
     async fn post_once(&self, tx: &mut Tx, books: &Books, entry: Entry) -> Result<api::Entry> {
         let (currency, reference) = (books.currency, entry.reference.as_deref());
         if let Some(first) = entries::by_reference(tx, books, entry.kind, reference).await? {
-            if (first.amount, &first.amends) != (entry.amount, &entry.amends) {
+            if (first.amount, &first.amends, &first.project_id)
+                != (entry.amount, &entry.amends, &entry.project_id)
+            {
                 let detail = format!("this reference belongs to entry {}, which differs", first.id);
                 return Err(Error::conflict(detail));
             }

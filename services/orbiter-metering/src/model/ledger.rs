@@ -73,6 +73,11 @@ impl Books {
         self.closed_through.map_or(month, |last| month.max(last.next()))
     }
 
+    /// Where an entry goes that is posted now, and amends none.
+    pub fn present_month(&self) -> Month {
+        self.open_from(self.month_of(time::now()))
+    }
+
     pub fn statement_id(&self, month: Month) -> String {
         format!("{}-{month}", self.tenant_id)
     }

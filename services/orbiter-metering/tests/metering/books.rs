@@ -129,6 +129,7 @@ impl Books {
             amount: amount.into(),
             reference: format!("ticket about {}", entry.entry_id),
             reason: reason.into(),
+            project_id: String::new(),
         };
         answer(self.correct(self.ask(request)).await)
     }

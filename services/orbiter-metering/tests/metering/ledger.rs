@@ -81,6 +81,31 @@ async fn a_correction_is_a_new_entry_in_the_next_open_month() {
 }
 
 #[tokio::test]
+async fn usage_that_has_no_entry_is_charged_to_its_project() {
+    let (books, line) = after_march().await;
+    let charge = async |project_id: &str, amends_entry_id: &str| {
+        let request = CorrectRequest {
+            tenant_id: TENANT.into(),
+            project_id: project_id.into(),
+            amends_entry_id: amends_entry_id.into(),
+            amount: "12".into(),
+            reference: "restore".into(),
+            reason: "its usage was lost".into(),
+        };
+        answer(books.correct(books.ask(request)).await)
+    };
+    assert_refused(charge("", "").await, Code::InvalidArgument, "amends_entry_id");
+    assert_refused(charge("vision", &line.entry_id).await, Code::InvalidArgument, "project_id");
+    assert_refused(charge("unknown", "").await, Code::NotFound, "project");
+
+    let entry = charge("vision", "").await.unwrap();
+    assert_eq!((&*entry.project_id, &*entry.amends_period), ("vision", ""));
+    assert_eq!(postings(&entry.postings), ["RECEIVABLE 12.00", "REVENUE -12.00"]);
+    assert_eq!(charge("vision", "").await.unwrap(), entry);
+    assert_eq!(books.statement(&entry.period).await.total, "12.00");
+}
+
+#[tokio::test]
 async fn a_returned_payment_is_no_part_of_an_invoice() {
     let books = Books::priced(Meter::NodeHours, "10").await;
     let payment = books.pay("100", "wire").await.unwrap();

@@ -342,7 +342,11 @@ MONEY = {
     "PutRateCard": Recipe(card, undo=lambda w, it: w.delete(f"{METERING}/rate-cards/{it['name']}")),
     "DeleteRateCard": stored(METERING + "/rate-cards", **CARD),
     "TopUp": unique("reference", amount="1"),
-    "Correct": unique("reference", amount="1", reason="miscounted"),
+    "Correct": spare(
+        lambda w: {"reference": fresh(), "amends_entry_id": w.ids["entry_id"]},
+        amount="1",
+        reason="miscounted",
+    ),
     "CreditOutage": spare(outage, costly=True),
     "PutBudget": fixed(name="monthly", amount="9999"),
     "DeleteBudget": stored(METERING + "/budgets/{tenant_id}", amount="9999"),
