@@ -17,7 +17,7 @@ image:
 #   egress        NetworkPolicy rules for what it reaches besides peers and its store. Add `to` to
 #                 narrow one to your devices.
 #
-# Each also takes `replicas`, `resources`, `volumes` and `volumeMounts`.
+# Each also takes `replicas`, `resources`, and `volumes` and `volumeMounts`, which its hook and a restore get too.
 services:
   edge:
     settings: {}

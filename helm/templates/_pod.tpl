@@ -159,3 +159,19 @@ volumes:
     - secret: { name: {{ .Release.Name }}-issuer-tls, items: [{ key: ca.crt, path: ca.pem }] }
     {{- end }}
 {{- end }}
+
+{{/*
+The `volumeMounts` or the `volumes` that the values give some services, to follow ours. Takes [which, services].
+Each gets its service's name, since a pod may have those of several.
+*/}}
+{{- define "gpuaas.volumes.own" }}
+{{- $paths := list }}
+{{- range $service := last . }}
+  {{- range get $service (first $) | default list }}
+    {{- if not (has .mountPath $paths) }}
+- {{ set (deepCopy .) "name" (print $service.name "-" .name) | toJson }}
+    {{- end }}
+    {{- with .mountPath }}{{ $paths = append $paths . }}{{ end }}
+  {{- end }}
+{{- end }}
+{{- end }}

@@ -103,11 +103,7 @@ spec:
             preStop: { sleep: { seconds: {{ $.Values.drainSeconds }} } }
           {{- end }}
           {{- include "gpuaas.container" (list $ $service.resources $volumes) | nindent 10 }}
-            {{- range $service.volumeMounts }}
-            - {{ toJson . }}
-            {{- end }}
+            {{- include "gpuaas.volumes.own" (list "volumeMounts" (list $service)) | nindent 12 }}
       {{- include "gpuaas.volumes" $volumes | nindent 6 }}
-        {{- range $service.volumes }}
-        - {{ toJson . }}
-        {{- end }}
+        {{- include "gpuaas.volumes.own" (list "volumes" (list $service)) | nindent 8 }}
 {{- end }}

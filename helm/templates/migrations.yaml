@@ -41,12 +41,15 @@ spec:
         - name: check
           args: [serve, {{ $name }}, --config, {{ $file }}, --check]
           {{- include "gpuaas.container" (list $ $service.resources $volumes) | nindent 10 }}
+            {{- include "gpuaas.volumes.own" (list "volumeMounts" (list $service)) | nindent 12 }}
       {{- if $hasDatabase }}
       containers:
         - name: migrate
           args: [migrate, {{ $name }}, --config, {{ $file }}]
           {{- include "gpuaas.container" (list $ $service.resources $volumes) | nindent 10 }}
+            {{- include "gpuaas.volumes.own" (list "volumeMounts" (list $service)) | nindent 12 }}
       {{- end }}
       {{- include "gpuaas.volumes" $volumes | nindent 6 }}
+        {{- include "gpuaas.volumes.own" (list "volumes" (list $service)) | nindent 8 }}
 {{- end }}
 {{- end }}

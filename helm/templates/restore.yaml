@@ -10,6 +10,8 @@
   {{- $egress = concat $egress .egress }}
 {{- end }}
 {{- $volumes = fromYamlArray $volumes }}
+{{- $services := list }}
+{{- range $site.databases }}{{ $services = append $services . }}{{ end }}
 {{- include "gpuaas.networkPolicy" (list $component list $egress) }}
 ---
 apiVersion: apps/v1
@@ -35,5 +37,7 @@ spec:
             - { name: GPUAAS_CONFIG_DIR, value: /etc/gpuaas/config }
             - { name: GPUAAS_CONFIG, value: /etc/gpuaas/config/backup.toml }
           {{- include "gpuaas.container" (list . .Values.restore.resources $volumes) | nindent 10 }}
+            {{- include "gpuaas.volumes.own" (list "volumeMounts" $services) | nindent 12 }}
       {{- include "gpuaas.volumes" $volumes | nindent 6 }}
+        {{- include "gpuaas.volumes.own" (list "volumes" $services) | nindent 8 }}
 {{- end }}

@@ -40,6 +40,8 @@ async fn mistakes_in_the_values_are_refused_by_name() {
         ("services.alert-relay.settings.smtp.security=none", "/smtp/security"),
         ("backup.settings.bucket.url=http://s3.example.com", "/bucket/url"),
         ("backup.settings.keep_months=6", "/keep_months"),
+        ("backup.settings.bucket.buckt=backups", "buckt"),
+        ("backup.settings.dir=/tmp", "'dir'"),
         ("backup.schedule=every six hours", "/backup/schedule"),
         ("pki.provider=cert-manager", "/pki/issuerRef"),
     ];
