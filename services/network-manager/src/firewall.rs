@@ -3,14 +3,14 @@
 //! Each link has two subinterfaces, two zones and a router of its own. So tenants' VPCs may share
 //! addresses, and no rule of one tenant can match another's traffic.
 
-use std::iter;
+use std::{collections::BTreeSet, iter};
 
 use ipnet::Ipv4Net;
 
 use crate::{
     config::PanosConfig,
     drivers::panos::{Element, Shelf, Shelves},
-    model::{Action, Direction, Network, Plan, Policy, Purpose, Rule, Vpc},
+    model::{Action, Direction, Network, Plan, Policy, Purpose, Rule, Vni, Vpc},
 };
 
 const ANY: &str = "any";
@@ -27,9 +27,11 @@ pub struct Linked<'a> {
     pub policy: Option<&'a Policy>,
 }
 
+#[derive(Clone)]
 pub struct Design {
     /// Begins the name of each object. A VRF's VNI has one holder.
     prefix: String,
+    /// Towards the fabric, and towards the portal.
     interfaces: [String; 2],
     pub objects: Shelves,
 }
@@ -51,7 +53,7 @@ impl Design {
     pub fn new(config: &PanosConfig, Linked { plan, vpc, policy }: Linked) -> Self {
         let trunks = [&config.fabric_interface, &config.portal_interface];
         let mut design = Self {
-            prefix: format!("gpuaas-{}-", plan.vrf.vni.0),
+            prefix: prefix(plan.vrf.vni),
             interfaces: trunks.map(|trunk| format!("{trunk}.{}", plan.reserved.vlan.0)),
             objects: Shelves::default(),
         };
@@ -63,6 +65,20 @@ impl Design {
                 design.add_nat(plan, &egress.zone, egress.address.to_string());
             }
         }
+        design
+    }
+
+    /// Nothing at all, in place of a link of which only the firewall still knows.
+    pub fn removal(vni: Vni, running: &Shelves) -> Self {
+        let mut design = Self {
+            prefix: prefix(vni),
+            interfaces: Default::default(),
+            objects: Shelves::default(),
+        };
+        design.interfaces = [Shelf::FabricInterfaces, Shelf::PortalInterfaces].map(|shelf| {
+            let found = running.on(shelf).iter().find(|it| design.owns(running, shelf, it));
+            found.map_or("", Element::key).to_owned()
+        });
         design
     }
 
@@ -262,6 +278,16 @@ impl Design {
         self.objects.put(Shelf::ReturnRoutes, [back]);
         self.objects.put(Shelf::NatRules, [Element::entry(self.name("egress"), nat)]);
     }
+}
+
+fn prefix(vni: Vni) -> String {
+    format!("gpuaas-{}-", vni.0)
+}
+
+/// The VRFs that have a link there.
+pub fn links_on(shelves: &Shelves) -> BTreeSet<Vni> {
+    let vni = |name: &str| name.strip_prefix("gpuaas-")?.split_once('-')?.0.parse().ok().map(Vni);
+    shelves.iter().filter_map(|(_, object)| vni(object.key())).collect()
 }
 
 fn route(name: &str, destination: Ipv4Net, via: impl IntoIterator<Item = Element>) -> Element {

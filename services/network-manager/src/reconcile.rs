@@ -14,6 +14,7 @@ mod vrf;
 mod wiring;
 mod writers;
 
+pub use firewall::enforce;
 pub use networks::Networks;
 pub use ports::rewire;
 pub use traffic::Meter;

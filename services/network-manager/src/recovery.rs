@@ -1,5 +1,6 @@
 //! Brings networks and machines' places from a backup up to what the fabrics show.
 
+mod links;
 mod strangers;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
@@ -9,8 +10,8 @@ use domain::{MachineId, Port, Scope};
 use reconcile::recovery::{Difference, Home, Rehoming, sole_writer};
 use store::hold::Gap;
 
-use self::strangers::Strangers;
 pub(crate) use self::strangers::forget_removed;
+use self::{links::StrayLinks, strangers::Strangers};
 use crate::{
     Config,
     drivers::{Devices, ndfc::Object, ufm::Members},
@@ -34,6 +35,7 @@ pub struct Recovery {
     /// And those that such a tenant has deleted again.
     vanished_spares: Vec<Spare>,
     strangers: Strangers,
+    links: StrayLinks,
 }
 
 impl Recovery {
@@ -72,6 +74,7 @@ impl Recovery {
         for (pkey, _) in partitions.iter().filter(|(pkey, _)| !own.contains(pkey)) {
             strangers.add_partition(&stock, *pkey);
         }
+        let links = StrayLinks::find(&devices, &books, &stock).await?;
         Ok(Self {
             store,
             devices,
@@ -82,6 +85,7 @@ impl Recovery {
             taken_spares,
             vanished_spares,
             strangers,
+            links,
         })
     }
 
@@ -131,11 +135,12 @@ impl Recovery {
             let found = format!("This network of {} is gone from NDFC.", network.tenant_id);
             Difference::new(format!("network {}", network.id), found, remedy)
         });
-        strangers.chain(vanished).collect()
+        strangers.chain(vanished).chain(self.links.differences()).collect()
     }
 
     pub async fn accept(&self, rehomings: &[Rehoming], gap: Gap) -> anyhow::Result<()> {
         self.cut_off(rehomings).await?;
+        self.links.remove(&self.devices).await?;
         let store = &self.store;
         // Before anything is freed, so that no value is free in between.
         store.reserve(&self.strangers.0.values().flatten().copied().collect()).await?;
@@ -168,10 +173,14 @@ impl Recovery {
         let homeless = || rehomings.iter().filter(|it| it.home.is_none());
         let ports: BTreeSet<_> = homeless().flat_map(|it| &it.ports).collect();
         let plans = self.books.networks.values().filter_map(|network| network.plan.as_ref());
-        let on_record: HashSet<_> = plans.map(|plan| &plan.vrf.name).collect();
+        let on_record: HashMap<_, _> = plans.map(|plan| (&plan.vrf.name, plan.vrf.vni)).collect();
         let strays = |(vrf, segment): (&String, Segment)| -> (Segment, BTreeSet<Port>) {
             let mut strays = self.fabric.ports_of(&segment);
-            strays.retain(|port| ports.contains(port) || !on_record.contains(vrf));
+            if let Some(&vni) = on_record.get(vrf) {
+                let uplinks = self.links.uplinks(&self.devices, vni);
+                strays
+                    .retain(|it| ports.contains(it) || uplinks.is_some_and(|all| all.contains(it)));
+            }
             (segment, strays)
         };
         let strays = self.fabric.tenant_networks().map(strays).filter(|it| !it.1.is_empty());

@@ -2,7 +2,7 @@
 //! gateways show. Nothing here removes a file.
 
 use std::{
-    collections::{BTreeSet, HashSet},
+    collections::{BTreeSet, HashMap, HashSet},
     time::Duration,
 };
 
@@ -34,6 +34,8 @@ pub struct Recovery {
     shown: Vec<Exports>,
     /// The paths on record that Lustre no longer has, with what each was.
     destroyed: Vec<(String, String)>,
+    /// The paths of the volumes that Lustre has.
+    volumes: Vec<String>,
 }
 
 /// A size that takes quota.
@@ -50,16 +52,17 @@ impl Recovery {
         let (lustre, gateways) = crate::drivers::open(config)?;
         let store = Store::open(&config.database).await?;
         let books = Books::read(&store, &Scope::Platform).await?;
-        let (mut nodemaps, mut destroyed) = (Vec::new(), Vec::new());
+        let (mut nodemaps, mut destroyed, mut volumes) = (Vec::new(), Vec::new(), Vec::new());
         if let Some(lustre) = &lustre {
+            volumes = lustre.volumes().await?;
             nodemaps.extend(lustre.overview().await?.nodemaps);
             nodemaps.retain(|(name, _)| name.is_derived());
             let directories = books.directories.iter().map(|it| &it.resource).filter_map(|it| {
                 Some((&it.open_layout()?.plot, format!("the directory of {}", it.tenant_id)))
             });
-            let volumes = books.volumes.iter().map(|it| &it.resource);
-            let volumes = volumes.filter_map(|it| Some((it.exported_plot()?, name(it))));
-            for (plot, subject) in directories.chain(volumes) {
+            let recorded = books.volumes.iter().map(|it| &it.resource);
+            let recorded = recorded.filter_map(|it| Some((it.exported_plot()?, name(it))));
+            for (plot, subject) in directories.chain(recorded) {
                 if !lustre.has(plot).await? {
                     destroyed.push((plot.path.clone(), subject));
                 }
@@ -70,7 +73,7 @@ impl Recovery {
             None => Vec::new(),
         };
         let grace = config.storage.grace;
-        Ok(Self { store, lustre, gateways, grace, books, nodemaps, shown, destroyed })
+        Ok(Self { store, lustre, gateways, grace, books, nodemaps, shown, destroyed, volumes })
     }
 
     pub fn differences(&self) -> Vec<Difference> {
@@ -94,7 +97,14 @@ impl Recovery {
             let found = "It was deleted, which its owner may have undone since.";
             Difference::new(name(&record.resource), found, "Start its grace period again.")
         });
-        nodemaps.chain(exports).chain(destroyed).chain(deleted).collect()
+        let known = self.books.paths();
+        let volumes = self.volumes.iter().filter(|path| !known.contains(path)).map(|path| {
+            let remedy =
+                "Keep the files, for you to move into a new volume. No deletion erases them.";
+            let found = format!("No record accounts for it. {}", self.users_of(path));
+            Difference::new(format!("volume {path}"), found, remedy)
+        });
+        nodemaps.chain(exports).chain(volumes).chain(destroyed).chain(deleted).collect()
     }
 
     pub async fn accept(&self, rehomings: &[Rehoming], gap: Gap) -> anyhow::Result<()> {
@@ -191,6 +201,23 @@ impl Recovery {
         let known = self.books.paths();
         let shown = self.shown.iter().flat_map(|exports| exports.0.keys());
         shown.filter(|it| !known.contains(it) && (is_volume(it) || roots.contains(it))).collect()
+    }
+
+    /// All that is left to say whose a volume is.
+    fn users_of(&self, path: &str) -> String {
+        let rules = self.shown.iter().filter_map(|exports| exports.0.get(path));
+        let clients: BTreeSet<_> = rules.flat_map(|rules| rules.keys()).collect();
+        let guests = self.books.mappings.iter().filter_map(|it| it.resource.wish.guest.as_ref());
+        let guests: HashMap<_, _> = guests.map(|it| (it.address.to_string(), &it.owner)).collect();
+        let user = |client: &String| match guests.get(client) {
+            Some(owner) => format!("{}/{}", owner.tenant_id, owner.project_id),
+            None => client.clone(),
+        };
+        let users = Vec::from_iter(BTreeSet::from_iter(clients.into_iter().map(user)));
+        match &users[..] {
+            [] => "It is exported to nobody.".into(),
+            users => format!("It is exported to {}.", users.join(", ")),
+        }
     }
 
     fn deleted_volumes(&self) -> impl Iterator<Item = &reconcile::Record<Volume>> {

@@ -14,7 +14,7 @@ use reconcile::{
 };
 use serde::{Deserialize, Serialize};
 use sqlx::migrate::Migrator;
-use store::{Mongo, Postgres, Sealer, Transaction};
+use store::{Mongo, Postgres, Sealer, Transaction, hold::Gap};
 use tokio::{
     sync::{mpsc, oneshot},
     task::JoinHandle,
@@ -29,6 +29,8 @@ pub trait Store: Storage {
 
     async fn open(config: &store::Config) -> anyhow::Result<Self>;
 
+    async fn resume(jobs: &Records<Job, Self>, gap: Gap) -> store::Result<()>;
+
     async fn new_config() -> store::Config {
         store::Config::new(Self::new_url().await, Sealer::generate_key().unwrap())
     }
@@ -42,6 +44,10 @@ impl Store for Mongo {
     async fn open(config: &store::Config) -> anyhow::Result<Self> {
         Self::connect(config).await
     }
+
+    async fn resume(jobs: &Records<Job, Self>, gap: Gap) -> store::Result<()> {
+        jobs.resume(gap).await
+    }
 }
 
 impl Store for Postgres {
@@ -54,6 +60,10 @@ impl Store for Postgres {
         let table = "CREATE TABLE IF NOT EXISTS jobs (LIKE record_template INCLUDING ALL)";
         sqlx::query(table).execute(db.pool()).await?;
         Ok(db)
+    }
+
+    async fn resume(jobs: &Records<Job, Self>, gap: Gap) -> store::Result<()> {
+        jobs.resume(gap).await
     }
 }
 

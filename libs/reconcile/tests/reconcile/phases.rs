@@ -3,8 +3,9 @@
 use std::time::{Duration, Instant};
 
 use devstack::testing::eventually;
-use domain::Error;
-use reconcile::Outcome;
+use domain::{Error, time};
+use reconcile::{Outcome, Record};
+use store::{Transaction, hold::Gap};
 
 use crate::bench::{Bench, Job, Phase, Store};
 
@@ -12,6 +13,7 @@ on_both_stores!(
     phases_advance_with_history_and_events,
     a_wait_shows_its_reason_and_ends_by_itself,
     a_missed_deadline_fails_the_phase,
+    work_that_was_restored_gets_its_time_anew,
     a_refusal_fails_and_teardown_never_gives_up,
     a_transient_error_discards_the_step_and_backs_off,
     an_error_that_names_its_pause_sets_it,
@@ -69,6 +71,25 @@ async fn a_missed_deadline_fails_the_phase<D: Store>() {
     assert_eq!(progress.deadline, Some(progress.since + limit));
 }
 
+async fn work_that_was_restored_gets_its_time_anew<D: Store>() {
+    let bench = Bench::<D>::new().await;
+    let limit = Duration::from_mins(10);
+    let gap = Gap { since: time::now() - Duration::from_hours(6), until: time::now() };
+    let mut old = Record::new(Job { limit: Some(limit), ..Job::new("a") });
+    (old.progress.since, old.progress.deadline) = (gap.since, Some(gap.since + limit));
+    let mut tx = bench.db.begin().await.unwrap();
+    bench.jobs.insert_all(&mut tx, &[old]).await.unwrap();
+    tx.commit().await.unwrap();
+
+    D::resume(&bench.jobs, gap).await.unwrap();
+    let mut running = bench.start();
+    running.turn().await.end(Ok(Outcome::wait("the device", Duration::ZERO)));
+    assert_eq!(running.turn().await.job.phase, Phase::New);
+    let job = bench.get("a").await.unwrap();
+    assert!(job.progress.deadline >= Some(gap.until + limit));
+    assert!(job.version > gap.leap());
+}
+
 async fn a_refusal_fails_and_teardown_never_gives_up<D: Store>() {
     let bench = Bench::<D>::new().await;
     let mut running = bench.start();
@@ -93,7 +114,7 @@ async fn a_transient_error_discards_the_step_and_backs_off<D: Store>() {
         turn.end(Err(Error::unavailable("away")));
 
         let due = || bench.next_due();
-        let pause = eventually("the job is put back", due).await - domain::time::now();
+        let pause = eventually("the job is put back", due).await - time::now();
         assert!(began.elapsed() + pause.to_std().unwrap_or_default() >= least);
     }
     let job = bench.get("a").await.unwrap();
@@ -107,7 +128,7 @@ async fn an_error_that_names_its_pause_sets_it<D: Store>() {
     bench.insert(Job::new("a")).await;
     running.turn().await.end(Err(Error::unavailable("busy").retry_after(Duration::from_mins(30))));
     let due = || bench.next_due();
-    let pause = eventually("the job is put back", due).await - domain::time::now();
+    let pause = eventually("the job is put back", due).await - time::now();
     assert!((25..=30).contains(&pause.num_minutes()), "{pause}");
 }
 

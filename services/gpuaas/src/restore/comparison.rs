@@ -33,13 +33,16 @@ impl Comparison {
         let network = compare!(network_manager, NetworkManager);
         fleet.overrule(&network.departures(&fleet.residences()));
         fleet.overrule(&network.objections(&fleet.rehomings()));
+        let rehomings = fleet.rehomings();
+        let holders =
+            Vec::from_iter(rehomings.iter().filter_map(|it| Some(&it.home.as_ref()?.owner)));
         Ok(Self {
             gap,
-            rehomings: fleet.rehomings(),
-            auth: compare!(orbiter_auth, OrbiterAuth),
+            auth: compare!(orbiter_auth, OrbiterAuth, &holders),
             clusters: compare!(compass_orchestrator, CompassOrchestrator, &fleet.lapsed()),
             storage: compare!(storage_plugin, StoragePlugin),
             metering: compare!(orbiter_metering, OrbiterMetering),
+            rehomings,
             fleet,
             network,
         })
@@ -68,6 +71,7 @@ impl Comparison {
     /// the same machines to move.
     pub async fn accept(&self) -> anyhow::Result<()> {
         let Self { gap, rehomings, .. } = self;
+        self.auth.remake_projects().await?;
         self.network.accept(rehomings, *gap).await?;
         self.storage.accept(rehomings, *gap).await?;
         self.fleet.disband(&self.clusters.unfinished()).await?;

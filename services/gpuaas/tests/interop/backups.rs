@@ -4,12 +4,13 @@ mod refusals;
 
 use std::collections::BTreeSet;
 
+use backup::{Hold, Stage};
 use futures::future::join_all;
 use rustix::process::Signal;
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 use sqlx::{AssertSqlSafe, Connection, PgConnection};
-use store::Sealer;
+use store::{Sealer, hold::Gap};
 use url::Url;
 
 use crate::{
@@ -58,9 +59,11 @@ async fn a_restore_keeps_all_up_to_the_backup_and_gives_no_machine_two_holders()
     eventually("erases", || async { (operator.available("h100-8").await == 4).then_some(()) })
         .await;
     let newco = site.onboard("newco", json!({})).await;
+    let project = json!({"project_id": "young", "name": "young"});
+    acme.admin.post("/api/tenants/acme/projects", &project).await.expect(201);
     let (late, later, orphan, other_orphan, lost_volume) = tokio::join!(
         acme.active_node(json!({"labels": {"job": "late"}})),
-        acme.active_node(json!({"project_id": "other"})),
+        acme.active_node(json!({"project_id": "young"})),
         newco.active_node(json!({})),
         newco.active_node(json!({})),
         volume(&acme, "lost"),
@@ -102,6 +105,8 @@ async fn a_restore_keeps_all_up_to_the_backup_and_gives_no_machine_two_holders()
     assert!(of_machine(&orphan).unwrap().starts_with("Quarantine"), "{comparison:#}");
     assert!(remedy(format!("node {}", text(&ended["node_id"]))).unwrap().starts_with("End"));
     assert!(remedy(format!("export {}", text(&lost_volume["path"]))).is_some(), "{comparison:#}");
+    assert!(shown.contains(&format!("volume {}\n", text(&lost_volume["path"]))));
+    assert!(shown.contains("acme/main.") && remedy("project acme/young".into()).is_some());
     assert!(remedy(format!("nodemap {}", text(&strange["nodemap"]))).is_some(), "{comparison:#}");
     assert!(failure(&site.restore(&["accept", "000000000000"]).await).contains("digest"));
     assert_eq!(walls(&site.hardware(&orphan).await), walls(&strange));
@@ -116,6 +121,7 @@ async fn a_restore_keeps_all_up_to_the_backup_and_gives_no_machine_two_holders()
         time(backed_up_at)
     );
     cluster.await_state("RELEASED").await;
+    acme.admin.get("/api/tenants/acme/projects/young").await.expect(200);
     for node in [&late, &later] {
         let adopted = acme.admin.await_node(node, "ACTIVE").await;
         for field in ["machine_id", "project_id", "addresses", "labels", "active_at", "order_id"] {
@@ -158,7 +164,7 @@ async fn a_restore_keeps_all_up_to_the_backup_and_gives_no_machine_two_holders()
     let held = (time(&released["billed_until"]) - time(&later["active_at"])).as_seconds_f64();
     let is_billed = |project: &Value| {
         let hours: f64 = text(&project["node_hours"]).parse().unwrap();
-        project["project_id"] == "other" && (hours * 3600.0 - held).abs() < 0.01
+        project["project_id"] == "young" && (hours * 3600.0 - held).abs() < 0.01
     };
     let usage = "/api/metering/usage?tenant_id=acme&from=2020-01-01&to=2100-01-01";
     operator.until(usage, |it| it["projects"].as_array().unwrap().iter().any(is_billed)).await;
@@ -176,6 +182,20 @@ async fn a_restore_keeps_all_up_to_the_backup_and_gives_no_machine_two_holders()
 
     work_under_way_is_not_erased(&site, &acme).await;
     assert_eq!(operator.items("/api/baremetal-manager/nodes?state=ACTIVE").await.len(), 3 + 2);
+    an_interrupted_accept_is_finished(&site).await;
+}
+
+/// As if it had died with one hold left to lift.
+async fn an_interrupted_accept_is_finished(site: &Site) {
+    let client = mongodb::Client::with_uri_str(site.database_url("storage-plugin")).await.unwrap();
+    let holds = client.default_database().unwrap().collection(store::hold::NAME);
+    let gap = Gap { since: chrono::Utc::now(), until: chrono::Utc::now() };
+    holds.insert_one(Hold { gap, stage: Stage::Accepted }).await.unwrap();
+
+    assert!(failure(&site.restore(&["compare"]).await).contains("repeat `gpuaas restore accept`"));
+    success(&site.restore(&["accept", "000000000000"]).await);
+    assert_eq!(holds.estimated_document_count().await.unwrap(), 0);
+    assert!(failure(&site.restore(&["compare"]).await).contains("no restore is under way"));
 }
 
 /// A backup catches a cluster before its first node, and the cluster is then built and used.
@@ -215,7 +235,8 @@ async fn volume(tenant: &Tenant, name: &str) -> Value {
 async fn holdings(operator: &Api, node: &Value, volume: &Value) -> Vec<Value> {
     let paths = [
         "/api/tenants/acme".to_owned(),
-        "/api/tenants/acme/projects".to_owned(),
+        "/api/tenants/acme/projects/main".to_owned(),
+        "/api/tenants/acme/projects/other".to_owned(),
         format!("/api/network-manager/networks/{}", text(&node["network_id"])),
         "/api/metering/rate-cards".to_owned(),
         "/api/baremetal-manager/images".to_owned(),

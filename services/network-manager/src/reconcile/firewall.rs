@@ -9,17 +9,24 @@ use crate::{
 };
 
 /// Says of each link whether the running configuration now shows it, or why not.
-///
-/// One bad object fails a whole commit. So a refused batch is halved until the links at fault
-/// stand alone.
 pub async fn apply(
     panos: &Panos,
     claim: &Claim,
     links: &[Linked<'_>],
 ) -> Result<Vec<Result<(), String>>> {
     let designs: Vec<_> = links.iter().map(|&link| Design::new(&panos.config, link)).collect();
+    enforce(panos, claim, &designs).await
+}
+
+/// One bad object fails a whole commit. So a refused batch is halved until the links at fault
+/// stand alone.
+pub async fn enforce(
+    panos: &Panos,
+    claim: &Claim,
+    designs: &[Design],
+) -> Result<Vec<Result<(), String>>> {
     let mut refusals = vec![None; designs.len()];
-    let mut batches = vec![(&designs[..], &mut refusals[..])];
+    let mut batches = vec![(designs, &mut refusals[..])];
     while let Some((batch, refusals)) = batches.pop() {
         let Err(error) = commit(panos, claim, batch).await else { continue };
         tracing::warn!(error = domain::chain(&error), "cannot change the firewall");

@@ -115,3 +115,24 @@ async fn a_warm_vrf_that_was_taken_since_is_not_given_out_again() {
     assert_ne!(site.create("second").await.vrf, first.vrf);
     assert!(site.truth(&machine).await.vlans.is_empty());
 }
+
+#[tokio::test]
+async fn a_link_that_was_made_since_leaves_the_firewall_and_can_be_made_again() {
+    let mut site = Site::start().await;
+    let (machine, vpc) = (site.machines().await.remove(0), "10.20.0.0/16");
+    let kept = site.linked("kept", vpc).await;
+    site.create("acme").await;
+    let (old, rules) = (copy_records(&site).await, site.rule_names().await);
+    let lost = site.admin("acme").link("vpc", vpc).await;
+    site.linked("newer", vpc).await;
+
+    let (remedies, _) = restore(&mut site, old, &machine).await;
+    assert_eq!(remedies.matches("link that VPC again").count(), 2, "{remedies}");
+    assert_eq!(site.rule_names().await, rules);
+    let subinterface = format!("ethernet1/2.{}", lost.vlans.unwrap().reserved);
+    assert!(!site.firewall().await.to_string().contains(&subinterface));
+    assert!(site.lets_in(&kept, "10.20.3.4", 22).await);
+    let again = site.admin("acme").link("vpc", vpc).await;
+    assert!(site.firewall().await.to_string().contains(&subinterface));
+    assert!(site.lets_in(&again, "10.20.3.4", 22).await);
+}

@@ -37,7 +37,7 @@ pub enum Shelf {
 }
 
 /// What is on each shelf, in the firewall's order.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Shelves(BTreeMap<Shelf, Vec<Element>>);
 
 impl Shelf {

@@ -46,6 +46,13 @@ impl Lustre {
         Ok(self.marking(&plot.path).await?.is_some())
     }
 
+    /// The path of everything in the place for volumes.
+    pub async fn volumes(&self) -> Result<Vec<String>> {
+        let root = self.mounted(VOLUMES);
+        let names = self.client.find(&["ls", "-A", &root]).await?.unwrap_or_default();
+        Ok(names.lines().map(|name| format!("{root}/{name}")).collect())
+    }
+
     /// Makes the place for volumes. Nobody but root may list it.
     pub async fn create_volume_root(&self, claim: &Claim) -> Result<()> {
         self.client.write(claim, &["mkdir", "-p", "-m", "711", &self.mounted(VOLUMES)]).await
