@@ -8,6 +8,7 @@ use mesh::Mesh;
 use tokio::{
     sync::{Notify, broadcast::error::RecvError},
     task::JoinSet,
+    time::Instant,
 };
 use tokio_util::sync::CancellationToken;
 
@@ -52,7 +53,8 @@ pub async fn run<W: Workflow>(
     while !shutdown.is_cancelled() {
         let now = time::now();
         agenda.advance(now);
-        while workers.len() < config.workers.get()
+        let (room, grows_in) = room(&config, *records.table.signals.rushed_at.lock());
+        while workers.len() < room
             && let Some(id) = agenda.take()
         {
             let crew = crew.clone();
@@ -61,6 +63,7 @@ pub async fn run<W: Workflow>(
         backlog.set(agenda.backlog() as f64);
 
         let nap = agenda.next_at().and_then(|at| (at - now).to_std().ok());
+        let nap = nap.into_iter().chain(grows_in).min();
         let due = tokio::select! {
             woken = wake_ups.recv() => match woken {
                 Ok(due) => due.to_vec(),
@@ -86,6 +89,16 @@ pub async fn run<W: Workflow>(
     }
     while workers.join_next().await.is_some() {}
     Ok(())
+}
+
+/// How many workers there may be, and how soon more. After a rush they double each second, since
+/// taking up the whole backlog at once would cause the next.
+fn room(config: &Config, rushed_at: Option<Instant>) -> (usize, Option<Duration>) {
+    let (all, fewest) = (config.workers.get(), config.workers_in_a_rush.get());
+    let Some(calm) = rushed_at.map(|at| at.elapsed()) else { return (all, None) };
+    let room = fewest.saturating_mul(1 << calm.as_secs().min(20));
+    let next_second = Duration::from_secs(calm.as_secs() + 1) - calm;
+    if room < all { (room, Some(next_second)) } else { (all, None) }
 }
 
 /// Finds what comes due before the next sweep, whichever replica left or scheduled it.

@@ -44,6 +44,8 @@ pub use workflow::{Outcome, Step, Workflow};
 pub struct Config {
     /// How many records of one kind a replica works on at once.
     pub workers: NonZeroUsize,
+    /// And how many while it [gives way](Records::give_way).
+    pub workers_in_a_rush: NonZeroUsize,
     /// How long a dead worker's record waits to be taken over. A live worker renews its claim.
     #[serde(with = "humantime_serde")]
     pub claim: Duration,
@@ -59,6 +61,7 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             workers: const { NonZeroUsize::new(256).unwrap() },
+            workers_in_a_rush: const { NonZeroUsize::new(16).unwrap() },
             claim: Duration::from_secs(20),
             sweep: Duration::from_secs(2),
             #[cfg(feature = "sabotage")]

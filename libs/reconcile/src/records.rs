@@ -120,6 +120,12 @@ impl<R: Resource, D: Storage> Records<R, D> {
         store::retry(|| self.nudges.submit(id.as_ref().to_owned())).await
     }
 
+    /// Has this replica's loop leave most of the store to callers, who are queueing for it. Accepted
+    /// work can wait a moment, and they cannot.
+    pub fn give_way(&self) {
+        *self.table.signals.rushed_at.lock() = Some(Instant::now());
+    }
+
     /// Waits a moment for a record to be `ready`, and returns it as it then is. This lets a caller
     /// in another service learn of progress at once, without polling hard.
     pub async fn wait_for(

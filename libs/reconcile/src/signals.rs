@@ -4,7 +4,10 @@
 use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::Mutex;
-use tokio::sync::{broadcast, watch};
+use tokio::{
+    sync::{broadcast, watch},
+    time::Instant,
+};
 
 use crate::{Record, storage::Due};
 
@@ -17,11 +20,17 @@ type Latest<R> = Option<Arc<Record<R>>>;
 pub(crate) struct Signals<R> {
     due: broadcast::Sender<Arc<[Due]>>,
     watched: Mutex<HashMap<String, watch::Sender<Latest<R>>>>,
+    /// When the loop was last asked to give way to callers.
+    pub(crate) rushed_at: Mutex<Option<Instant>>,
 }
 
 impl<R> Default for Signals<R> {
     fn default() -> Self {
-        Self { due: broadcast::Sender::new(WAKE_UPS), watched: Mutex::default() }
+        Self {
+            due: broadcast::Sender::new(WAKE_UPS),
+            watched: Mutex::default(),
+            rushed_at: Mutex::default(),
+        }
     }
 }
 

@@ -25,11 +25,18 @@ use crate::{
     store::Store,
 };
 
+/// With this many small orders under way at once, they are waiting for each other or for the store.
+const CROWD: usize = 4;
+/// An order of more nodes takes a while anyway.
+const SMALL_ORDER: u16 = 8;
+
 pub struct Admission {
     store: Store,
     peers: Peers,
     /// One for each flavor, so that a wait for one holds up no other.
     leasing: Mutex<HashMap<FlavorName, Batcher<Leasing>>>,
+    /// Each small order holds a clone while it is admitted.
+    small_orders: Arc<()>,
 }
 
 /// A request that has passed validation.
@@ -50,7 +57,7 @@ pub struct Wish {
 
 impl Admission {
     pub fn new(store: Store, peers: Peers) -> Self {
-        Self { store, peers, leasing: Mutex::default() }
+        Self { store, peers, leasing: Mutex::default(), small_orders: Arc::default() }
     }
 
     /// Fails as a duplicate while a twin of the request is being admitted, or if one was.
@@ -59,6 +66,10 @@ impl Admission {
         wish: &Arc<Wish>,
         key: Option<&RepeatKey>,
     ) -> Result<AllocateResponse> {
+        let place = (wish.count <= SMALL_ORDER).then(|| Arc::clone(&self.small_orders));
+        if place.as_ref().is_some_and(|place| Arc::strong_count(place) > CROWD) {
+            self.store.nodes.give_way();
+        }
         let draft = Draft {
             wish: Arc::clone(wish),
             order_id: OrderId::generate(),
@@ -117,8 +128,7 @@ impl Admission {
     }
 
     fn leasing_of(&self, flavor: &FlavorName) -> Batcher<Leasing> {
-        let leasing =
-            || Leasing { store: self.store.clone(), flavor: flavor.clone(), turn: ().into() };
+        let leasing = || Leasing::new(self.store.clone(), flavor.clone());
         let mut all = self.leasing.lock();
         all.entry(flavor.clone()).or_insert_with(|| Batcher::start(Pace::Urgent, leasing())).clone()
     }

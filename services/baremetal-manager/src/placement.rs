@@ -7,23 +7,14 @@ use std::{
 
 use domain::{MachineId, TenantId};
 use proto::baremetal::v1::{PlacementGroup, PlacementStrategy};
-use serde::Deserialize;
 
 use crate::model::Topology;
 
 pub struct Pool {
-    cells: Vec<Cell>,
+    /// The machines that stand in the same place, the least used first.
+    cells: BTreeMap<Topology, Vec<MachineId>>,
     /// What each tenant's reservation still keeps for it.
     owed: HashMap<TenantId, usize>,
-}
-
-/// The free machines that stand in the same place.
-#[derive(Deserialize)]
-pub struct Cell {
-    #[serde(rename = "_id")]
-    pub topology: Topology,
-    /// The least used first.
-    pub machines: Vec<MachineId>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -33,13 +24,12 @@ pub struct Placement {
 }
 
 impl Pool {
-    pub fn new(mut cells: Vec<Cell>, owed: HashMap<TenantId, usize>) -> Self {
-        cells.sort_by(|one, other| one.topology.cmp(&other.topology));
+    pub fn new(cells: BTreeMap<Topology, Vec<MachineId>>, owed: HashMap<TenantId, usize>) -> Self {
         Self { cells, owed }
     }
 
     pub fn available_to(&self, tenant_id: &TenantId) -> usize {
-        let free = self.cells.iter().map(|cell| cell.machines.len()).sum();
+        let free = self.cells.values().map(Vec::len).sum();
         available(free, &self.owed, Some(tenant_id))
     }
 
@@ -60,7 +50,7 @@ impl Pool {
         self.owed.entry(tenant_id.clone()).and_modify(|owed| *owed = owed.saturating_sub(count));
 
         let mut groups = BTreeMap::<String, Vec<&mut Vec<MachineId>>>::new();
-        for Cell { topology, machines } in &mut self.cells {
+        for (topology, machines) in &mut self.cells {
             groups.entry(topology.group(how.by).to_owned()).or_default().push(machines);
         }
         let lengths = |cells: &[&mut Vec<_>]| Vec::from_iter(cells.iter().map(|it| it.len()));
@@ -92,9 +82,9 @@ impl Pool {
         use PlacementGroup::{IbSwitch, NvlinkDomain, Rack};
         let is_apart =
             |other: &Topology, by| place.group(by).is_empty() || place.group(by) != other.group(by);
-        let candidates = self.cells.iter().filter_map(|cell| {
-            let distance = [NvlinkDomain, IbSwitch, Rack].map(|by| is_apart(&cell.topology, by));
-            Some((distance, cell.machines.iter().find(|id| !not.contains(id))?))
+        let candidates = self.cells.iter().filter_map(|(topology, machines)| {
+            let distance = [NvlinkDomain, IbSwitch, Rack].map(|by| is_apart(topology, by));
+            Some((distance, machines.iter().find(|id| !not.contains(id))?))
         });
         let nearest = candidates.min_by_key(|(distance, _)| *distance);
         nearest.filter(|_| self.available_to(tenant_id) > 0).map(|(_, id)| id)

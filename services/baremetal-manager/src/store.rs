@@ -22,7 +22,7 @@ use mongodb::{
 use reconcile::{Records, Resource};
 use serde::{Deserialize, de::DeserializeOwned};
 use store::{
-    Mongo, Result,
+    Batcher, Mongo, Pace, Result,
     mongo::{Tx, paged},
 };
 
@@ -40,6 +40,7 @@ pub struct Store {
     pub machines: Records<Machine, Mongo>,
     pub rollouts: Records<Rollout, Mongo>,
     pub surveys: Records<Survey, Mongo>,
+    reports: Batcher<agents::Reports>,
     /// Whether a new machine needs no operator's approval.
     pub approves_new_machines: bool,
 }
@@ -85,6 +86,7 @@ impl Store {
             machines: Records::open(&db).await?,
             rollouts: Records::open(&db).await?,
             surveys,
+            reports: Batcher::start(Pace::Unhurried, agents::Reports(db.clone())),
             approves_new_machines,
             db,
         })

@@ -1,6 +1,6 @@
 //! Many records at once: turns between tenants, and commits that share a transaction.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ::mongodb::bson::doc;
 use futures::future::join_all;
@@ -12,6 +12,7 @@ use crate::bench::{Bench, Job, Loop, Phase, Store};
 on_both_stores!(
     a_large_order_holds_up_no_other_tenants_record,
     two_large_orders_take_turns,
+    a_loop_that_gives_way_works_on_few_records_and_then_on_all,
     many_small_orders_starve_no_large_one,
     a_bad_effect_spoils_only_its_own_step,
     of_concurrent_changes_to_one_version_exactly_one_is_saved,
@@ -53,6 +54,22 @@ async fn a_large_order_holds_up_no_other_tenants_record<D: Store>() {
     order(&bench, "small", 1).await;
     held.enter(Phase::Ready, Outcome::Done);
     assert_eq!(served(&mut running, 2).await, ["small", "large"]);
+}
+
+async fn a_loop_that_gives_way_works_on_few_records_and_then_on_all<D: Store>() {
+    let bench = Bench::<D>::new().await;
+    order(&bench, "acme", 5).await;
+    let began = Instant::now();
+    bench.jobs.give_way();
+    let mut config = reconcile::Config { sweep: Duration::from_hours(1), ..Default::default() };
+    config.workers_in_a_rush = 2.try_into().unwrap();
+    let mut running = bench.start_as(config);
+
+    // No step ends, so only time can make room: for two more, and then for the last.
+    let mut held = vec![running.turn().await, running.turn().await, running.turn().await];
+    assert!(began.elapsed() >= Duration::from_secs(1));
+    held.extend([running.turn().await, running.turn().await]);
+    assert!(began.elapsed() >= Duration::from_secs(2));
 }
 
 async fn many_small_orders_starve_no_large_one<D: Store>() {

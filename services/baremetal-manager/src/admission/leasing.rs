@@ -6,6 +6,7 @@
 use std::{
     collections::{BTreeMap, HashMap},
     sync::Arc,
+    time::{Duration, Instant},
 };
 
 use domain::{Code, Error, FlavorName, MachineId, NetworkId, NodeId, OrderId};
@@ -17,16 +18,29 @@ use tokio::sync::Mutex;
 
 use super::Wish;
 use crate::{
-    model::{Entry, Happening, Hold, Machine, Node, Order, OrderPhase},
+    model::{Entry, Happening, Hold, Machine, MachinePhase, Node, Order, OrderPhase},
     placement::Pool,
     store::Store,
 };
 
+/// Reading the free machines costs more than all else, so a batch that follows another this closely
+/// takes over what that one left, if it was read no longer ago than that.
+const CLOSELY: Duration = Duration::from_millis(100);
+const LONGEST_REUSE: Duration = Duration::from_secs(1);
+
 pub(super) struct Leasing {
-    pub(super) store: Store,
-    pub(super) flavor: FlavorName,
+    store: Store,
+    flavor: FlavorName,
     /// A slow batch gets another started beside it. Unless they queue, new ones can starve it.
-    pub(super) turn: Mutex<()>,
+    turn: Mutex<()>,
+    rest: parking_lot::Mutex<Option<Rest>>,
+}
+
+/// What the last batch left of its pool.
+struct Rest {
+    pool: Pool,
+    read_at: Instant,
+    left_at: Instant,
 }
 
 pub(super) struct Draft {
@@ -65,11 +79,26 @@ impl Batch for Leasing {
 }
 
 impl Leasing {
+    pub(super) fn new(store: Store, flavor: FlavorName) -> Self {
+        Self { store, flavor, turn: ().into(), rest: None.into() }
+    }
+
+    /// Reservations are kept by counting, so they need the exact pool.
+    async fn usable_rest(&self, tx: &mut Tx) -> Result<Option<Rest>> {
+        let is_recent =
+            |it: &Rest| it.left_at.elapsed() < CLOSELY && it.read_at.elapsed() < LONGEST_REUSE;
+        let Some(rest) = self.rest.lock().take().filter(is_recent) else { return Ok(None) };
+        Ok(self.store.owed(Some(tx), &self.flavor).await?.is_empty().then_some(rest))
+    }
+
     async fn lease(&self, drafts: &[Draft]) -> Result<Vec<domain::Result<AllocateResponse>>> {
         let Store { db, orders, machines, .. } = &self.store;
         let mut tx = db.begin().await?;
         self.store.take_turn_at(&mut tx, &self.flavor).await?;
-        let mut pool = self.store.pool(&mut tx, &self.flavor).await?;
+        let (mut pool, read_at, is_exact) = match self.usable_rest(&mut tx).await? {
+            Some(Rest { pool, read_at, .. }) => (pool, read_at, false),
+            None => (self.store.pool(&mut tx, &self.flavor).await?, Instant::now(), true),
+        };
         let ids: Vec<_> = drafts.iter().map(|draft| &draft.order_id).collect();
         let stored = orders.get_all_in(&mut tx, &ids).await?;
         let choices: Vec<_> = drafts
@@ -78,6 +107,18 @@ impl Leasing {
             .collect();
         let chosen: Vec<_> = choices.iter().flatten().flat_map(|(_, machines)| machines).collect();
         let chosen = machines.get_all_in(&mut tx, &chosen).await?;
+        let is_free = |id: &MachineId| {
+            let machine = chosen.get(id.as_str()).map(|record| &record.resource);
+            machine
+                .is_some_and(|it| it.phase == MachinePhase::Available && it.flavor == self.flavor)
+        };
+        let holds = |choice: &domain::Result<Choice>| {
+            choice.as_ref().is_ok_and(|(_, machines)| machines.iter().all(is_free))
+        };
+        if !is_exact && !choices.iter().all(holds) {
+            // The next try reads the pool anew.
+            return Err(store::Error::Contended);
+        }
 
         let (mut writes, mut answers) = (Writes::default(), Vec::new());
         for (draft, choice) in drafts.iter().zip(choices) {
@@ -89,6 +130,7 @@ impl Leasing {
         idempotency::remember(db, &mut tx, &Vec::from_iter(keyed)).await?;
         writes.apply(&self.store, &mut tx).await?;
         tx.commit().await?;
+        *self.rest.lock() = Some(Rest { pool, read_at, left_at: Instant::now() });
         Ok(answers)
     }
 }

@@ -1,6 +1,6 @@
 //! Agents' streams, and tickets for their terminals.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use aws_lc_rs::digest::{SHA256, digest};
 use domain::{
@@ -12,17 +12,43 @@ use mongodb::{
     Collection,
     bson::{Document, doc},
 };
-use store::{Error, Mongo, Result, mongo::Tx};
+use store::{Batch, Error, Mongo, Result, mongo::Tx};
 
 use super::Store;
 use crate::model::{AgentId, Presence};
-use std::collections::HashSet;
 
 const PRESENCES: &str = "agents";
 const TICKETS: &str = "terminal_tickets";
 
 pub(super) async fn prepare(db: &Mongo) -> Result<()> {
     db.expiring(TICKETS).await
+}
+
+/// Agents' reports that come together share one write.
+pub(super) struct Reports(pub Mongo);
+
+impl Batch for Reports {
+    /// With whether it is its stream's first.
+    type Item = (Presence, bool);
+    type Answer = bool;
+
+    /// An error may leave some of it done, but repeating that does no harm.
+    async fn run(&self, reports: &[Self::Item]) -> Result<Vec<bool>> {
+        let presences = self.0.collection::<Presence>(PRESENCES);
+        let model = |(presence, is_new): &Self::Item| {
+            let no_later = doc! { "_id": presence.node_id.as_str(), "session": { "$lte": presence.session.as_str() } };
+            let mut model = presences.replace_one_model(no_later, presence)?;
+            model.upsert = Some(*is_new);
+            Ok(model)
+        };
+        let models = reports.iter().map(model).collect::<Result<Vec<_>>>()?;
+        let write = presences.client().bulk_write(models).verbose_results();
+        let results = self.0.write_alone(write).await?.update_results;
+        let is_saved = |(index, (_, is_new)): (usize, &Self::Item)| {
+            *is_new || results.get(&index).is_some_and(|it| it.matched_count > 0)
+        };
+        Ok(reports.iter().enumerate().map(is_saved).collect())
+    }
 }
 
 impl Store {
@@ -43,12 +69,9 @@ impl Store {
 
     /// False if a later stream has taken its place, or if it is not new and the lease has ended.
     pub async fn save_presence(&self, presence: &Presence, is_new: bool) -> Result<bool> {
-        let no_later = doc! { "_id": presence.node_id.as_str(), "session": { "$lte": presence.session.as_str() } };
-        let presences = self.presences();
-        match self.db.write_alone(presences.replace_one(no_later, presence).upsert(is_new)).await {
-            Ok(written) => Ok(is_new || written.matched_count > 0),
+        match self.reports.submit((presence.clone(), is_new)).await {
             Err(Error::Duplicate) => Ok(false),
-            Err(error) => Err(error),
+            saved => saved,
         }
     }
 

@@ -2,17 +2,19 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use domain::{FlavorName, Scope, TenantId, page::Page};
+use domain::{FlavorName, MachineId, Scope, TenantId, page::Page};
+use futures::TryStreamExt;
 use mongodb::{
     Collection,
     bson::{Document, doc},
 };
 use reconcile::{Record, Resource};
+use serde::Deserialize;
 use store::{Mongo, Result, mongo::Tx};
 
 use super::{Store, Tally, aggregate, name, paged};
 use crate::{
-    model::{Machine, MachinePhase, Node, Reservation},
+    model::{Machine, MachinePhase, Node, Reservation, Topology},
     placement::{self, Pool},
 };
 
@@ -51,17 +53,32 @@ impl Store {
     }
 
     pub async fn pool(&self, tx: &mut Tx, flavor: &FlavorName) -> Result<Pool> {
-        let place = doc! {
-            "ib_switch": "$resource.topology.ib_switch",
-            "rack": "$resource.topology.rack",
-            "nvlink_domain": "$resource.topology.nvlink_domain",
-        };
-        let pipeline = [
-            doc! { "$match": { "resource.phase": name(MachinePhase::Available), "resource.flavor": flavor.as_str() } },
-            doc! { "$sort": { "resource.generation": 1, "_id": 1 } },
-            doc! { "$group": { "_id": place, "machines": { "$push": "$_id" } } },
-        ];
-        let cells = aggregate(self.machines.collection(), Some(tx), pipeline).await?;
+        #[derive(Deserialize)]
+        struct Free {
+            #[serde(rename = "_id")]
+            id: MachineId,
+            resource: Placed,
+        }
+        #[derive(Deserialize)]
+        struct Placed {
+            topology: Topology,
+        }
+
+        let machines = self.machines.collection().clone_with_type::<Free>();
+        let find = machines
+            .find(doc! { "resource.phase": name(MachinePhase::Available), "resource.flavor": flavor.as_str() })
+            .sort(doc! { "resource.generation": 1, "_id": 1 })
+            .projection(doc! {
+                "resource.topology.ib_switch": 1, "resource.topology.rack": 1, "resource.topology.nvlink_domain": 1,
+            })
+            .batch_size(100_000);
+        let free: Vec<_> =
+            find.session(tx.session()).await?.stream(tx.session()).try_collect().await?;
+        // The server's `$group` takes three times as long as sending it all.
+        let mut cells = BTreeMap::<_, Vec<_>>::new();
+        for Free { id, resource } in free {
+            cells.entry(resource.topology).or_default().push(id);
+        }
         Ok(Pool::new(cells, self.owed(Some(tx), flavor).await?))
     }
 
@@ -129,7 +146,7 @@ impl Store {
         Ok(all)
     }
 
-    async fn owed(
+    pub async fn owed(
         &self,
         mut tx: Option<&mut Tx>,
         flavor: &FlavorName,
