@@ -1,6 +1,6 @@
 //! Two replicas of every service.
 
-use std::{cell::Cell, time::Duration};
+use std::{cell::Cell, collections::BTreeSet, time::Duration};
 
 use domain::Service;
 use futures::future::join_all;
@@ -96,6 +96,23 @@ async fn a_rolling_restart_of_every_service_fails_no_request_that_is_retried_onc
     for node in &nodes {
         stack.await_webhooks(text(&node["node_id"]), 2).await;
     }
+}
+
+/// Each replica chooses from what its last batch left, of which the other has taken some since.
+#[tokio::test]
+async fn a_stream_of_orders_over_both_replicas_takes_every_machine_once() {
+    let stack = Stack::start_replicated(2, 30, "").await;
+    let tenant = stack.onboard("stream", json!({})).await;
+    let client = async |_| {
+        let mut machines = Vec::new();
+        for _ in 0..5 {
+            let order = tenant.order(json!({})).await.expect(202);
+            machines.push(text(&order["nodes"][0]["machine_id"]).to_owned());
+        }
+        machines
+    };
+    assert_eq!(BTreeSet::from_iter(join_all((0..6).map(client)).await.concat()).len(), 30);
+    tenant.order(json!({})).await.refused(409, "NO_CAPACITY", "h100-8");
 }
 
 #[tokio::test]

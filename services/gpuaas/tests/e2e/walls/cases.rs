@@ -376,6 +376,7 @@ fn ledger() -> Vec<Case> {
         read("GetStatement", &[Tenant]).with(period("2020-01")).shows(Tenant),
         own("TopUp", &[Tenant]).with(sum()).fresh("reference"),
         own("Correct", &[Tenant, AmendedEntry]).with(sum()).fresh("reference").fresh("reason"),
+        own("Correct", &[Tenant, Project]).with(sum()).fresh("reference").fresh("reason"),
         // The node was not held then, and the month is not over.
         own("CreditOutage", &[Tenant, Node]).with(outage).ends_in(400),
         own("CloseMonth", &[Tenant]).with(period("2100-01")).ends_in(409),
