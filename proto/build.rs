@@ -48,6 +48,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .include_file("generated.rs");
     tonic_prost_build::configure()
         .build_transport(false)
+        .codec_path("crate::codec::Thrifty")
         .compile_fds_with_config(compiler.file_descriptor_set(), config)?;
     Ok(())
 }

@@ -4,6 +4,7 @@
 //! that routes, authorization and the OpenAPI document cannot drift from it.
 
 pub mod catalogue;
+mod codec;
 mod inspection;
 pub mod json;
 mod redact;

@@ -15,7 +15,10 @@ use crate::backoff::Backoff;
 use crate::task::{Assignment, Verifier};
 use crate::{Client, Host, status};
 
-const HEARTBEAT_EVERY: Duration = Duration::from_secs(10);
+/// Each one wakes the server. A dead connection is found by HTTP/2's pings, whatever this is.
+const HEARTBEAT_EVERY: Duration = Duration::from_secs(30);
+/// Only a stream that lasted this long shows that the server is well again.
+const PROVEN_AFTER: Duration = Duration::from_secs(10);
 
 /// What outlasts each stream. Tasks go on running while it is down.
 pub struct Link<'a> {
@@ -38,8 +41,7 @@ impl Link<'_> {
                 Err(status) => tracing::debug!(%status, "the stream broke"),
                 Ok(()) => tracing::debug!("the server closed the stream"),
             }
-            // Only a stream that lasted shows that the server is well again.
-            if opened.elapsed() > HEARTBEAT_EVERY {
+            if opened.elapsed() > PROVEN_AFTER {
                 backoff = Backoff::new();
             }
             backoff.pause().await;
