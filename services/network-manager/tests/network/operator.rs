@@ -107,12 +107,29 @@ impl Site {
         .await;
     }
 
-    /// Commits everyone's changes.
+    /// Commits everyone's changes, and waits for that very job to succeed.
     pub async fn commit(&self) {
-        let before = self.firewall().await["commits"].clone();
-        self.on_panos(&[("type", "commit"), ("cmd", "<commit></commit>")]).await;
-        eventually("the operator's commit", || async {
-            (self.firewall().await["commits"] != before).then_some(())
+        let queued = self.on_panos(&[("type", "commit"), ("cmd", "<commit></commit>")]).await;
+        let (id, _) = queued.split_once("<job>").and_then(|it| it.1.split_once('<')).unwrap();
+        let show = format!("<show><jobs><id>{id}</id></jobs></show>");
+        let job = eventually("the operator's commit", || async {
+            let job = self.on_panos(&[("type", "op"), ("cmd", &show)]).await;
+            job.contains("<status>FIN</status>").then_some(job)
+        });
+        let job = job.await;
+        assert!(job.contains("<result>OK</result>"), "{job}");
+    }
+
+    /// Takes the config lock at a moment when nothing is staged. While the service retries a
+    /// change, the operator would otherwise commit that too, or have a move undone by its revert.
+    pub async fn lock_out_the_service(&self) {
+        eventually("a candidate without changes", || async {
+            self.lock("config", "add").await;
+            if self.firewall().await["uncommitted"] == json!([]) {
+                return Some(());
+            }
+            self.lock("config", "remove").await;
+            None
         })
         .await;
     }
@@ -123,10 +140,11 @@ impl Site {
         self.on_panos(&[("type", "op"), ("cmd", &command)]).await;
     }
 
-    async fn on_panos(&self, form: &[(&str, &str)]) {
+    async fn on_panos(&self, form: &[(&str, &str)]) -> String {
         let request = self.http.post(format!("https://{}/api/", self.at.panos)).form(form);
         let request = request.header("X-PAN-KEY", Credentials::default().panos_operator_key);
         let answer = request.send().await.unwrap().text().await.unwrap();
         assert!(answer.starts_with(r#"<response status="success""#), "{answer}");
+        answer
     }
 }

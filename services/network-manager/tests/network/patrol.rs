@@ -308,9 +308,11 @@ async fn a_link_whose_change_is_refused_is_still_kept_from_being_overruled() {
         .await
         .unwrap();
     admin.held_up_by(acme, "commit failed").await;
+    site.lock_out_the_service().await;
     site.stage_catch_all("operator-allow", "allow").await;
     site.configure("move", RULES, "operator-allow", &[("where", "top")]).await;
     site.commit().await;
+    site.lock("config", "remove").await;
     assert!(site.lets_in(acme, "10.20.1.1", 22).await);
 
     assert_drifted(&scene.drift().await, IsolationLayer::Firewall, "no foreign rule allows first");
