@@ -17,15 +17,8 @@ pub fn read(path: &Path) -> anyhow::Result<Option<String>> {
 
 /// Replaces the file in one step. Only its owner can read it.
 pub fn replace(path: &Path, content: &[u8]) -> anyhow::Result<()> {
-    let write = || -> anyhow::Result<()> {
-        let dir = path.parent().context("it has no directory")?;
-        std::fs::create_dir_all(dir)?;
-        let mut file = NamedTempFile::new_in(dir)?;
-        file.write_all(content)?;
-        file.persist(path)?;
-        Ok(())
-    };
-    write().with_context(|| format!("cannot write {}", path.display()))
+    let written = draft(path, content).and_then(|file| Ok(file.persist(path)?));
+    written.map(drop).with_context(|| format!("cannot write {}", path.display()))
 }
 
 /// The file's text, which `make` provides the first time.
@@ -37,6 +30,20 @@ pub fn read_or_create(
         return Ok(text);
     }
     let text = make()?;
-    replace(path, text.as_bytes())?;
-    Ok(text)
+    // A simulator that was stopped may still be making this file. The first one stands.
+    match draft(path, text.as_bytes()).and_then(|file| Ok(file.persist_noclobber(path)?)) {
+        Ok(_) => Ok(text),
+        Err(error) => {
+            read(path)?.ok_or(error).with_context(|| format!("cannot write {}", path.display()))
+        }
+    }
+}
+
+/// A file beside `path`, ready to take its name.
+fn draft(path: &Path, content: &[u8]) -> anyhow::Result<NamedTempFile> {
+    let dir = path.parent().context("it has no directory")?;
+    std::fs::create_dir_all(dir)?;
+    let mut file = NamedTempFile::new_in(dir)?;
+    file.write_all(content)?;
+    Ok(file)
 }

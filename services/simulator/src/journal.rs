@@ -108,8 +108,8 @@ impl Writer {
     }
 }
 
-pub async fn save(site: Arc<Site>) -> anyhow::Result<()> {
-    tokio::task::spawn_blocking(move || {
+pub async fn save(site: &Arc<Site>) -> anyhow::Result<()> {
+    site.spawn_blocking(|site| {
         // Held from the start, so that lines land in the order of their changes.
         let mut writer = site.journal.writer.lock();
         let changed = *site.journal.changed.borrow();
@@ -124,7 +124,7 @@ pub async fn save(site: Arc<Site>) -> anyhow::Result<()> {
 pub async fn keep_current(site: Arc<Site>) {
     loop {
         site.journal.unsaved().await;
-        if let Err(error) = save(site.clone()).await {
+        if let Err(error) = save(&site).await {
             tracing::error!("cannot save the simulator's state: {error:#}");
             tokio::time::sleep(Duration::from_secs(1)).await;
         }

@@ -121,7 +121,7 @@ impl Simulator {
     /// Closes the listeners, stops the agents and saves the state.
     pub async fn stop(self) -> anyhow::Result<()> {
         self.site.shut_down().await;
-        journal::save(self.site.clone()).await
+        journal::save(&self.site).await
     }
 }
 

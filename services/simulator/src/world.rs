@@ -8,6 +8,7 @@ use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::sync::Notify;
+use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -291,6 +292,15 @@ impl Site {
     /// Runs `work` until it ends or the simulator stops.
     pub fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
         self.tasks.spawn(self.stopping.clone().run_until_cancelled_owned(work));
+    }
+
+    /// Runs `work` on a thread. That cannot be cancelled, so stopping waits for it.
+    pub fn spawn_blocking<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Self) -> T + Send + 'static,
+    ) -> JoinHandle<T> {
+        let site = self.clone();
+        self.tasks.spawn_blocking(move || work(&site))
     }
 
     /// Changes the world once a device has taken its time.
