@@ -164,14 +164,20 @@ async fn orders_that_wait_for_another_replica_keep_their_places() {
     for waiting in 1..=24 {
         let (api, body) = (tenant.admin.clone(), tenant.body(json!({})));
         orders.push(tokio::spawn(async move { api.post(Tenant::ALLOCATE, &body).await.status }));
+        // On a slow computer, the first order stops waiting before the last is placed.
+        let has_given_up = || orders[0].is_finished();
         eventually("the order to reserve its quota", || async {
-            (tenant.quota().await["nodes"]["used"] == waiting).then_some(())
+            (has_given_up() || tenant.quota().await["nodes"]["used"] == waiting).then_some(())
         })
         .await;
+        if has_given_up() {
+            break;
+        }
     }
     rival.abort_transaction().await.unwrap();
 
     let statuses: Vec<_> = join_all(orders).await.into_iter().map(Result::unwrap).collect();
-    assert_eq!(statuses[0], 202, "the only machine went to a later order: {statuses:?}");
-    assert!(!statuses[1..].contains(&202), "{statuses:?}");
+    let served = statuses.strip_prefix(&[503]).unwrap_or(&statuses);
+    assert_eq!(served[0], 202, "the only machine went to a later order: {statuses:?}");
+    assert!(!served[1..].contains(&202), "{statuses:?}");
 }
